@@ -1,0 +1,161 @@
+"""Scalar loops at native speed on the CPU.
+
+XLA's CPU runtime dispatches each operation separately, which costs far more than a step of a tree
+walk. A call tagged `xla_cpu_small_call` is instead emitted as one machine-code function, loops and
+branches included. The tag changes speed only: where it cannot be used, the same code runs untagged.
+"""
+
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend import core
+
+T = TypeVar("T")
+
+# What the single-function emitter is known to handle. It fails on scatter, sort, callbacks and
+# library calls, and users' games and rules end up in here, so anything unlisted turns it off.
+_EMITTABLE = frozenset(
+    """abs add and argmax argmin bitcast_convert_type broadcast_in_dim clamp closed_call clz
+    concatenate cond convert_element_type copy cos custom_jvp_call custom_vmap_call div
+    dynamic_slice dynamic_update_slice eq exp floor gather ge gt integer_pow iota is_finite jit le
+    log log1p lt max min mul ne neg not optimization_barrier or pad population_count random_bits random_fold_in
+    random_seed random_split random_unwrap random_wrap reduce_and reduce_max reduce_min reduce_or
+    reduce_sum rem reshape rev rsqrt scan select_n shift_left shift_right_arithmetic
+    shift_right_logical sign sin slice split sqrt square squeeze stack stop_gradient sub tanh
+    transpose unstack while xla_metadata_value xor""".split()  # noqa: SIM905
+)
+# XLA hands larger reductions to a library.
+_LARGEST_REDUCTION = 1024
+_SMALL = 64
+
+
+def enabled() -> bool:
+    """Whether loops run as scalar CPU kernels. `MUZERO_KERNELS=0` selects the accelerator path."""
+    if os.environ.get("MUZERO_KERNELS") == "0" or jax.default_backend() != "cpu":
+        return False
+    # Outside `shard_map` the partitioner might put a collective inside the kernel.
+    return jax.device_count() == 1 or bool(jax.sharding.get_abstract_mesh().manual_axes)
+
+
+def _emittable(jaxpr: core.Jaxpr) -> bool:
+    for equation in jaxpr.eqns:
+        name = equation.primitive.name
+        operands: list[Any] = [variable.aval for variable in equation.invars]
+        if name not in _EMITTABLE:
+            return False
+        if name.startswith("reduce_") and operands[0].size > _LARGEST_REDUCTION:
+            return False
+        if not all(map(_emittable, core.jaxprs_in_params(equation.params))):
+            return False
+    return True
+
+
+def fused(function: Callable[..., T], *updated: Any) -> T:
+    """Return `function(*updated)`, compiled as one kernel where possible. No gradient flows.
+
+    Pass the arrays that it changes in place as `updated`, and close over those that it only reads.
+    """
+    if not enabled():
+        return function(*updated)
+    closed, shapes = jax.make_jaxpr(function, return_shape=True)(*updated)
+    count = len(closed.consts)
+
+    def plain(*inputs: Array) -> list[Array]:
+        return jax.core.eval_jaxpr(closed.jaxpr, inputs[:count], *inputs[count:])
+
+    def kernel(*inputs: Array) -> tuple[Array, list[Array]]:
+        # jax 0.10 aborts on a kernel argument that optimisation has left unused, so touch them.
+        # Large updated arrays stay in use anyway, and a second reader would force a copy.
+        touched = [x for i, x in enumerate(inputs) if x.size and (i < count or x.size <= _SMALL)]
+        return sum(map(_first_number, touched), jnp.zeros(())), plain(*inputs)
+
+    @jax.custom_batching.custom_vmap
+    def tagged(*inputs: Array) -> list[Array]:
+        # The barrier stops constants from being folded in, which would leave arguments unused too.
+        flag, outputs = jax.jit(kernel)(*map(lax.optimization_barrier, inputs))
+        # The tag goes on whatever produced a value, and only the flag surely comes from the call.
+        set_xla_metadata(flag, xla_cpu_small_call="true", inlineable="false")
+        return outputs
+
+    @tagged.def_vmap
+    def _(size: int, batched: list[bool], *inputs: Array) -> tuple[list[Array], list[bool]]:
+        # Batching turns slices into scatters, which a kernel cannot hold.
+        axes = [0 if has_axis else None for has_axis in batched]
+        outputs = jax.vmap(plain, tuple(axes), axis_size=size)(*inputs)
+        return outputs, [True] * len(outputs)
+
+    run = tagged if _emittable(closed.jaxpr) else plain
+    inputs = lax.stop_gradient([*closed.consts, *jax.tree.leaves(updated)])
+    return jax.tree.unflatten(jax.tree.structure(shapes), run(*map(jnp.asarray, inputs)))
+
+
+def _first_number(array: Array) -> Array:
+    if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
+        array = jax.random.key_data(array)
+    return array[(0,) * array.ndim].real.astype(float)
+
+
+def map_lanes(function: Callable[..., T], *inputs: Any) -> T:
+    """Map over the leading axis: one lane after another on the CPU, all at once elsewhere."""
+    if not enabled():
+        return jax.vmap(function)(*inputs)
+    return fused(lambda: lax.map(lambda lane: function(*lane), inputs))
+
+
+def update_lanes(function: Callable[..., tuple[T, Any]], arrays: T, *inputs: Any) -> tuple[T, Any]:
+    """Apply `function(arrays, lane, *lane_inputs) -> (arrays, output)` to every lane.
+
+    Each of `arrays` is [N, B, ...], and `function` may change only its own lane of axis 1.
+    """
+    if enabled():
+        lanes = jnp.arange(jax.tree.leaves(arrays)[0].shape[1], dtype=jnp.int32)
+        return fused(lambda own: lax.scan(lambda a, x: function(a, *x), own, (lanes, *inputs)), arrays)
+
+    def alone(own: T, lane_inputs: Any) -> tuple[T, Any]:
+        own, output = function(jax.tree.map(lambda x: x[:, None], own), 0, *lane_inputs)
+        return jax.tree.map(lambda x: x[:, 0], own), output
+
+    return jax.vmap(alone, (1, 0), (1, 0))(arrays, inputs)
+
+
+def _corner(array: Array, index: tuple[Any, ...]) -> list[Array]:
+    return [jnp.asarray(i, jnp.int32) for i in (*index, *[0] * (array.ndim - len(index)))]
+
+
+def read(array: Array, *index: Any) -> Array:
+    """`array[index]` for non-negative scalar indices, without the cost of wrapping them."""
+    rest = array.shape[len(index) :]
+    sizes = (1,) * len(index) + rest
+    block = lax.dynamic_slice(array, _corner(array, index), sizes, allow_negative_indices=False)
+    return block.reshape(rest)
+
+
+def write(array: Array, value: Any, *index: Any) -> Array:
+    """`array.at[index].set(value)` as a store in place rather than a scatter."""
+    if not jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
+        value = jnp.asarray(value, array.dtype)
+    block = value.reshape((1,) * len(index) + array.shape[len(index) :])
+    corner = _corner(array, index)
+    return lax.dynamic_update_slice(array, block, corner, allow_negative_indices=False)
+
+
+def scramble(x: Array) -> Array:
+    """Mix the bits of uint32 values: counter-based random numbers at two multiplications each."""
+    x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
+    x = (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
+    return x ^ (x >> 16)
+
+
+def random_word(seed: Array, counter: Any) -> Array:
+    """The `counter`-th uint32 of the stream `seed`."""
+    return scramble(seed + jnp.asarray(counter).astype(jnp.uint32) * jnp.uint32(0x9E3779B9))
+
+
+def random_below(word: Array, limit: Array) -> Array:
+    """Turn a random uint32 into an integer in [0, limit), for limits under 2**16."""
+    return (((word >> 16) * limit.astype(jnp.uint32)) >> 16).astype(jnp.int32)

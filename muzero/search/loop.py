@@ -1,0 +1,168 @@
+"""The one search loop: descend by a rule, expand by a model, back the value up."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from muzero.kernel import fused, map_lanes, read, update_lanes, write
+from muzero.search import rowwise
+from muzero.search.rule import Rule
+from muzero.search.tree import NO_NODE, ROOT, Node, Statistics, Tree, new_tree, store_leaf, store_row
+from muzero.types import Leaf, Model
+
+
+class Limits(NamedTuple):
+    """Where descent stops short. The node there is evaluated again, and its values averaged."""
+
+    max_depth: int | None = None
+    expand_after: int = 1  # visits that a node needs before it gets children
+
+
+NO_LIMITS = Limits()
+
+
+class Result(NamedTuple):
+    """What a search found at each of B roots."""
+
+    action: Array  # [B]
+    weights: Array  # [B, A] the improved policy
+    value: Array  # [B]
+    visits: Array  # [B, A]
+    q: Array  # [B, A]
+
+
+def search(
+    key: Array, root: Leaf, model: Model, rule: Rule, simulations: int, limits: Limits = NO_LIMITS
+) -> tuple[Result, Tree]:
+    """Run `simulations` simulations from each root. Call it under `jax.jit`."""
+    noise_key, model_key = jax.random.split(key)
+    root, noise = rule.start(noise_key, root, simulations)
+    keys = jax.random.split(model_key, simulations)
+    tree = grow(new_tree(root, simulations + 1), keys, model, rule, noise, limits)
+    return decide(tree, rule, noise), tree
+
+
+def grow(
+    tree: Tree,
+    keys: Array,
+    model: Model,
+    rule: Rule,
+    noise: Any,
+    limits: Limits = NO_LIMITS,
+    *,
+    first_row: Any = 1,
+    loop: Callable[..., Tree] = lax.fori_loop,
+) -> Tree:
+    """Run one simulation per key. Simulation i puts its new node in row `first_row + i`."""
+    lanes = jnp.arange(tree.parent.shape[1], dtype=jnp.int32)
+
+    def simulate(i: Array, tree: Tree) -> Tree:
+        row = jnp.asarray(first_row + i, jnp.int32)
+
+        def descend_lane(lane: Array, lane_noise: Any) -> tuple[Array, Array, Array, Any]:
+            parent, action, child = _descend(tree, lane, rule, lane_noise, limits)
+            state = jax.tree.map(lambda x: read(x, parent, lane), tree.leaf.state)
+            return parent, action, jnp.where(child == NO_NODE, row, child), state
+
+        parent, action, child, state = map_lanes(descend_lane, lanes, noise)
+        # This changes nothing, but shows XLA that the writes below follow the descent's reads.
+        row = jnp.maximum(row, child[0])
+        edge, leaf = model(read(keys, i), state, action)
+        leaf = leaf._replace(value=jnp.where(edge.terminal, 0, leaf.value).astype(float))
+        tree = store_leaf(tree, row, leaf)._replace(
+            edge=store_row(tree.edge, row, edge),
+            parent=write(tree.parent, parent, row),
+            action=write(tree.action, action, row),
+        )
+        return _back_up(tree, child, leaf.value)
+
+    if keys.shape[0] == 0:
+        return tree
+    # With a model of plain arithmetic, such as a game's rules, the whole search is one kernel.
+    return fused(lambda tree: loop(0, keys.shape[0], simulate, tree), tree)
+
+
+def _descend(
+    tree: Tree, lane: Array, rule: Rule, noise: Any, limits: Limits
+) -> tuple[Array, Array, Array]:
+    """Follow the rule down one root's tree. Returns the last edge: parent, action, child."""
+
+    def choose(index: Any, score: Callable[[Node, Any], Array]) -> tuple[Array, Array, Array]:
+        node = Node(tree, lane, index)
+        action = rowwise.argmax(jnp.where(node.legal, score(node, noise), -jnp.inf))
+        return index, action, read(tree.stats.children, index, lane, action)
+
+    def goes_on(walk: tuple[Array, ...]) -> Array:
+        depth, _, _, child = walk
+        onward = (child != NO_NODE) & ~read(tree.edge.terminal, child, lane)
+        if limits.max_depth is not None:
+            onward &= depth < limits.max_depth
+        if limits.expand_after > 1:
+            onward &= read(tree.stats.visits, child, lane) >= limits.expand_after
+        return onward
+
+    def step(walk: tuple[Array, ...]) -> tuple[Array, ...]:
+        depth, _, _, child = walk
+        return depth + 1, *choose(child, rule.score)
+
+    first = (jnp.int32(1), *choose(jnp.int32(ROOT), rule.score_root))
+    _, parent, action, child = lax.while_loop(goes_on, step, first)
+    return parent, action, child
+
+
+class _Climb(NamedTuple):
+    stats: Statistics
+    node: Array
+    gain: Array  # this simulation's return from the node
+    visits: Array
+    value: Array
+
+
+def _back_up(tree: Tree, leaf_index: Array, leaf_value: Array) -> Tree:
+    """Carry G = reward + discount * G' from each lane's leaf to its root."""
+
+    def climb_lane(
+        stats: Statistics, lane: Array, start: Array, value: Array
+    ) -> tuple[Statistics, Array]:
+        def visit(stats: Statistics, node: Array, gain: Array) -> _Climb:
+            # Each figure is read back from the array just written. If an old array could be read
+            # after its update, XLA would copy it whole at every step.
+            visits = write(stats.visits, read(stats.visits, node, lane) + 1, node, lane)
+            count = read(visits, node, lane)
+            mean = (read(stats.value, node, lane) * (count - 1) + gain) / count
+            values = write(stats.value, mean, node, lane)
+            stats = stats._replace(visits=visits, value=values)
+            return _Climb(stats, node, gain, count, read(values, node, lane))
+
+        def climb(at: _Climb) -> _Climb:
+            reward, discount, parent, action = (
+                read(x, at.node, lane)
+                for x in (tree.edge.reward, tree.edge.discount, tree.parent, tree.action)
+            )
+            stats = at.stats._replace(
+                children=write(at.stats.children, at.node, parent, lane, action),
+                child_visits=write(at.stats.child_visits, at.visits, parent, lane, action),
+                q=write(at.stats.q, reward + discount * at.value, parent, lane, action),
+            )
+            return visit(stats, parent, reward + discount * at.gain)
+
+        top = lax.while_loop(lambda at: at.node > ROOT, climb, visit(stats, start, value))
+        return top.stats, top.gain
+
+    stats, gain = update_lanes(climb_lane, tree.stats, leaf_index, leaf_value)
+    return tree._replace(
+        stats=stats,
+        lowest_return=jnp.minimum(tree.lowest_return, gain),
+        highest_return=jnp.maximum(tree.highest_return, gain),
+    )
+
+
+def decide(tree: Tree, rule: Rule, noise: Any) -> Result:
+    """Read the rule's move and policy off the roots."""
+    lanes = jnp.arange(tree.parent.shape[1], dtype=jnp.int32)
+    action, weights = jax.vmap(lambda lane, n: rule.decide(Node(tree, lane, ROOT), n))(lanes, noise)
+    stats = tree.stats
+    return Result(action, weights, stats.value[ROOT], stats.child_visits[ROOT], stats.q[ROOT])

@@ -1,0 +1,51 @@
+"""What a selection rule is: a score for each action at a node, and a final choice."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from muzero.kernel import random_word
+from muzero.search.tree import Node
+from muzero.types import Leaf
+
+
+class Rule(ABC):
+    """A selection rule. Only `score` is required; the loop itself rules out illegal actions."""
+
+    def start(self, key: Array, root: Leaf, simulations: int) -> tuple[Leaf, Any]:
+        """Draw all randomness for a search: the roots, perhaps perturbed, and a pytree of [B, ...].
+
+        The other methods get one root's share of that pytree as `noise`.
+        """
+        return root, jax.random.bits(key, root.value.shape, jnp.uint32)
+
+    @abstractmethod
+    def score(self, node: Node, noise: Any) -> Array:
+        """[A] The highest-scoring legal action is followed."""
+
+    def score_root(self, node: Node, noise: Any) -> Array:
+        return self.score(node, noise)
+
+    def decide(self, root: Node, noise: Any) -> tuple[Array, Array]:
+        """The action to play and the policy [A] to learn. By default, by visits."""
+        return most_visited(root.child_visits, root.q, root.legal), visit_shares(root)
+
+
+def most_visited(visits: Array, q: Array, legal: Array) -> Array:
+    """The legal action with most visits; of several, the one with the best Q."""
+    return jnp.argmax(jnp.where(legal & (visits == visits.max()), q, -jnp.inf)).astype(jnp.int32)
+
+
+def visit_shares(node: Node) -> Array:
+    counts = jnp.where(node.visits > 1, node.child_visits, node.legal)
+    return counts / jnp.maximum(counts.sum(), 1)
+
+
+def tie_breaks(node: Node, seed: Array) -> Array:
+    """[A] Uniform numbers in [0, 1), fixed for this node."""
+    actions = node.legal.shape[0]
+    words = random_word(seed, node.index * actions + jnp.arange(actions))
+    return (words >> 8).astype(jnp.int32) * 2.0**-24

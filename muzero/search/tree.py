@@ -1,0 +1,147 @@
+"""The one search tree, for a batch of B roots with N nodes and A actions each."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from muzero.kernel import read, write
+from muzero.types import Edge, Leaf
+
+ROOT = 0
+NO_NODE = -1
+# Finite, so that sums and differences of masked logits hold no NaN.
+ILLEGAL_LOGIT = float(jnp.finfo(jnp.float32).min)
+
+
+class Statistics(NamedTuple):
+    """The part of the tree that backup changes."""
+
+    visits: Array  # [N, B] a node's own evaluation counts as a visit
+    value: Array  # [N, B] mean return, for the player to move
+    children: Array  # [N, B, A] node index, or NO_NODE
+    child_visits: Array  # [N, B, A]
+    q: Array  # [N, B, A] reward + discount * the child's value; 0 if unvisited
+
+
+class Tree(NamedTuple):
+    """Nodes lead the axes: a simulation adds one row for the whole batch, in one contiguous write.
+
+    A simulation that ends on an existing node leaves its row unused, with no visits.
+    """
+
+    stats: Statistics
+    leaf: Leaf  # [N, B, ...] what the model said about each node
+    prior: Array  # [N, B, A] softmax of the logits
+    edge: Edge  # [N, B] the step into each node
+    parent: Array  # [N, B]
+    action: Array  # [N, B] the action that leads from the parent
+    lowest_return: Array  # [B] of those backed up to the root
+    highest_return: Array  # [B]
+
+
+@dataclass(frozen=True)
+class Node:
+    """What a selection rule sees: one node of one root's tree. Only the fields it uses are read."""
+
+    tree: Tree
+    lane: Any
+    index: Any
+
+    def _read(self, array: Array) -> Array:
+        return read(array, self.index, self.lane)
+
+    @property
+    def visits(self) -> Array:
+        """[] 1 + Σ child_visits."""
+        return self._read(self.tree.stats.visits)
+
+    @property
+    def value(self) -> Array:
+        """[] Mean return through this node."""
+        return self._read(self.tree.stats.value)
+
+    @property
+    def raw_value(self) -> Array:
+        """[] The model's first estimate."""
+        return self._read(self.tree.leaf.value)
+
+    @property
+    def child_visits(self) -> Array:
+        """[A]"""
+        return self._read(self.tree.stats.child_visits)
+
+    @property
+    def q(self) -> Array:
+        """[A] For the player to move; 0 where unvisited."""
+        return self._read(self.tree.stats.q)
+
+    @property
+    def logits(self) -> Array:
+        """[A]"""
+        return self._read(self.tree.leaf.logits)
+
+    @property
+    def prior(self) -> Array:
+        """[A] Sums to 1 over the legal actions."""
+        return self._read(self.tree.prior)
+
+    @property
+    def legal(self) -> Array:
+        """[A]"""
+        return self._read(self.tree.leaf.legal)
+
+    @property
+    def return_spread(self) -> Array:
+        """[] Highest less lowest return that has reached the root; 0 before there are two."""
+        tree = self.tree
+        spread = read(tree.highest_return, self.lane) - read(tree.lowest_return, self.lane)
+        return jnp.maximum(spread, 0)
+
+
+def mask_logits(logits: Array, legal: Array) -> Array:
+    return jnp.where(legal, logits, ILLEGAL_LOGIT)
+
+
+def new_tree(root: Leaf, capacity: int) -> Tree:
+    """A tree with room for `capacity` nodes that holds only its roots."""
+    batch, actions = root.logits.shape
+    nodes, edges = (capacity, batch), (capacity, batch, actions)
+    root = root._replace(logits=root.logits.astype(float), value=root.value.astype(float))
+    tree = Tree(
+        stats=Statistics(
+            visits=write(jnp.zeros(nodes, jnp.int32), jnp.ones(batch), ROOT),
+            value=write(jnp.zeros(nodes), root.value, ROOT),
+            children=jnp.full(edges, NO_NODE, jnp.int32),
+            child_visits=jnp.zeros(edges, jnp.int32),
+            q=jnp.zeros(edges),
+        ),
+        leaf=jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape), x.dtype), root),
+        prior=jnp.zeros(edges),
+        edge=Edge(jnp.zeros(nodes), jnp.zeros(nodes), jnp.zeros(nodes, bool)),
+        parent=jnp.full(nodes, NO_NODE, jnp.int32),
+        action=jnp.full(nodes, NO_NODE, jnp.int32),
+        lowest_return=jnp.full(batch, jnp.inf, float),
+        highest_return=jnp.full(batch, -jnp.inf, float),
+    )
+    return store_leaf(tree, ROOT, root)
+
+
+def store_row(arrays: Any, row: Any, values: Any) -> Any:
+    return jax.tree.map(lambda array, value: write(array, value, row), arrays, values)
+
+
+def store_leaf(tree: Tree, row: Any, leaf: Leaf) -> Tree:
+    leaf = leaf._replace(logits=mask_logits(leaf.logits.astype(float), leaf.legal))
+    return tree._replace(
+        leaf=store_row(tree.leaf, row, leaf),
+        prior=write(tree.prior, jax.nn.softmax(leaf.logits), row),
+    )
+
+
+def tree_bytes(root: Leaf, capacity: int) -> int:
+    """The memory that a tree takes. `root` may hold shapes only."""
+    shapes = jax.eval_shape(lambda leaf: new_tree(leaf, 1), root)
+    return capacity * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes))
