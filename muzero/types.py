@@ -5,9 +5,12 @@ the player who just moved. A discount is positive if the same player moves next,
 opponent does, and 0 at termination. So a return is always G = reward + discount * G'.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
+import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 
@@ -15,7 +18,7 @@ class Leaf(NamedTuple):
     """What a model says about a batch of B states."""
 
     state: Any  # any pytree of [B, ...]
-    logits: Array  # [B, A]
+    logits: Any  # [B, A], or None from a model with no prior
     value: Array  # [B]
     legal: Array  # [B, A] bool
 
@@ -30,3 +33,130 @@ class Edge(NamedTuple):
 
 # (key, states, actions [B]) -> the step taken and the states reached
 Model = Callable[[Array, Any, Array], tuple[Edge, Leaf]]
+
+
+class Step(NamedTuple):
+    """The result of one move in an `Env`."""
+
+    state: Any
+    reward: Any  # for the player who moved
+    discount: Any  # +1: the same player moves next; −1: the opponent does; 0: the end
+
+
+class Env(ABC):
+    """A simulator as pure, unbatched JAX functions of a state, which is any pytree of arrays."""
+
+    num_actions: int
+    num_players: int = 1
+    """1, or 2 for a zero-sum game with perfect information."""
+    max_steps: int = 1000
+    """Episodes are truncated after this many steps."""
+    deterministic: bool = True
+    """False if `step` uses its key."""
+
+    @abstractmethod
+    def reset(self, key: Array) -> Any:
+        """A start state."""
+
+    @abstractmethod
+    def step(self, state: Any, action: Array, key: Array) -> Step:
+        """Make a legal move. What happens after an illegal one, or after the end, is ignored."""
+
+    @abstractmethod
+    def observe(self, state: Any) -> Array:
+        """What a network sees."""
+
+    def legal(self, state: Any) -> Array:
+        """[A] bool, with at least one True in every unfinished state."""
+        return jnp.ones(self.num_actions, bool)
+
+    # Optional aids to exact search.
+
+    def heuristic(self, state: Any) -> Array:
+        """The value of an unfinished state at the depth limit."""
+        return jnp.zeros(())
+
+    def move_order(self, state: Any) -> Array:
+        """[A] Alpha-beta tries actions with higher numbers first."""
+        return jnp.zeros(self.num_actions)
+
+    def key(self, state: Any) -> Array:
+        """[2] uint32, equal only for equal states. Turns the transposition table on."""
+        raise NotImplementedError
+
+    def score(self, step: Step) -> Array:
+        """The reward as exact search counts it. A whole number that grades the win, if offered."""
+        return step.reward
+
+    def score_bounds(self, state: Any) -> tuple[Array, Array]:
+        """Whole numbers (low, high) around the exact score of an unfinished state."""
+        raise NotImplementedError
+
+    # An optional aid to rollouts.
+
+    def playout(self, state: Any, seed: Array) -> Array:
+        """The return of uniformly random play to the end, from a uint32 seed, by a shortcut."""
+        raise NotImplementedError
+
+    # Optional aids to people.
+
+    def action_name(self, action: int) -> str:
+        return str(action)
+
+    def render(self, state: Any) -> str:
+        return str(self.observe(state))
+
+    def picture(self, state: Any) -> np.ndarray:
+        """[height, width, 3] uint8."""
+        raise NotImplementedError
+
+
+def offers(env: Env, aid: str) -> bool:
+    """Whether `env` overrides one of the optional methods."""
+    return getattr(type(env), aid) is not getattr(Env, aid)
+
+
+class Position(NamedTuple):
+    """What a planner is asked about."""
+
+    state: Any  # a simulator's state, or the live Gymnasium environment
+    observation: Any
+    legal: Any  # [A] bool
+
+
+class Outcome(NamedTuple):
+    position: Position
+    reward: float
+    discount: float  # as in `Step`
+    truncated: bool
+
+
+class Episode(Protocol):
+    """A live environment, stepped from Python."""
+
+    def reset(self, seed: int) -> Position: ...
+    def step(self, action: int) -> Outcome: ...
+    def picture(self) -> np.ndarray: ...
+    def close(self) -> None: ...
+
+
+class Task(Protocol):
+    """An environment of either kind, JAX or Gymnasium."""
+
+    name: str
+    num_actions: int
+    num_players: int
+    observation_shape: tuple[int, ...]
+    simulator: Env | None
+
+    def open(self, pictures: bool = False) -> Episode: ...
+    def action_name(self, action: int) -> str: ...
+
+    def encode(self, observation: Any) -> np.ndarray:
+        """A raw observation as the float32 array that networks take."""
+
+    def legal_from(self, observation: np.ndarray) -> np.ndarray:
+        """[A] The actions that an encoded observation does not rule out."""
+
+    def decode(self, action: int) -> Any:
+        """An action index as the environment's own `step` takes it."""

@@ -42,7 +42,7 @@ __all__ = [
     "qtransform_completed_by_mix_value",
 ]
 
-_NATIVE_SCALES: dict[Any, Callable[..., Array]] = {
+NATIVE_SCALES: dict[Any, Callable[..., Array]] = {
     qtransform_by_min_max: qscale.by_bounds,
     qtransform_by_parent_and_siblings: qscale.by_siblings,
     qtransform_completed_by_mix_value: qscale.completed,
@@ -137,7 +137,7 @@ def _scale(qtransform: Callable[..., Any], extra: Any) -> qscale.QScale:
     function, options = qtransform, {}
     if isinstance(qtransform, functools.partial) and not qtransform.args:
         function, options = qtransform.func, qtransform.keywords
-    for theirs, ours in _NATIVE_SCALES.items():
+    for theirs, ours in NATIVE_SCALES.items():
         if function is theirs:
             return functools.partial(ours, **options)
 

@@ -34,7 +34,7 @@ class Tree(NamedTuple):
 
     stats: Statistics
     leaf: Leaf  # [N, B, ...] what the model said about each node
-    prior: Array  # [N, B, A] softmax of the logits
+    prior: Any  # [N, B, A] softmax of the logits, if there are any
     edge: Edge  # [N, B] the step into each node
     parent: Array  # [N, B]
     action: Array  # [N, B] the action that leads from the parent
@@ -107,9 +107,10 @@ def mask_logits(logits: Array, legal: Array) -> Array:
 
 def new_tree(root: Leaf, capacity: int) -> Tree:
     """A tree with room for `capacity` nodes that holds only its roots."""
-    batch, actions = root.logits.shape
+    batch, actions = root.legal.shape
     nodes, edges = (capacity, batch), (capacity, batch, actions)
-    root = root._replace(logits=root.logits.astype(float), value=root.value.astype(float))
+    prior = None if root.logits is None else jnp.zeros(edges)
+    states = jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape), x.dtype), root.state)
     tree = Tree(
         stats=Statistics(
             visits=write(jnp.zeros(nodes, jnp.int32), jnp.ones(batch), ROOT),
@@ -118,8 +119,8 @@ def new_tree(root: Leaf, capacity: int) -> Tree:
             child_visits=jnp.zeros(edges, jnp.int32),
             q=jnp.zeros(edges),
         ),
-        leaf=jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape), x.dtype), root),
-        prior=jnp.zeros(edges),
+        leaf=Leaf(states, prior, jnp.zeros(nodes), jnp.zeros(edges, bool)),
+        prior=prior,
         edge=Edge(jnp.zeros(nodes), jnp.zeros(nodes), jnp.zeros(nodes, bool)),
         parent=jnp.full(nodes, NO_NODE, jnp.int32),
         action=jnp.full(nodes, NO_NODE, jnp.int32),
@@ -134,11 +135,10 @@ def store_row(arrays: Any, row: Any, values: Any) -> Any:
 
 
 def store_leaf(tree: Tree, row: Any, leaf: Leaf) -> Tree:
-    leaf = leaf._replace(logits=mask_logits(leaf.logits.astype(float), leaf.legal))
-    return tree._replace(
-        leaf=store_row(tree.leaf, row, leaf),
-        prior=write(tree.prior, jax.nn.softmax(leaf.logits), row),
-    )
+    if leaf.logits is not None:
+        leaf = leaf._replace(logits=mask_logits(leaf.logits.astype(float), leaf.legal))
+        tree = tree._replace(prior=write(tree.prior, jax.nn.softmax(leaf.logits), row))
+    return tree._replace(leaf=store_row(tree.leaf, row, leaf))
 
 
 def tree_bytes(root: Leaf, capacity: int) -> int:

@@ -1,0 +1,89 @@
+"""What the board games share: observations, text and pictures, all from one grid of stones."""
+
+from abc import abstractmethod
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from PIL import Image, ImageDraw, ImageFont
+
+from muzero.types import Env, Step
+
+_CELL = 48
+_COLOURS = {1: "#c0392b", -1: "#2c6fbb", 0: "#eeeeee"}
+_MARKS = {1: "X", -1: "O", 0: "."}
+
+
+class BoardGame(Env):
+    """Two players place stones in turn. A state has a field `ply`, the moves made so far."""
+
+    num_players = 2
+    rows: int
+    columns: int
+    slanted = False  # each row starts half a cell to the right of the one above
+    names_rows = True
+
+    @abstractmethod
+    def stones(self, state: Any) -> tuple[Array, Array]:
+        """[rows, columns] bool, top row first: the mover's stones and the opponent's."""
+
+    def observe(self, state: Any) -> Array:
+        """[rows, columns, 3]: the mover's stones, the opponent's, and 1 if the mover is first."""
+        mover, other = self.stones(state)
+        first = jnp.broadcast_to(state.ply % 2 == 0, mover.shape)
+        return jnp.stack([mover, other, first], -1).astype(jnp.float32)
+
+    def legal_from(self, observation: np.ndarray) -> np.ndarray:
+        """[A] The legal moves, read off an observation."""
+        taken = observation[..., :2].any(-1)
+        is_second_move = taken.sum() == 1 and not observation[0, 0, 2]
+        # Connect Four's actions are the cells of its top row. Hex's extra one is the swap.
+        return np.append(~taken, is_second_move)[: self.num_actions]
+
+    def column_name(self, column: int) -> str:
+        return chr(ord("a") + column)
+
+    def action_name(self, action: int) -> str:
+        row, column = divmod(action, self.columns)
+        return f"{self.column_name(column)}{row + 1}"
+
+    def _grid(self, state: Any) -> np.ndarray:
+        """+1 for the first player's stones, −1 for the second's."""
+        mover, other = (np.asarray(x, int) for x in self.stones(state))
+        return (mover - other) * (-1) ** int(state.ply)
+
+    def render(self, state: Any) -> str:
+        lines = ["   " + " ".join(map(self.column_name, range(self.columns)))]
+        for row, cells in enumerate(self._grid(state)):
+            label = f"{row + 1 if self.names_rows else '':>2} "
+            lines.append(" " * row * self.slanted + label + " ".join(_MARKS[c] for c in cells))
+        return "\n".join(lines)
+
+    def picture(self, state: Any) -> np.ndarray:
+        shift, rise = (0.5, 0.87) if self.slanted else (0, 1)
+        size = self.columns + 1.3 + shift * (self.rows - 1), rise * self.rows + 1.3
+        image = Image.new("RGB", (int(_CELL * size[0]), int(_CELL * size[1])), "white")
+        draw, font = ImageDraw.Draw(image), ImageFont.load_default(16)
+
+        def centre(row: float, column: float) -> tuple[float, float]:
+            return _CELL * (column + 1.5 + shift * row), _CELL * (rise * row + 1.4)
+
+        for (row, column), cell in np.ndenumerate(self._grid(state)):
+            draw.circle(centre(row, column), 0.44 * _CELL, _COLOURS[cell], "gray")
+        # On a slanted board the labels take the colour of the player who owns that side.
+        top, side = (_COLOURS[1], _COLOURS[-1]) if self.slanted else ("black", "black")
+        for column in range(self.columns):
+            draw.text(centre(-0.85, column), self.column_name(column), top, font, "mm")
+        for row in range(self.rows * self.names_rows):
+            draw.text(centre(row, -0.85), str(row + 1), side, font, "mm")
+        return np.asarray(image)
+
+
+def after_move(state: Any, won: Array, full: Any) -> Step:
+    """The step that leads to `state`: the turn passes, unless the game is won or drawn."""
+    return Step(state, won.astype(jnp.float32), (won | full).astype(jnp.float32) - 1)
+
+
+def bit(word: Array, index: Any) -> Array:
+    return (word >> jnp.asarray(index).astype(jnp.uint32)) & 1 == 1

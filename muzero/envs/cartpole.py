@@ -1,0 +1,63 @@
+"""CartPole, with the physics and limits of Gymnasium's CartPole-v1."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from PIL import Image, ImageDraw
+
+from muzero.types import Env, Step
+
+GRAVITY = 9.8
+POLE_MASS, TOTAL_MASS = 0.1, 1.1
+HALF_POLE = 0.5
+FORCE = 10.0
+SECONDS_PER_STEP = 0.02
+TRACK_LIMIT = 2.4
+ANGLE_LIMIT = math.radians(12)
+
+
+class CartPole(Env):
+    """The state is (position, velocity, angle, angular velocity). Every step pays 1."""
+
+    num_actions = 2
+    max_steps = 500
+
+    def reset(self, key: Array) -> Array:
+        return jax.random.uniform(key, (4,), minval=-0.05, maxval=0.05)
+
+    def step(self, state: Array, action: Array, key: Array) -> Step:
+        _, velocity, angle, spin = state
+        sin, cos = jnp.sin(angle), jnp.cos(angle)
+        force = jnp.where(action == 1, FORCE, -FORCE)
+        push = (force + POLE_MASS * HALF_POLE * spin**2 * sin) / TOTAL_MASS
+        inertia = HALF_POLE * (4 / 3 - POLE_MASS * cos**2 / TOTAL_MASS)
+        spin_rate = (GRAVITY * sin - cos * push) / inertia
+        acceleration = push - POLE_MASS * HALF_POLE * spin_rate * cos / TOTAL_MASS
+        state = state + SECONDS_PER_STEP * jnp.stack([velocity, acceleration, spin, spin_rate])
+        fallen = (jnp.abs(state[0]) > TRACK_LIMIT) | (jnp.abs(state[2]) > ANGLE_LIMIT)
+        return Step(state, jnp.float32(1), 1 - fallen.astype(jnp.float32))
+
+    def observe(self, state: Array) -> Array:
+        return state
+
+    def action_name(self, action: int) -> str:
+        return ("left", "right")[action]
+
+    def render(self, state: Array) -> str:
+        x, velocity, angle, spin = np.asarray(state)
+        return f"cart {x:+.2f} m at {velocity:+.2f} m/s, pole {angle:+.3f} rad at {spin:+.2f} rad/s"
+
+    def picture(self, state: Array) -> np.ndarray:
+        position, _, angle, _ = np.asarray(state).tolist()
+        metre, ground = 90, 140
+        x, pole = 240 + metre * position, 2 * HALF_POLE * metre
+        image = Image.new("RGB", (480, 180), "white")
+        draw = ImageDraw.Draw(image)
+        draw.line((240 - metre * TRACK_LIMIT, ground, 240 + metre * TRACK_LIMIT, ground), "gray", 2)
+        draw.rectangle((x - 22, ground - 12, x + 22, ground + 12), "#333333")
+        tip = (x + pole * math.sin(angle), ground - pole * math.cos(angle))
+        draw.line((x, ground, *tip), "#c98a4b", 7)
+        return np.asarray(image)

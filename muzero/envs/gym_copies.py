@@ -1,0 +1,143 @@
+"""A Gymnasium environment as a model. A node's state is a handle to a copy kept on the host."""
+
+import copy
+import random
+from collections.abc import Iterable
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+from jax import Array
+from jax.experimental import io_callback
+
+from muzero.envs.gym_task import GymTask
+from muzero.errors import UserError
+from muzero.types import Edge, Leaf, Position
+
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+# Never changed by a step, and slow to copy.
+_CONSTANTS = (gymnasium.spaces.Space, gymnasium.envs.registration.EnvSpec)
+
+
+class Copies:
+    """Steps copies of an environment, and values them by random rollouts."""
+
+    def __init__(self, task: GymTask, rollouts: int, horizon: int | None, gamma: float) -> None:
+        self.task, self.rollouts, self.horizon, self.gamma = task, rollouts, horizon, gamma
+        self.positions: dict[int, Position] = {}
+        self.next_handle = 0
+        self.failure: BaseException | None = None
+        self.reset(0)
+
+    def reset(self, seed: int) -> None:
+        # A stream of its own, even where the real episode was given the same seed.
+        self.random = np.random.default_rng([seed, 0xC0B1E5])
+        self.positions.clear()
+        self.shared: dict[int, Any] = {}
+        self.untouched: list[tuple[Any, str]] = []
+
+    def _adopt(self, env: gymnasium.Env) -> gymnasium.Env:
+        """Copy the real environment, and give the copy random numbers of its own."""
+        inner = env.unwrapped
+        if isinstance(inner, gymnasium.utils.EzPickle) and not hasattr(inner, "__deepcopy__"):
+            raise UserError(
+                f"{self.task.name} cannot be copied: it uses EzPickle, so a copy starts afresh"
+            )
+        parts: dict[int, Any] = {}
+        try:
+            adopted = copy.deepcopy(env, parts)
+        except Exception as error:
+            raise UserError(f"{self.task.name} cannot be copied: {error}") from error
+        self.untouched = []
+        for part in parts.values():
+            if isinstance(part, _GENERATORS):
+                _reseed(part, int(self.random.integers(2**32)))
+                self.untouched.append((part, _state_of(part)))
+            # Copies of the copy share its generators, so that each sees new draws.
+            if isinstance(part, _GENERATORS + _CONSTANTS):
+                self.shared[id(part)] = part
+        return adopted
+
+    def _copy(self, env: gymnasium.Env) -> gymnasium.Env:
+        return copy.deepcopy(env, dict(self.shared))
+
+    def _keep(self, position: Position) -> int:
+        self.next_handle += 1
+        self.positions[self.next_handle] = position
+        return self.next_handle
+
+    def root(self, position: Position, candidates: Iterable[int]) -> int:
+        """A handle for the real position: one of `candidates` if that surely is the same state."""
+        if all(_state_of(generator) == state for generator, state in self.untouched):
+            for handle in candidates:
+                known = self.positions.get(handle)
+                if known and np.array_equal(known.observation, position.observation):
+                    return handle
+        self.positions.clear()
+        self.shared = {}
+        return self._keep(position._replace(state=self._adopt(position.state)))
+
+    def retain(self, handles: Iterable[int]) -> None:
+        self.positions = {h: self.positions[h] for h in handles if h in self.positions}
+
+    def _rollout(self, env: gymnasium.Env, legal: np.ndarray) -> float:
+        total, weight, steps = 0.0, 1.0, 0
+        while steps != self.horizon:
+            choices = legal.nonzero()[0]
+            action = int(choices[int(self.random.random() * len(choices))])
+            _, reward, terminated, truncated, info = env.step(self.task.decode(action))
+            total, weight, steps = total + weight * float(reward), weight * self.gamma, steps + 1
+            if terminated or truncated:
+                break
+            legal = self.task.legal(info, False)
+        return total
+
+    def _expand(self, handle: int, action: int) -> list[float]:
+        env = self._copy(self.positions[handle].state)
+        observation, reward, terminated, truncated, info = env.step(self.task.decode(action))
+        # No estimate exists to bootstrap from, and nothing more can be earned after the time limit.
+        over = terminated or truncated
+        legal = self.task.legal(info, over)
+        returns = [self._rollout(self._copy(env), legal) for _ in range(0 if over else self.rollouts)]
+        child = self._keep(Position(env, self.task.encode(observation), legal))
+        return [child, float(reward), over, sum(returns) / self.rollouts, *legal]
+
+    def _expand_all(self, request: Any) -> tuple[np.ndarray, np.ndarray]:
+        handles, actions = np.asarray(request).tolist()
+        rows = np.zeros((len(handles), 4 + self.task.num_actions))
+        # An exception cannot cross the compiled loop, so it waits for `raise_failure`.
+        if self.failure is None:
+            try:
+                rows = np.array(list(map(self._expand, handles, actions)))
+            except BaseException as error:
+                self.failure = error
+        return rows[:, 0].astype(np.int32), rows[:, 1:].astype(np.float32)
+
+    def raise_failure(self) -> None:
+        failure, self.failure = self.failure, None
+        if failure is not None:
+            raise failure
+
+    def model(self, key: Array, handles: Array, actions: Array) -> tuple[Edge, Leaf]:
+        shapes = (
+            jax.ShapeDtypeStruct(handles.shape, np.int32),
+            jax.ShapeDtypeStruct((*handles.shape, 3 + self.task.num_actions), np.float32),
+        )
+        children, rows = io_callback(self._expand_all, shapes, jax.numpy.stack([handles, actions]))
+        reward, over, value = rows[:, :3].T
+        edge = Edge(reward, self.gamma * (1 - over), over > 0)
+        return edge, Leaf(children, None, value, rows[:, 3:] > 0)
+
+
+def _reseed(generator: Any, seed: int) -> None:
+    if isinstance(generator, np.random.Generator):
+        bits = generator.bit_generator
+        bits.state = type(bits)(seed).state
+    else:
+        generator.seed(seed)
+
+
+def _state_of(generator: Any) -> str:
+    """Changes whenever the generator is drawn from."""
+    return repr(copy.deepcopy(generator).random())

@@ -1,0 +1,36 @@
+"""The error that a user can put right, and checks that several parts share."""
+
+import difflib
+from collections.abc import Iterable
+from pathlib import Path
+
+import psutil
+
+
+class UserError(Exception):
+    """Bad input or a condition of the machine. Commands print the message and exit with 2."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
+    """An error for an unknown name that suggests the nearest known one."""
+    names = {option.lower(): option for option in known}
+    if nearest := difflib.get_close_matches(name.lower(), names, n=1):
+        hint = f"Did you mean {names[nearest[0]]!r}?"
+    elif len(names) <= 20:
+        hint = f"Known: {', '.join(names.values()) or 'none'}."
+    else:
+        hint = ""
+    return UserError(f"unknown {kind} {name[:80]!r}. {hint}".rstrip())
+
+
+def require_memory(needed: float, what: str, remedy: str) -> None:
+    """Refuse an allocation of `needed` bytes that would exhaust the machine or its container."""
+    available = psutil.virtual_memory().available
+    container = Path("/sys/fs/cgroup/memory.max")
+    if container.exists() and (limit := container.read_text().strip()).isdigit():
+        available = min(available, int(limit))
+    if needed > available:
+        raise UserError(
+            f"{what} needs about {needed / 2**30:,.1f} GB of memory, and "
+            f"{available / 2**30:,.1f} GB is free. Lower {remedy}."
+        )

@@ -1,0 +1,115 @@
+"""Reading what people typed, and writing so that a crash or a full disk loses nothing."""
+
+import codecs
+import json
+import os
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from muzero.errors import UserError
+
+LARGEST_TEXT = 64 * 2**20
+LOCK_NAME = ".lock"
+PARTIAL_SUFFIX = ".partial"
+# What word processors and web pages put in place of plain spaces and hyphens.
+_LOOKALIKES = str.maketrans({"\u00a0": " ", "\u2212": "-", "\u200b": "", "\ufeff": "", "\x1a": ""})
+
+
+def read_text(path: Path, largest: int = LARGEST_TEXT) -> str:
+    """A text file in UTF-8, UTF-16 or Windows-1252, with any line ending."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(largest + 1)
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > largest:
+        raise UserError(f"{path} is over the limit of {largest // 2**20} MB")
+    try:
+        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            text = data.decode("utf-16")
+        else:
+            text = data.decode("utf-8")
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")
+    if "\0" in text:
+        raise UserError(f"{path} is not a text file. Save it as UTF-8")
+    return text.replace("\r\n", "\n").replace("\r", "\n").translate(_LOOKALIKES)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path, 2**20))
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"{path} is not valid TOML: {error}") from None
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise UserError(f"{path} is damaged: {error}") from None
+
+
+def check_version(found: Any, supported: int, path: Path | str) -> None:
+    if str(found) != str(supported):
+        raise UserError(
+            f"{path} has format version {found}, and this release reads version {supported}. "
+            "If a later release wrote it, upgrade muzero"
+        )
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Report a full disk, a missing permission and the like as the user's to put right."""
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+def write_atomically(path: Path, data: bytes | str, keep_as: Path | None = None) -> None:
+    """Replace `path` once all of `data` is on disk. The old file moves to `keep_as`, if given."""
+    partial = path.with_name(path.name + PARTIAL_SUFFIX)
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                file.write(data.encode() if isinstance(data, str) else data)
+                file.flush()
+                os.fsync(file.fileno())
+            if keep_as is not None and path.exists():
+                path.replace(keep_as)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_atomically(path, json.dumps(value, indent=2) + "\n")
+
+
+def contents(folder: Path) -> list[Path]:
+    """What a folder holds, less our own lock and unfinished writes."""
+    entries = folder.iterdir() if folder.is_dir() else ()
+    return [p for p in entries if p.name != LOCK_NAME and p.suffix != PARTIAL_SUFFIX]
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Create and hold a folder. The system releases it even if this process is killed."""
+    lock = filelock.FileLock(folder / LOCK_NAME)
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise UserError(f"another process is writing to {folder}") from None
+    try:
+        yield
+    finally:
+        lock.release()

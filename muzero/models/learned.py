@@ -1,0 +1,27 @@
+"""MuZero's model: it imagines states, and knows neither terminals nor legal moves."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array
+
+from muzero.types import Edge, Leaf, Model
+
+
+def learned_model(
+    dynamics: Callable[[Array, Array], tuple[Array, Array]],
+    evaluate: Callable[[Array], tuple[Array, Array]],
+    discount: float,
+) -> Model:
+    """Join (state, action) -> (state, reward) and state -> (logits, value).
+
+    `discount` is γ for one player and −γ for two who alternate.
+    """
+
+    def model(key: Array, state: Array, action: Array) -> tuple[Edge, Leaf]:
+        state, reward = dynamics(state, action)
+        logits, value = evaluate(state)
+        edge = Edge(reward, jnp.full_like(reward, discount), jnp.zeros(reward.shape, bool))
+        return edge, Leaf(state, logits, value, jnp.ones(logits.shape, bool))
+
+    return model

@@ -1,0 +1,42 @@
+"""Valuing a state by random play."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from muzero.kernel import map_lanes, random_word
+from muzero.models.simulator import Evaluator, step_key
+from muzero.types import Env, offers
+
+
+def random_rollout(env: Env, state: Any, seed: Array, horizon: int, gamma: float) -> Array:
+    """Σ (Π γ·d) · r over at most `horizon` uniformly random legal moves."""
+    if offers(env, "playout") and horizon >= env.max_steps and gamma == 1:
+        return jnp.float32(env.playout(state, seed))
+    actions = jnp.arange(env.num_actions)
+
+    def move(walk: tuple[Any, Array, Array, Array]) -> tuple[Any, Array, Array, Array]:
+        state, time, weight, total = walk
+        draws = (random_word(seed, time * env.num_actions + actions) >> 1).astype(jnp.int32)
+        action = jnp.argmax(jnp.where(env.legal(state), draws, -1)).astype(jnp.int32)
+        state, reward, discount = env.step(state, action, step_key(seed, time))
+        return state, time + 1, weight * gamma * jnp.float32(discount), total + weight * jnp.float32(reward)
+
+    start = (state, jnp.int32(0), jnp.float32(1), jnp.float32(0))
+    return lax.while_loop(lambda walk: (walk[1] < horizon) & (walk[2] != 0), move, start)[3]
+
+
+def rollout_evaluator(
+    env: Env, rollouts: int = 1, horizon: int | None = None, gamma: float = 1.0
+) -> Evaluator:
+    """The mean of several rollouts. It gives no prior."""
+
+    def mean_return(seed: Array, state: Any, terminal: Array) -> Array:
+        def add_one(i: Array, total: Array) -> Array:
+            stream = random_word(seed, i + 1)
+            return total + random_rollout(env, state, stream, horizon or env.max_steps, gamma)
+
+        return lax.fori_loop(0, jnp.where(terminal, 0, rollouts), add_one, jnp.float32(0)) / rollouts
+
+    return lambda seeds, states, terminal: (None, map_lanes(mean_return, seeds, states, terminal))

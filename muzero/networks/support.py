@@ -1,0 +1,50 @@
+"""Values and rewards as distributions over bins that are evenly spaced in h(x)."""
+
+import math
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+EPSILON = 0.001
+
+
+def squash(x: Array) -> Array:
+    """h(x) = sign(x) · (√(|x| + 1) − 1) + εx."""
+    return jnp.sign(x) * (jnp.sqrt(jnp.abs(x) + 1) - 1) + EPSILON * x
+
+
+def unsquash(y: Array) -> Array:
+    """h⁻¹(y), with the quadratic solved in the form that does not cancel in float32."""
+    shifted = jnp.abs(y) + 1 + EPSILON
+    root = 2 * shifted / (1 + jnp.sqrt(1 + 4 * EPSILON * shifted))
+    return jnp.sign(y) * (root**2 - 1)
+
+
+@dataclass(frozen=True)
+class Support:
+    """`bins` points from h(−limit) to h(limit)."""
+
+    limit: float
+    bins: int
+
+    @property
+    def _spacing(self) -> float:
+        return 2 * (math.sqrt(self.limit + 1) - 1 + EPSILON * self.limit) / (self.bins - 1)
+
+    @property
+    def _offsets(self) -> Array:
+        return jnp.arange(self.bins) - (self.bins - 1) / 2
+
+    def encode(self, x: Array) -> Array:
+        """[...] -> [..., bins], two-hot. Clips to the limit: see `outside`."""
+        place = squash(jnp.clip(x, -self.limit, self.limit)) / self._spacing
+        return jnp.maximum(1 - jnp.abs(place[..., None] - self._offsets), 0)
+
+    def decode(self, logits: Array) -> Array:
+        """[..., bins] -> [...]: the expectation first, then h⁻¹."""
+        return unsquash(self._spacing * (jax.nn.softmax(logits) * self._offsets).sum(-1))
+
+    def outside(self, x: Array) -> Array:
+        return jnp.abs(x) > self.limit * (1 + 1e-4)

@@ -1,0 +1,85 @@
+"""The part of a search that is worth drawing."""
+
+import heapq
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from muzero.planners.base import Branch
+from muzero.search.negamax import Visit
+from muzero.search.tree import NO_NODE, ROOT, Tree
+
+MOST_DRAWN = 40
+Path = tuple[int, ...]
+
+
+def outline_tree(tree: Tree, chosen: int, name: Callable[[int], str]) -> Branch:
+    """The most visited nodes of the first lane. Q is for the player who made the move."""
+    stats, prior = jax.tree.map(lambda x: np.asarray(x)[:, 0], (tree.stats, tree.prior))
+    root = Branch("", [f"N {stats.visits[ROOT] - 1}", f"V {stats.value[ROOT]:.3g}"], chosen=True)
+    frontier: list[tuple[int, int, int, Branch]] = []
+
+    def offer_children(node: int, branch: Branch) -> None:
+        for action in np.flatnonzero(stats.children[node] != NO_NODE):
+            heapq.heappush(frontier, (-stats.child_visits[node, action], node, int(action), branch))
+
+    offer_children(ROOT, root)
+    for _ in range(MOST_DRAWN):
+        if not frontier:
+            break
+        _, node, action, parent = heapq.heappop(frontier)
+        lines = [f"N {stats.child_visits[node, action]}", f"Q {stats.q[node, action]:.3g}"]
+        if prior is not None:
+            lines.append(f"P {prior[node, action]:.2f}")
+        is_best = action == chosen if node == ROOT else not parent.children
+        parent.children.append(Branch(name(action), lines, chosen=parent.chosen and is_best))
+        offer_children(stats.children[node, action], parent.children[-1])
+    return root
+
+
+def visits_by_path(trace: list[Visit]) -> dict[Path, Visit]:
+    """Name each traced node by the moves that lead to it, in the order of the search."""
+    found = []
+    path: Path = ()
+    for visit in reversed(trace):
+        path = (*path[: int(visit.ply) - 1], int(visit.action))
+        found.append((path, visit))
+    return dict(reversed(found))
+
+
+def bound_text(visit: Visit, reward: float, sign: float) -> str:
+    """`reward + sign · value`, marked ≤ or ≥ where the search found only a bound."""
+    side = sign * visit.bound
+    return f"{'≥ ' if side > 0 else '≤ ' if side < 0 else ''}{reward + sign * visit.value + 0:.3g}"
+
+
+def outline_trace(
+    trace: list[Visit],
+    depth: int,
+    root: Branch,
+    chosen: int,
+    legal: Callable[[Path], list[int]],
+    name: Callable[[int], str],
+) -> Branch:
+    """The alpha-beta tree down to `depth`, with every value for the player at the root."""
+    visits = visits_by_path(trace)
+    moves_searched: dict[Path, list[int]] = {}
+    for path in visits:
+        moves_searched.setdefault(path[:-1], []).append(path[-1])
+
+    def grow(branch: Branch, path: Path, reward: float, sign: float) -> None:
+        searched = moves_searched.get(path, [])
+        for action in searched:
+            visit = visits[(*path, action)]
+            gained, turn = reward + sign * visit.reward, sign * visit.discount
+            child = Branch(name(action), [bound_text(visit, gained, turn)])
+            child.chosen = not path and action == chosen
+            branch.children.append(child)
+            if visit.expanded and len(path) + 1 < depth:
+                grow(child, (*path, action), gained, turn)
+        skipped = [action for action in legal(path) if action not in searched]
+        branch.children += [Branch(name(action), [], pruned=True) for action in skipped]
+
+    grow(root, (), 0, 1)
+    return root

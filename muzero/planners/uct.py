@@ -1,0 +1,206 @@
+"""UCT: the one search, with the simulator as its model, rollouts at its leaves, and UCB1."""
+
+import math
+import time
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from pydantic import Field
+
+from muzero.envs.gym_copies import Copies
+from muzero.envs.gym_task import GymTask
+from muzero.errors import UserError, require_memory
+from muzero.models.rollout import rollout_evaluator
+from muzero.models.simulator import simulator_model
+from muzero.planners.base import Branch, Decision, Planner
+from muzero.planners.outline import outline_tree
+from muzero.search import loop
+from muzero.search.reuse import find_state, reroot
+from muzero.search.rule import most_visited
+from muzero.search.tree import NO_NODE, ROOT, Tree, new_tree, tree_bytes
+from muzero.search.ucb import Ucb
+from muzero.settings import Settings
+from muzero.types import Env, Leaf, Model, Position, Task
+
+DEFAULT_SIMULATIONS = 200
+_CHUNK = 1024  # most simulations in one compiled call
+# A search by time needs its tree allocated beforehand, and ends early if it fills it.
+_TIMED_NODES_PER_SECOND = 500_000
+_TIMED_TREE_BYTES = 2**29
+
+
+class UctSettings(Settings):
+    simulations: int | None = Field(None, ge=1, le=50_000_000)
+    """Simulations per move and tree; 200 unless `seconds` is given."""
+    seconds: float | None = Field(None, gt=0)
+    """Time per move. With `simulations` too, whichever runs out first."""
+    c: float = Field(1.0, ge=0)
+    """UCB1's exploration constant."""
+    normalize: bool = True
+    """Measure `c` in half the spread of the returns seen, which is 1 for outcomes of ±1."""
+    rollouts: int = Field(1, ge=1, le=100_000)
+    """Rollouts averaged at each leaf."""
+    depth: int | None = Field(None, ge=1, lt=2**31)
+    """Deepest node of the tree."""
+    horizon: int | None = Field(None, ge=1, lt=2**31)
+    """Most steps in a rollout; by default the environment's time limit."""
+    discount: float = Field(1.0, gt=0, le=1)
+    """γ."""
+    expand_after: int = Field(1, ge=1, lt=2**31)
+    """Visits that a leaf needs before it is expanded."""
+    reuse: bool = True
+    """Keep the subtree of the position reached. Has no effect where steps are random."""
+    trees: int = Field(1, ge=1, le=4096)
+    """Independent trees whose root visits are summed: root-parallel search."""
+
+
+@dataclass(frozen=True)
+class _Program:
+    """The compiled part. Planners that differ only in their budget share it."""
+
+    source: Env | Copies
+    settings: UctSettings
+    capacity: int
+
+    @property
+    def model(self) -> Model:
+        if isinstance(self.source, Copies):
+            return self.source.model
+        s = self.settings
+        evaluate = rollout_evaluator(self.source, s.rollouts, s.horizon, s.discount)
+        return simulator_model(self.source, evaluate, s.discount)
+
+    def root(self, state: Any, legal: Array) -> Leaf:
+        one = Leaf(state, None, jnp.zeros(()), legal)
+        return jax.tree.map(lambda x: jnp.broadcast_to(x, (self.settings.trees, *x.shape)), one)
+
+    @partial(jax.jit, static_argnums=0)
+    def plant(self, state: Any, legal: Array) -> Tree:
+        return new_tree(self.root(state, legal), self.capacity)
+
+    @partial(jax.jit, static_argnums=0, donate_argnames="tree")
+    def replant(self, tree: Tree, state: Any, legal: Array, room: Array) -> tuple[Tree, Array]:
+        """The old subtree at `state` if every tree has one, else new trees. And the first free row."""
+        root = self.root(state, legal)
+        nodes = find_state(tree, root.state)
+        return lax.cond(
+            (nodes != NO_NODE).all(),
+            lambda: reroot(tree, nodes, room),
+            lambda: (new_tree(root, self.capacity), jnp.int32(1)),
+        )
+
+    @partial(jax.jit, static_argnums=0, donate_argnames="tree")
+    def grow(self, tree: Tree, key: Array, first_row: Array, count: Array) -> tuple[Tree, Array]:
+        """Simulate `count` times. Also returns [3, A]: summed visits, mean Q, and the choice."""
+        s = self.settings
+        rule_key, model_key = jax.random.split(key)
+        tree = loop.grow(
+            tree,
+            jax.random.split(model_key, min(_CHUNK, self.capacity)),
+            self.model,
+            Ucb(s.c, s.normalize),
+            jax.random.bits(rule_key, (s.trees,), jnp.uint32),
+            loop.Limits(s.depth, s.expand_after),
+            first_row=first_row,
+            loop=lambda _, __, body, tree: lax.fori_loop(0, count, body, tree),
+        )
+        each = tree.stats.child_visits[ROOT]
+        visits = each.sum(0)
+        q = (each * tree.stats.q[ROOT]).sum(0) / jnp.maximum(visits, 1)
+        choice = jnp.arange(q.size) == most_visited(visits, q, tree.leaf.legal[ROOT, 0])
+        return tree, jnp.stack([visits, q, choice])
+
+
+class Uct(Planner):
+    def __init__(self, task: Task, settings: UctSettings) -> None:
+        super().__init__(task)
+        self.settings = settings
+        self.copies = None
+        if isinstance(task, GymTask):
+            self.copies = Copies(task, settings.rollouts, settings.horizon, settings.discount)
+        self.reuses = settings.reuse and (task.simulator is None or task.simulator.deterministic)
+        self.tree: Tree | None = None
+        self.program: _Program | None = None
+        self.budget = 0
+
+    def reset(self, seed: int = 0) -> None:
+        super().reset(seed)
+        self.tree = None
+        if self.copies:
+            self.copies.reset(seed)
+
+    def _prepare(self, state: Any, legal: Any) -> _Program:
+        s, source = self.settings, self.copies or self.task.simulator
+        assert source is not None
+        program = _Program(source, s.model_copy(update={"simulations": None, "seconds": None}), 1)
+        row = tree_bytes(jax.eval_shape(program.root, state, legal), 1)
+        self.budget = s.simulations or DEFAULT_SIMULATIONS
+        if s.seconds:
+            fits = min(s.seconds * _TIMED_NODES_PER_SECOND / s.trees, _TIMED_TREE_BYTES / row / 2)
+            self.budget = s.simulations or max(1, int(fits))
+        self.room = self.budget if self.reuses else 1
+        capacity = self.budget + self.room
+        if capacity < 4096:
+            # Few sizes mean few compilations.
+            capacity = 4 ** math.ceil(math.log(max(capacity, 64), 4))
+        require_memory(2 * row * capacity, "the search tree", "simulations or trees")
+        return _Program(source, program.settings, capacity)
+
+    def _start(self, position: Position) -> tuple[_Program, Tree, int]:
+        old, self.tree = (self.tree if self.reuses else None), None
+        state, legal = position.state, position.legal
+        if self.copies:
+            state = np.int32(self.copies.root(position, _child_handles(old)))
+        program = self.program = self.program or self._prepare(state, legal)
+        if old is None:
+            return program, program.plant(state, legal), 1
+        tree, free = program.replant(old, state, legal, np.int32(self.room))
+        if self.copies:
+            self.copies.retain(np.array(tree.leaf.state)[: int(free)].ravel().tolist())
+        return program, tree, int(free)
+
+    def compile(self, position: Position) -> None:
+        for _ in range(1 + self.reuses):
+            self._search(position, -math.inf)
+
+    def plan(self, position: Position) -> Decision:
+        return self._search(position, time.monotonic() + (self.settings.seconds or math.inf))
+
+    def _search(self, position: Position, deadline: float) -> Decision:
+        program, tree, row = self._start(position)
+        timed = deadline != math.inf
+        done, count = 0, 1 if timed else _CHUNK
+        while not done or (done < self.budget and time.monotonic() < deadline):
+            count, before = min(count, _CHUNK, self.budget - done), time.monotonic()
+            tree, summary = program.grow(tree, self.next_key(), np.int32(row + done), np.int32(count))
+            visits, q, choice = np.asarray(summary)
+            done += count
+            if self.copies:
+                self.copies.raise_failure()
+            if timed:
+                now = time.monotonic()
+                count = int(np.clip(count * (deadline - now) / (now - before + 1e-9) / 2, 1, 4 * count))
+        if not np.isfinite(q).all():
+            raise UserError(f"{self.task.name} returned a NaN or infinite reward")
+        self.tree, action = tree, int(choice.argmax())
+        moves = {"visits": visits.astype(int), "q": np.where(visits > 0, q, np.nan)}
+        return Decision(action, float(q[action]), done * self.settings.trees, moves, {})
+
+    def outline(self, position: Position) -> tuple[Decision, Branch]:
+        decision = self.plan(position)
+        assert self.tree is not None
+        return decision, outline_tree(self.tree, decision.action, self.task.action_name)
+
+
+def _child_handles(tree: Tree | None) -> list[int]:
+    """The handle of the first tree's most visited child, which is the move just played."""
+    if tree is None or tree.parent.shape[1] > 1:
+        return []
+    children, visits, q = (np.array(x)[ROOT, 0] for x in tree.stats[2:])
+    child = children[np.where(visits == visits.max(), q, -np.inf).argmax()]
+    return [int(np.array(tree.leaf.state)[child, 0])]

@@ -1,0 +1,154 @@
+"""The config of a training run, from a preset or a TOML file."""
+
+import re
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import tomli_w
+from pydantic import Field, model_validator
+
+from muzero.errors import UserError, unknown
+from muzero.files import check_version, read_text, read_toml
+from muzero.networks.network import NetworkSettings
+from muzero.planners.policy import SearchSettings
+from muzero.settings import Seed, SettingError, Settings, flatten, nest
+from muzero.training.settings import (
+    CollectSettings,
+    LearnSettings,
+    ReplaySettings,
+    TargetSettings,
+)
+
+FORMAT_VERSION = 1
+PRESETS = Path(__file__).parent / "presets"
+
+
+class Config(Settings):
+    """Defaults never change, since stored configs rely on them for keys added later."""
+
+    format_version: int = FORMAT_VERSION
+    """Version of this file format."""
+    env: str
+    """The environment, as for `--env`."""
+    seed: Seed = 0
+    """Fixes every random choice."""
+    steps: int = Field(30_000, ge=1, lt=2**31)
+    """Environment steps in all, rounded down to whole iterations."""
+    discount: float = Field(0.99, gt=0, le=1)
+    """γ."""
+    devices: int = Field(1, ge=1)
+    """Devices that share self-play and learning, over all hosts."""
+    checkpoint_seconds: float = Field(60.0, ge=0)
+    """Time between checkpoints."""
+    search: SearchSettings = SearchSettings()
+    network: NetworkSettings = NetworkSettings()
+    collect: CollectSettings = CollectSettings()
+    replay: ReplaySettings = ReplaySettings()
+    targets: TargetSettings = TargetSettings()
+    learn: LearnSettings = LearnSettings()
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        envs, iteration = self.collect.envs, self.collect.envs * self.collect.steps
+        window = self.targets.unroll + self.targets.n_step + 1
+        if self.search.rule == "none":
+            raise SettingError("search.rule", "search.rule = 'none' gives no policy to learn from")
+        if self.steps < iteration:
+            raise SettingError(
+                "steps",
+                f"steps = {self.steps} is less than one iteration, "
+                f"collect.envs × collect.steps = {iteration}",
+            )
+        if self.replay.capacity < (least := envs * max(window, self.collect.steps)):
+            raise SettingError(
+                "replay.capacity",
+                f"replay.capacity = {self.replay.capacity} must be at least {least}, to hold one "
+                "iteration, and targets.unroll + targets.n_step + 1 steps of each environment",
+            )
+        if envs % self.devices or self.learn.batch_size % self.devices:
+            raise SettingError(
+                "devices", f"devices = {self.devices} must divide collect.envs and learn.batch_size"
+            )
+        return self
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps(self.model_dump())
+
+
+def presets() -> dict[str, str]:
+    """Each preset's name and description, which is the comment on its first line."""
+    paths = sorted(PRESETS.glob("*.toml"), key=lambda path: path.stem)
+    return {path.stem: read_text(path).split("\n")[0].lstrip("# ") for path in paths}
+
+
+def dotted(table: Mapping[str, Any]) -> dict[str, Any]:
+    """A table as dotted, lower-case keys."""
+    flat: dict[str, Any] = {}
+    for key, value in flatten(table).items():
+        name = key.strip().lower()
+        if name in flat:
+            raise SettingError(name, f"{name!r} is set twice")
+        flat[name] = value
+    return flat
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """["steps=1e4", "env=cartpole"] -> {"steps": 10000.0, "env": "cartpole"}"""
+    values = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (key and equals):
+            raise UserError(f"expected KEY=VALUE, got {assignment!r}")
+        try:
+            values[key.lower()] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            values[key.lower()] = text
+    return values
+
+
+def line_of(path: Path, key: str, start: int = 0) -> int | None:
+    """The first line from `start` that sets a dotted key, by its longest ending that is found."""
+    lines, parts = read_text(path).split("\n"), key.split(".")
+    for skipped in range(len(parts)):
+        name = r"[\"']?\s*\.\s*[\"']?".join(map(re.escape, parts[skipped:]))
+        pattern = re.compile(rf"^[^#]*?(?<![\w-]){name}[\"']?\s*=", re.IGNORECASE)
+        for number, line in enumerate(lines, 1):
+            if number >= start and pattern.search(line):
+                return number
+    return None
+
+
+def _values(source: str | Path) -> tuple[dict[str, Any], Path | None]:
+    """The dotted keys of a preset or file, on top of those of the preset that it names."""
+    name, path = str(source).strip().lower(), Path(source).expanduser()
+    if is_preset := name in presets():
+        path = PRESETS / f"{name}.toml"
+    elif path.is_dir():
+        path /= "config.toml"
+    elif not path.exists() and not name.endswith(".toml"):
+        raise unknown("preset", str(source), presets())
+    values = dotted(read_toml(path))
+    check_version(values.get("format_version", FORMAT_VERSION), FORMAT_VERSION, path)
+    if "preset" in values:
+        base = str(values.pop("preset"))
+        if base.strip().lower() not in presets():
+            raise UserError(f"{path}: {unknown('preset', base, presets())}")
+        values = _values(base)[0] | values
+    return values, None if is_preset else path
+
+
+def load_config(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
+    """Resolve a preset's name or a TOML file, with overrides by dotted key."""
+    values, path = _values(source)
+    changes = dotted(overrides or {})
+    try:
+        config = Config.parse(nest(values | changes))
+    except SettingError as error:
+        if path is None or error.key in changes:
+            raise
+        line = line_of(path, error.key)
+        raise UserError(f"{path}{f', line {line}' if line else ''}: {error}") from None
+    check_version(config.format_version, FORMAT_VERSION, source)
+    return config

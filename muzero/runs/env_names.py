@@ -1,0 +1,97 @@
+"""From the name of an environment to the object."""
+
+import functools
+import importlib
+import os
+import sys
+from collections.abc import Callable
+
+from muzero.envs.cartpole import CartPole
+from muzero.envs.check import check_env
+from muzero.envs.connect_four import ConnectFour
+from muzero.envs.gym_task import GymTask
+from muzero.envs.hex import Hex
+from muzero.envs.jax_task import JaxTask
+from muzero.envs.pgx_env import PgxEnv
+from muzero.envs.tictactoe import TicTacToe
+from muzero.errors import UserError, unknown
+from muzero.settings import Settings, parse_options
+from muzero.types import Env, Task
+
+
+class HexOptions(Settings):
+    size: int = 5
+    swap: bool = False
+
+
+_BUILT_IN: dict[str, tuple[Callable[..., Env], type[Settings]]] = {
+    "cartpole": (CartPole, Settings),
+    "tictactoe": (TicTacToe, Settings),
+    "connect-four": (ConnectFour, Settings),
+    "hex": (Hex, HexOptions),
+}
+ENVIRONMENTS = {
+    "cartpole": "CartPole-v1, in JAX",
+    "tictactoe": "Tic-tac-toe",
+    "connect-four": "Connect Four",
+    "hex:size=5": "Hex, sizes 2 to 13, with swap=true as an option",
+    "gym:ID": "Any Gymnasium environment with discrete actions, such as gym:Acrobot-v1",
+    "pgx:NAME": "A pgx game with perfect information, such as pgx:othello",
+    "py:MODULE:FACTORY": "Your own muzero.Env",
+}
+
+
+def make_task(env: str | Env) -> Task:
+    if not isinstance(env, str):
+        check_env(env)
+        return JaxTask(type(env).__name__, env)
+    kind, _, rest = (part.strip() for part in env.partition(":"))
+    kind = kind.lower()
+    if kind in ("gym", "py") and os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    if kind == "gym":
+        return GymTask(rest)
+    if kind == "py":
+        return JaxTask(f"py:{rest}", _users_env(rest))
+    return _built_in(kind, rest.lower())
+
+
+# One object for each name, since compiled code is cached by the environment's identity.
+@functools.cache
+def _built_in(kind: str, rest: str) -> Task:
+    name = f"{kind}:{rest}" if rest else kind
+    if kind == "pgx":
+        return JaxTask(name, PgxEnv(rest))
+    if kind not in _BUILT_IN:
+        if not rest and "-v" in kind:
+            raise UserError(f"unknown environment {kind!r}. A Gymnasium id needs the prefix gym:")
+        raise unknown("environment", kind, [*_BUILT_IN, "gym:ID", "pgx:NAME", "py:MODULE:FACTORY"])
+    make, options = _BUILT_IN[kind]
+    try:
+        return JaxTask(name, make(**options.parse(parse_options(rest)).model_dump()))
+    except UserError as error:
+        raise UserError(f"{name}: {error}") from None
+
+
+def _users_env(target: str) -> Env:
+    module_name, _, factory = target.partition(":")
+    if not (module_name and factory):
+        raise UserError(f"expected py:MODULE:FACTORY, got py:{target}")
+    try:
+        module = importlib.import_module(module_name)
+        if not hasattr(module, factory):
+            raise unknown(f"name in {module_name}", factory, dir(module))
+        env = getattr(module, factory)()
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(f"cannot make py:{target}: {type(error).__name__}: {error}") from error
+    check_env(env)
+    return env
+
+
+def make_env(name: str) -> Env:
+    """The JAX simulator with this name."""
+    if (simulator := make_task(name).simulator) is None:
+        raise UserError(f"{name} is not a JAX environment")
+    return simulator

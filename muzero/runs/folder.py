@@ -1,0 +1,125 @@
+"""The files of one run."""
+
+import json
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.proto.summary_pb2 import Summary
+from tensorboardX.record_writer import RecordWriter
+
+from muzero.errors import UserError
+from muzero.files import contents, read_text, write_atomically, writing
+from muzero.runs.config import Config, load_config
+from muzero.settings import flatten
+
+SUMMARY_VERSION = 1
+# Keys that may differ when a run is resumed.
+_ADJUSTABLE = ("steps", "checkpoint_seconds")
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.toml"
+
+    @property
+    def weights(self) -> Path:
+        return self.path / "weights.safetensors"
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "checkpoint.safetensors"
+
+    @property
+    def previous_checkpoint(self) -> Path:
+        return self.path / "checkpoint.previous.safetensors"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def summary(self) -> Path:
+        return self.path / "summary.json"
+
+    @property
+    def curves(self) -> Path:
+        return self.path / "curves.png"
+
+    def latest_checkpoint(self) -> Path | None:
+        return next((p for p in (self.checkpoint, self.previous_checkpoint) if p.exists()), None)
+
+    def check_usable(self, config: Config, resume: bool) -> None:
+        """Refuse to overwrite anything, or to continue a run as a different one."""
+        if not resume:
+            if self.config.exists():
+                raise UserError(f"{self.path} already holds a run. Add --resume, or change --out")
+            if contents(self.path):
+                raise UserError(f"{self.path} is not empty. Choose another folder with --out")
+            return
+        if not self.config.exists():
+            raise UserError(f"there is no run to resume in {self.path}")
+        old, new = flatten(load_config(self.config).model_dump()), flatten(config.model_dump())
+        changed = [key for key in new if key not in _ADJUSTABLE and old[key] != new[key]]
+        if changed:
+            changes = "; ".join(f"{key} was {old[key]!r}, not {new[key]!r}" for key in changed[:3])
+            raise UserError(
+                f"cannot resume {self.path} with another config: {changes}. To use its own, run: "
+                f"muzero train {self.config} --out {self.path} --resume"
+            )
+        if self.weights.exists() and self.latest_checkpoint() is None:
+            raise UserError(f"{self.path} has weights but no checkpoint to resume from")
+
+    def read_metrics(self) -> list[Row]:
+        rows = []
+        for line in read_text(self.metrics).splitlines() if self.metrics.exists() else ():
+            try:
+                rows.append(json.loads(line))
+            except json.JSONDecodeError:
+                continue  # A killed run can leave half a line.
+        return rows
+
+
+class MetricLog:
+    """metrics.jsonl and TensorBoard events, both cut back to the step that the run starts from."""
+
+    def __init__(self, folder: RunFolder, env_steps: int) -> None:
+        self.path = folder.metrics
+        self.rows = [row for row in folder.read_metrics() if row["env_steps"] <= env_steps]
+        write_atomically(self.path, "".join(json.dumps(row) + "\n" for row in self.rows))
+        with writing(folder.path):
+            for stale in folder.path.glob("events.out.tfevents.*.muzero"):
+                stale.unlink()
+            # Written in this thread, unlike by SummaryWriter, so that a full disk is noticed.
+            name = f"events.out.tfevents.{time.time_ns()}.muzero"
+            self.events = RecordWriter(str(folder.path.absolute() / name))
+            self._event(file_version="brain.Event:2")
+            for row in self.rows:
+                self._scalars(row)
+
+    def _event(self, **fields: Any) -> None:
+        self.events.write(Event(wall_time=time.time(), **fields).SerializeToString())
+        self.events.flush()
+
+    def _scalars(self, row: Row) -> None:
+        values = [Summary.Value(tag=k, simple_value=v) for k, v in row.items() if k != "env_steps"]
+        self._event(step=row["env_steps"], summary=Summary(value=values))
+
+    def add(self, row: Row) -> None:
+        self.rows.append(row)
+        with writing(self.path):
+            with self.path.open("a") as file:
+                file.write(json.dumps(row) + "\n")
+            self._scalars(row)
+
+    def close(self) -> None:
+        with writing(self.path):
+            self.events.close()

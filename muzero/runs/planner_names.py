@@ -1,0 +1,110 @@
+"""From the notation `NAME_OR_RUN[:key=value,...]` to a planner."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import jax
+
+from muzero.errors import UserError, unknown
+from muzero.planners.agent import Agent
+from muzero.planners.alphabeta import AlphaBeta, AlphaBetaSettings, MinimaxSettings
+from muzero.planners.base import Planner, RandomPlanner
+from muzero.planners.policy import SearchSettings
+from muzero.planners.uct import Uct, UctSettings
+from muzero.runs import arrays
+from muzero.runs.build import make_policy
+from muzero.runs.config import load_config
+from muzero.runs.env_names import make_task
+from muzero.runs.folder import RunFolder
+from muzero.settings import Settings, parse_options
+from muzero.types import Env, Task
+
+PRETRAINED = Path(__file__).parents[1] / "pretrained"
+PLANNERS: dict[str, tuple[type[Settings], str]] = {
+    "random": (Settings, "A uniformly random legal move"),
+    "minimax": (MinimaxSettings, "Every line, to the end or to a depth or time limit"),
+    "alphabeta": (AlphaBetaSettings, "Minimax with pruning, move ordering and a table"),
+    "uct": (UctSettings, "Monte Carlo tree search with random rollouts"),
+}
+
+
+def pretrained() -> list[str]:
+    return sorted(f"pretrained/{path.parent.name}" for path in PRETRAINED.glob("*/config.toml"))
+
+
+def split(spec: str) -> tuple[str, dict[str, str]]:
+    """The name and the options. A run's path may itself hold a colon."""
+    name, colon, options = spec.strip().rpartition(":")
+    if not colon or Path(spec).exists() or ("=" not in options and name.lower() not in PLANNERS):
+        return spec.strip(), {}
+    return name.strip(), parse_options(options)
+
+
+def find_run(name: str) -> RunFolder:
+    folder = RunFolder(Path(name).expanduser())
+    if folder.config.exists():
+        return folder
+    if name.lower().rstrip("/") in pretrained():
+        return RunFolder(PRETRAINED / Path(name.lower()).name)
+    if name and folder.path.is_dir():
+        raise UserError(f"{name} is not a run: it has no config.toml")
+    nearby = [str(path.parent) for path in folder.path.parent.glob("*/config.toml")]
+    raise unknown("planner or run", name, [*PLANNERS, *pretrained(), *nearby])
+
+
+def choose_task(env: str | Env | None, *specs: str) -> Task:
+    """The environment named, or else that of the first run among the planners."""
+    if env is not None:
+        return make_task(env)
+    for name, _ in map(split, specs):
+        if name.lower() not in PLANNERS:
+            return make_task(load_config(find_run(name).config).env)
+    raise UserError("name an environment with --env, such as --env cartpole")
+
+
+def search_settings(trained: SearchSettings, options: Mapping[str, str]) -> SearchSettings:
+    changes = {"rule" if key == "search" else key: value for key, value in options.items()}
+    return SearchSettings.parse(trained.model_dump() | changes)
+
+
+def make_planner(spec: str, task: Task) -> Planner:
+    name, options = split(spec)
+    if name.lower() not in PLANNERS:
+        return _agent(name, options, task)
+    try:
+        settings = PLANNERS[name.lower()][0].parse(options)
+    except UserError as error:
+        raise UserError(f"{spec}: {error}") from None
+    if isinstance(settings, MinimaxSettings):
+        return AlphaBeta(task, settings)
+    return Uct(task, settings) if isinstance(settings, UctSettings) else RandomPlanner(task)
+
+
+def _agent(name: str, options: Mapping[str, str], task: Task | None) -> Agent:
+    folder = find_run(name)
+    config = load_config(folder.config)
+    task = task or make_task(config.env)
+    if not folder.weights.exists():
+        raise UserError(f"{name} has no weights yet")
+    policy = make_policy(config, task)
+    try:
+        policy = replace(policy, settings=search_settings(config.search, options))
+    except UserError as error:
+        raise UserError(f"{name}: {error}") from None
+    try:
+        weights = arrays.load(folder.weights, jax.eval_shape(policy.network.init, jax.random.key(0)))
+    except arrays.Misfit as error:
+        raise UserError(
+            f"the weights of {name}, trained on {config.env}, do not fit {task.name}, which has "
+            f"{task.num_actions} actions and observations of shape {task.observation_shape}: {error.detail}"
+        ) from None
+    return Agent(task, policy, weights)
+
+
+def load(run: str | Path, env: str | Env | None = None) -> Agent:
+    """A trained run as an agent. `run` may carry options: "runs/cp:search=puct,simulations=50"."""
+    name, options = split(str(run))
+    if name.lower() in PLANNERS:
+        raise UserError(f"load() takes a trained run. {name} plans on a simulator: use evaluate()")
+    return _agent(name, options, None if env is None else make_task(env))

@@ -1,0 +1,70 @@
+"""What code and what machine made a result."""
+
+import json
+import os
+import platform
+import subprocess
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import jax
+import psutil
+
+_PACKAGES = ("muzero", "jax", "jaxlib", "flax", "optax", "numpy", "gymnasium", "mctx")
+_CHECKOUT = Path(__file__).parents[2]
+
+
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for name in _PACKAGES:
+        try:
+            found[name] = metadata.version(name)
+        except metadata.PackageNotFoundError:
+            found[name] = "not installed"
+    return found
+
+
+def commit() -> str | None:
+    """This package's commit, ending in `-dirty` if its code was edited. None for a plain wheel."""
+
+    def git(*arguments: str) -> str:
+        return subprocess.check_output(
+            ["git", "-C", _CHECKOUT, *arguments], text=True, stderr=subprocess.DEVNULL
+        ).strip()
+
+    try:
+        if (_CHECKOUT / ".git").exists():
+            edited = git("status", "--porcelain", "--", "muzero")
+            return git("rev-parse", "HEAD") + ("-dirty" if edited else "")
+        origin = json.loads(metadata.distribution("muzero").read_text("direct_url.json") or "{}")
+        return origin.get("vcs_info", {}).get("commit_id")
+    except (OSError, subprocess.CalledProcessError, metadata.PackageNotFoundError):
+        return None
+
+
+def usable_cores() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def hardware() -> dict[str, Any]:
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    facts = {key.strip(): value.strip() for key, _, value in (x.partition(":") for x in lines)}
+    processor = facts.get("model name") or platform.processor()
+    if "cpu family" in facts:
+        # Virtual machines give one name to generations whose arithmetic differs.
+        processor += f" (family {facts['cpu family']}, model {facts.get('model')})"
+    return {
+        "system": f"{platform.system()} {platform.machine()}",
+        "processor": processor,
+        "device": jax.devices()[0].device_kind,
+        "cores": len(usable_cores()),
+        "memory_gb": round(psutil.virtual_memory().total / 2**30),
+    }
+
+
+def describe() -> dict[str, Any]:
+    return {"commit": commit(), "versions": versions(), "hardware": hardware()}

@@ -1,0 +1,101 @@
+"""Frozen, validated settings, with errors that name the key."""
+
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Self, get_args
+
+import pydantic
+
+from muzero.errors import UserError, unknown
+
+# Marks a choice among lower-case words, which may be typed in any case.
+AnyCase = pydantic.BeforeValidator(lambda x: x.strip().lower() if isinstance(x, str) else x)
+Share = Annotated[float, pydantic.Field(ge=0, le=1)]
+Seed = Annotated[int, pydantic.Field(ge=0, lt=2**31)]
+
+
+class SettingError(UserError):
+    """A wrong key or value. `key` is dotted, so that a caller can find it in a file."""
+
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+class Settings(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        try:
+            return cls.model_validate(values)
+        except pydantic.ValidationError as error:
+            # A misspelt key is the cause of the missing one beside it, so it comes first.
+            first = min(error.errors(), key=lambda e: e["type"] != "extra_forbidden")
+        key = ".".join(part for part in first["loc"] if isinstance(part, str))
+        given = first["input"]
+        if first["type"] == "extra_forbidden":
+            key = next(iter(flatten({key: given})), key)
+            known = [name for name, _ in cls.described()]
+            elsewhere = [name for name in known if name.endswith("." + key.split(".")[-1])]
+            hint = f"unknown key {key!r}. Did you mean {elsewhere[0]!r}?" if elsewhere else None
+            raise SettingError(key, hint or str(unknown("key", key, known)))
+        if first["type"] == "missing":
+            raise SettingError(key, f"{key} is missing")
+        reason = first["msg"].removeprefix("Value error, ")
+        if not key:
+            raise SettingError(key, reason)
+        raise SettingError(key, f"{key} = {repr(given)[:60]}: {reason[0].lower()}{reason[1:]}")
+
+    @classmethod
+    def described(cls) -> Iterator[tuple[str, pydantic.fields.FieldInfo]]:
+        """Every dotted key with its declaration."""
+        for name, field in cls.model_fields.items():
+            kinds = (field.annotation, *get_args(field.annotation))
+            inner = [k for k in kinds if isinstance(k, type) and issubclass(k, Settings)]
+            if inner:
+                yield from ((f"{name}.{key}", leaf) for key, leaf in inner[0].described())
+            else:
+                yield name, field
+
+
+def flatten(table: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested tables as one table of dotted keys."""
+    flat = {}
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            flat |= {f"{key}.{inner}": leaf for inner, leaf in flatten(value).items()}
+        else:
+            flat[key] = value
+    return flat
+
+
+def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """The inverse of `flatten`."""
+    table: dict[str, Any] = {}
+    for key, value in flat.items():
+        *path, last = key.split(".")
+        inner = table
+        for part in path:
+            inner = inner.setdefault(part, {})
+            if not isinstance(inner, dict):
+                raise SettingError(key, f"cannot set {key!r}: {part!r} has a plain value")
+        if isinstance(inner.get(last), dict):
+            example = f"{key}.{next(iter(inner[last]))}"
+            raise SettingError(key, f"{key!r} is a section. Set a key in it, such as {example!r}")
+        inner[last] = value
+    return table
+
+
+def parse_options(text: str) -> dict[str, str]:
+    """ "size=7, Swap=true" -> {"size": "7", "swap": "true"}"""
+    options = {}
+    for item in filter(str.strip, text.split(",")):
+        key, equals, value = (part.strip() for part in item.partition("="))
+        if not (key and equals and value):
+            raise UserError(f"expected key=value, got {item.strip()!r}")
+        if key.lower() in options:
+            raise UserError(f"{key!r} is given twice")
+        options[key.lower()] = value
+    return options

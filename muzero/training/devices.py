@@ -1,0 +1,73 @@
+"""One run over several devices. Weights are replicated; environments and replay are split."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array, lax
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from muzero.errors import UserError
+
+_AXIS = "devices"
+WHOLE = PartitionSpec()
+FIRST_AXIS = PartitionSpec(_AXIS)
+SECOND_AXIS = PartitionSpec(None, _AXIS)
+
+
+class Devices:
+    """With one device every method is the plain operation, so there is one code path."""
+
+    def __init__(self, count: int = 1) -> None:
+        visible, hosts = jax.device_count(), jax.process_count()
+        if count > visible or (hosts > 1 and count != visible):
+            raise UserError(
+                f"devices = {count}, but JAX sees {visible} in {hosts} process(es). "
+                "To split one CPU into N devices, set JAX_NUM_CPU_DEVICES=N"
+            )
+        self.count = count
+        self.mesh = Mesh(np.array(jax.devices()[:count]), (_AXIS,))
+
+    def compile(
+        self, function: Callable[..., Any], inputs: Any, outputs: Any, donate: tuple[int, ...] = ()
+    ) -> Callable[..., Any]:
+        """Jit `function`, which sees one device's share of the arrays split by `inputs`."""
+        if self.count > 1:
+            function = jax.shard_map(
+                function, mesh=self.mesh, in_specs=inputs, out_specs=outputs, check_vma=False
+            )
+        return jax.jit(function, donate_argnums=donate)
+
+    def mean(self, values: Any) -> Any:
+        """Inside a compiled function: the mean over devices."""
+        return lax.pmean(values, _AXIS) if self.count > 1 else values
+
+    def own_key(self, key: Array) -> Array:
+        """Inside a compiled function: a different key on each device."""
+        return jax.random.fold_in(key, lax.axis_index(_AXIS)) if self.count > 1 else key
+
+    def put(self, values: Any, split: PartitionSpec) -> Any:
+        """Place arrays that every process holds whole."""
+        if self.count == 1:
+            return jax.device_put(values)
+        sharding = NamedSharding(self.mesh, split)
+        return jax.tree.map(
+            lambda x: jax.make_array_from_callback(x.shape, sharding, np.asarray(x).__getitem__),
+            values,
+        )
+
+
+def fetch(values: Any) -> Any:
+    """Whole NumPy arrays on every process. All processes must call it together."""
+    if jax.process_count() > 1:
+        return multihost_utils.process_allgather(values, tiled=True)
+    return jax.device_get(values)
+
+
+def highest_on_any_host(number: int) -> int:
+    """Lets processes agree on what only one has seen, such as a signal."""
+    if jax.process_count() > 1:
+        return int(multihost_utils.process_allgather(np.int32(number)).max())
+    return number
