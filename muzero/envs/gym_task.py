@@ -44,6 +44,7 @@ class GymTask:
                 "which cannot be flattened to a fixed size"
             ) from None
         self.num_actions, self.first_action = int(actions.n), int(actions.start)
+        self.all_legal = np.ones(self.num_actions, bool)
 
     def open(self, pictures: bool = False) -> "GymEpisode":
         options = {"render_mode": "rgb_array"} if pictures else {}
@@ -56,7 +57,7 @@ class GymTask:
         return np.array(spaces.flatten(self.observation_space, observation), np.float32)
 
     def legal_from(self, observation: np.ndarray) -> np.ndarray:
-        return np.ones(self.num_actions, bool)
+        return self.all_legal
 
     def decode(self, action: int) -> int:
         return self.first_action + action
@@ -64,7 +65,7 @@ class GymTask:
     def legal(self, info: dict[str, Any], finished: bool) -> np.ndarray:
         """[A] from `info["action_mask"]`, if there is one."""
         if finished or info.get("action_mask") is None:
-            return np.ones(self.num_actions, bool)
+            return self.all_legal
         mask = np.array(info["action_mask"], bool)
         if mask.shape != (self.num_actions,):
             raise UserError(
