@@ -1,0 +1,65 @@
+"""Planning with learned models. The names below and `muzero.search.mctx_api` are the public API."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from muzero.envs.check import check_env
+    from muzero.errors import UserError
+    from muzero.planners.agent import Agent
+    from muzero.runs.commands import analyze, available, evaluate, grade, play, solve_tree
+    from muzero.runs.compare import compare
+    from muzero.runs.env_names import make_env
+    from muzero.runs.experiments.reproduce import reproduce
+    from muzero.runs.experiments.run import experiment
+    from muzero.runs.planner_names import load
+    from muzero.runs.train import train
+    from muzero.types import Env, Step
+
+__version__ = "0.1.0"
+__all__ = [
+    "Agent",
+    "Env",
+    "Step",
+    "UserError",
+    "analyze",
+    "available",
+    "check_env",
+    "compare",
+    "evaluate",
+    "experiment",
+    "grade",
+    "load",
+    "make_env",
+    "play",
+    "reproduce",
+    "solve_tree",
+    "train",
+]
+
+# Imported on first use, so that `--help` is quick and a worker can choose its core before JAX
+# loads.
+_HOMES = {
+    "envs.check": ("check_env",),
+    "errors": ("UserError",),
+    "planners.agent": ("Agent",),
+    "runs.commands": ("analyze", "available", "evaluate", "grade", "play", "solve_tree"),
+    "runs.compare": ("compare",),
+    "runs.env_names": ("make_env",),
+    "runs.experiments.reproduce": ("reproduce",),
+    "runs.experiments.run": ("experiment",),
+    "runs.planner_names": ("load",),
+    "runs.train": ("train",),
+    "types": ("Env", "Step"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"muzero.{module}"), name)
+    raise AttributeError(f"module 'muzero' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

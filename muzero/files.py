@@ -1,10 +1,12 @@
 """Reading what people typed, and writing so that a crash or a full disk loses nothing."""
 
 import codecs
+import csv
+import io
 import json
 import os
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ from muzero.errors import UserError
 LARGEST_TEXT = 64 * 2**20
 LOCK_NAME = ".lock"
 PARTIAL_SUFFIX = ".partial"
+_FORMULA = ("=", "+", "-", "@", "\t", "\r", "'")
 # What word processors and web pages put in place of plain spaces and hyphens.
 _LOOKALIKES = str.maketrans({"\u00a0": " ", "\u2212": "-", "\u200b": "", "\ufeff": "", "\x1a": ""})
 
@@ -91,6 +94,32 @@ def write_atomically(path: Path, data: bytes | str, keep_as: Path | None = None)
 
 def write_json(path: Path, value: Any) -> None:
     write_atomically(path, json.dumps(value, indent=2) + "\n")
+
+
+def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    buffer = io.StringIO()
+    writer = csv.DictWriter(
+        buffer, list({key: 0 for row in rows for key in row}), lineterminator="\n"
+    )
+    writer.writeheader()
+    for row in rows:
+        writer.writerow(
+            {
+                k: f"'{v}" if isinstance(v, str) and v.startswith(_FORMULA) else v
+                for k, v in row.items()
+            }
+        )
+    write_atomically(path, buffer.getvalue())
+
+
+def read_csv(path: Path) -> list[dict[str, str]]:
+    rows = csv.DictReader(io.StringIO(read_text(path).strip()))
+    return [
+        {str(k).strip().lower(): str(v or "").strip().removeprefix("'") for k, v in row.items()}
+        for row in rows
+        if any(row.values())
+    ]
 
 
 def contents(folder: Path) -> list[Path]:

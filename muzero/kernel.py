@@ -23,11 +23,11 @@ _EMITTABLE = frozenset(
     """abs add and argmax argmin bitcast_convert_type broadcast_in_dim clamp closed_call clz
     concatenate cond convert_element_type copy cos custom_jvp_call custom_vmap_call div
     dynamic_slice dynamic_update_slice eq exp floor gather ge gt integer_pow iota is_finite jit le
-    log log1p lt max min mul ne neg not optimization_barrier or pad population_count random_bits random_fold_in
-    random_seed random_split random_unwrap random_wrap reduce_and reduce_max reduce_min reduce_or
-    reduce_sum rem reshape rev rsqrt scan select_n shift_left shift_right_arithmetic
-    shift_right_logical sign sin slice split sqrt square squeeze stack stop_gradient sub tanh
-    transpose unstack while xla_metadata_value xor""".split()  # noqa: SIM905
+    log log1p lt max min mul ne neg not optimization_barrier or pad population_count random_bits
+    random_fold_in random_seed random_split random_unwrap random_wrap reduce_and reduce_max
+    reduce_min reduce_or reduce_sum rem reshape rev rsqrt scan select_n shift_left
+    shift_right_arithmetic shift_right_logical sign sin slice split sqrt square squeeze stack
+    stop_gradient sub tanh transpose unstack while xla_metadata_value xor""".split()  # noqa: SIM905
 )
 # XLA hands larger reductions to a library.
 _LARGEST_REDUCTION = 1024
@@ -55,15 +55,20 @@ def _emittable(jaxpr: core.Jaxpr) -> bool:
     return True
 
 
-def fused(function: Callable[..., T], *updated: Any) -> T:
+def fused(
+    function: Callable[..., T], *updated: Any, otherwise: Callable[..., T] | None = None
+) -> T:
     """Return `function(*updated)`, compiled as one kernel where possible. No gradient flows.
 
     Pass the arrays that it changes in place as `updated`, and close over those that it only reads.
+    `otherwise` is an equivalent function, for where there can be no kernel.
     """
     if not enabled():
-        return function(*updated)
+        return (otherwise or function)(*updated)
     closed, shapes = jax.make_jaxpr(function, return_shape=True)(*updated)
-    count = len(closed.consts)
+    count, emittable = len(closed.consts), _emittable(closed.jaxpr)
+    if otherwise and not emittable:
+        return lax.stop_gradient(otherwise(*updated))
 
     def plain(*inputs: Array) -> list[Array]:
         return jax.core.eval_jaxpr(closed.jaxpr, inputs[:count], *inputs[count:])
@@ -89,7 +94,7 @@ def fused(function: Callable[..., T], *updated: Any) -> T:
         outputs = jax.vmap(plain, tuple(axes), axis_size=size)(*inputs)
         return outputs, [True] * len(outputs)
 
-    run = tagged if _emittable(closed.jaxpr) else plain
+    run = tagged if emittable else plain
     inputs = lax.stop_gradient([*closed.consts, *jax.tree.leaves(updated)])
     return jax.tree.unflatten(jax.tree.structure(shapes), run(*map(jnp.asarray, inputs)))
 
@@ -102,9 +107,10 @@ def _first_number(array: Array) -> Array:
 
 def map_lanes(function: Callable[..., T], *inputs: Any) -> T:
     """Map over the leading axis: one lane after another on the CPU, all at once elsewhere."""
-    if not enabled():
-        return jax.vmap(function)(*inputs)
-    return fused(lambda: lax.map(lambda lane: function(*lane), inputs))
+    return fused(
+        lambda: lax.map(lambda lane: function(*lane), inputs),
+        otherwise=lambda: jax.vmap(function)(*inputs),
+    )
 
 
 def update_lanes(function: Callable[..., tuple[T, Any]], arrays: T, *inputs: Any) -> tuple[T, Any]:
@@ -114,7 +120,9 @@ def update_lanes(function: Callable[..., tuple[T, Any]], arrays: T, *inputs: Any
     """
     if enabled():
         lanes = jnp.arange(jax.tree.leaves(arrays)[0].shape[1], dtype=jnp.int32)
-        return fused(lambda own: lax.scan(lambda a, x: function(a, *x), own, (lanes, *inputs)), arrays)
+        return fused(
+            lambda own: lax.scan(lambda a, x: function(a, *x), own, (lanes, *inputs)), arrays
+        )
 
     def alone(own: T, lane_inputs: Any) -> tuple[T, Any]:
         own, output = function(jax.tree.map(lambda x: x[:, None], own), 0, *lane_inputs)

@@ -62,7 +62,7 @@ class Settings(pydantic.BaseModel):
 
 def flatten(table: Mapping[str, Any]) -> dict[str, Any]:
     """Nested tables as one table of dotted keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         if isinstance(value, Mapping):
             flat |= {f"{key}.{inner}": leaf for inner, leaf in flatten(value).items()}

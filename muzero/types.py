@@ -13,6 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+LONGEST_HISTORY = 32
+
 
 class Leaf(NamedTuple):
     """What a model says about a batch of B states."""
@@ -53,6 +55,8 @@ class Env(ABC):
     """Episodes are truncated after this many steps."""
     deterministic: bool = True
     """False if `step` uses its key."""
+    rules: str = ""
+    """A line that `play` shows at the start."""
 
     @abstractmethod
     def reset(self, key: Array) -> Any:
@@ -98,6 +102,19 @@ class Env(ABC):
         """The return of uniformly random play to the end, from a uint32 seed, by a shortcut."""
         raise NotImplementedError
 
+    # Optional aids to learning agents.
+
+    def symmetries(self) -> tuple[np.ndarray, np.ndarray]:
+        """Permutations [S, cells] and [S, A], the identity included, that leave the game unchanged.
+
+        The image of an observation is `observation.reshape(cells, -1)[permutation]`.
+        """
+        raise NotImplementedError
+
+    def state_from(self, observation: Array) -> Any:
+        """The inverse of `observe`. It lets an agent that plans on the simulator `act`."""
+        raise NotImplementedError
+
     # Optional aids to people.
 
     def action_name(self, action: int) -> str:
@@ -122,6 +139,10 @@ class Position(NamedTuple):
     state: Any  # a simulator's state, or the live Gymnasium environment
     observation: Any
     legal: Any  # [A] bool
+    past: tuple[Any, ...] = ()  # earlier observations, newest first
+
+    def then(self, later: "Position") -> "Position":
+        return later._replace(past=(self.observation, *self.past)[: LONGEST_HISTORY - 1])
 
 
 class Outcome(NamedTuple):
@@ -130,9 +151,15 @@ class Outcome(NamedTuple):
     discount: float  # as in `Step`
     truncated: bool
 
+    @property
+    def over(self) -> bool:
+        return self.truncated or self.discount == 0
+
 
 class Episode(Protocol):
     """A live environment, stepped from Python."""
+
+    position: Position
 
     def reset(self, seed: int) -> Position: ...
     def step(self, action: int) -> Outcome: ...

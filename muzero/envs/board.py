@@ -34,6 +34,21 @@ class BoardGame(Env):
         first = jnp.broadcast_to(state.ply % 2 == 0, mover.shape)
         return jnp.stack([mover, other, first], -1).astype(jnp.float32)
 
+    @abstractmethod
+    def from_stones(self, mover: Array, other: Array, ply: Array) -> Any:
+        """The inverse of `stones`."""
+
+    def state_from(self, observation: Array) -> Any:
+        mover, other = observation[..., 0] > 0, observation[..., 1] > 0
+        count = (mover | other).sum(dtype=jnp.int32)
+        # Hex's swap is a move that adds no stone.
+        swapped = (count % 2 == 0) != (observation[0, 0, 2] > 0)
+        return self.from_stones(mover, other, count + swapped)
+
+    @property
+    def cell_numbers(self) -> np.ndarray:
+        return np.arange(self.rows * self.columns).reshape(self.rows, self.columns)
+
     def legal_from(self, observation: np.ndarray) -> np.ndarray:
         """[A] The legal moves, read off an observation."""
         taken = observation[..., :2].any(-1)
@@ -85,5 +100,10 @@ def after_move(state: Any, won: Array, full: Any) -> Step:
     return Step(state, won.astype(jnp.float32), (won | full).astype(jnp.float32) - 1)
 
 
-def bit(word: Array, index: Any) -> Array:
-    return (word >> jnp.asarray(index).astype(jnp.uint32)) & 1 == 1
+def bit(bits: Array, index: Any) -> Array:
+    return (bits >> jnp.asarray(index).astype(jnp.uint32)) & 1 == 1
+
+
+def word(stones: Array, places: np.ndarray, axis: int | None = None) -> Array:
+    """The inverse of `bit`: a uint32 with the bits `places` set where `stones` is true."""
+    return (stones.astype(jnp.uint32) << places.astype(np.uint32)).sum(axis, dtype=jnp.uint32)

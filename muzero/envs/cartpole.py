@@ -43,6 +43,9 @@ class CartPole(Env):
     def observe(self, state: Array) -> Array:
         return state
 
+    def state_from(self, observation: Array) -> Array:
+        return observation
+
     def action_name(self, action: int) -> str:
         return ("left", "right")[action]
 

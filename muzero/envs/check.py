@@ -67,7 +67,10 @@ def _shapes(env: Env) -> Iterator[str]:
         results.append(("key()", _traced(env.key, state), (2,), "uint32"))
     for name, result, shape, dtype in results:
         if getattr(result, "shape", None) != shape or (dtype and result.dtype != dtype):
-            yield f"{name} must be {dtype or 'a number'} of shape {list(shape)}, not {_layout(result)}"
+            yield (
+                f"{name} must be {dtype or 'a number'} of shape {list(shape)}, not "
+                f"{_layout(result)}"
+            )
     if not hasattr(_traced(env.observe, state), "shape"):
         yield "observe() must return one array"
 

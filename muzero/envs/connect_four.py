@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from muzero.envs.board import BoardGame, after_move, bit
+from muzero.envs.board import BoardGame, after_move, bit, word
 from muzero.kernel import random_below, random_word
 from muzero.types import Step
 
@@ -18,6 +18,9 @@ _CELLS = 42
 _SPLIT = 28
 _LEFT_WORD = 2**_SPLIT - 1
 _SIDEWAYS = (7, 6, 8)  # bit distances along a row and the two diagonals
+# For each cell of the picture, top row first: its word, and its bit in that word.
+_IS_LEFT = np.broadcast_to(np.arange(7) < 4, (6, 7))
+_PLACE = 7 * (np.arange(7) % 4) + np.arange(5, -1, -1)[:, None]
 
 
 class Bits(NamedTuple):
@@ -115,6 +118,7 @@ class ConnectFour(BoardGame):
     rows = 6
     max_steps = _CELLS
     names_rows = False
+    rules = "X starts. Four in a row wins. Type a column, 1 to 7."
 
     def reset(self, key: Array) -> State:
         empty = Bits(jnp.uint32(0), jnp.uint32(0))
@@ -129,13 +133,20 @@ class ConnectFour(BoardGame):
         return (state.playable & _column(jnp.arange(7))).any()
 
     def stones(self, state: State) -> tuple[Array, Array]:
-        column, height = np.meshgrid(np.arange(7), np.arange(5, -1, -1))
-        place = 7 * (column % 4) + height
-
         def grid(bits: Bits) -> Array:
-            return bit(jnp.where(column < 4, bits.left, bits.right), place)
+            return bit(jnp.where(_IS_LEFT, bits.left, bits.right), _PLACE)
 
         return grid(state.mover), grid(state.other)
+
+    def from_stones(self, mover: Array, other: Array, ply: Array) -> State:
+        def bits(stones: Array) -> Bits:
+            return Bits(word(stones & _IS_LEFT, _PLACE), word(stones & ~_IS_LEFT, _PLACE))
+
+        return State(bits(mover), bits(mover | other), ply)
+
+    def symmetries(self) -> tuple[np.ndarray, np.ndarray]:
+        cells = np.array([self.cell_numbers.ravel(), self.cell_numbers[:, ::-1].ravel()])
+        return cells, cells[:, :7]
 
     def heuristic(self, state: State) -> Array:
         """The lead in threats and in centre stones, squashed to stay below any win."""

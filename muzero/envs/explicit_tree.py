@@ -34,8 +34,15 @@ class ExplicitTree(Env):
             if path and isinstance(node, Real) and math.isfinite(node):
                 self.leaves[path], node = float(node), ()
             elif not isinstance(node, list | tuple) or not node:
-                raise UserError(f"node {list(path)} of the tree is {node!r:.40}: give a non-empty list, or below the root a finite number")
-            if len(nodes) + len(node) > MOST_NODES or len(node) > MOST_BRANCHES or len(path) > MOST_LEVELS:
+                raise UserError(
+                    f"node {list(path)} of the tree is {node!r:.40}: give a non-empty list, "
+                    "or below the root a finite number"
+                )
+            if (
+                len(nodes) + len(node) > MOST_NODES
+                or len(node) > MOST_BRANCHES
+                or len(path) > MOST_LEVELS
+            ):
                 raise UserError(
                     f"a tree may have {MOST_NODES:,} nodes, {MOST_BRANCHES} branches at a node "
                     f"and {MOST_LEVELS} levels"

@@ -99,7 +99,9 @@ class Copies:
         # No estimate exists to bootstrap from, and nothing more can be earned after the time limit.
         over = terminated or truncated
         legal = self.task.legal(info, over)
-        returns = [self._rollout(self._copy(env), legal) for _ in range(0 if over else self.rollouts)]
+        returns = [
+            self._rollout(self._copy(env), legal) for _ in range(0 if over else self.rollouts)
+        ]
         child = self._keep(Position(env, self.task.encode(observation), legal))
         return [child, float(reward), over, sum(returns) / self.rollouts, *legal]
 

@@ -78,18 +78,23 @@ class GymTask:
 
 
 class GymEpisode:
+    position: Position
+
     def __init__(self, task: GymTask, env: gymnasium.Env) -> None:
         self.task, self.env = task, env
 
     def reset(self, seed: int) -> Position:
         observation, info = self.env.reset(seed=seed)
-        return Position(self.env, self.task.encode(observation), self.task.legal(info, False))
+        self.position = Position(
+            self.env, self.task.encode(observation), self.task.legal(info, False)
+        )
+        return self.position
 
     def step(self, action: int) -> Outcome:
         observation, reward, terminated, truncated, info = self.env.step(self.task.decode(action))
         legal = self.task.legal(info, terminated or truncated)
-        position = Position(self.env, self.task.encode(observation), legal)
-        return Outcome(position, float(reward), float(not terminated), bool(truncated))
+        self.position = self.position.then(Position(self.env, self.task.encode(observation), legal))
+        return Outcome(self.position, float(reward), float(not terminated), bool(truncated))
 
     def picture(self) -> np.ndarray:
         try:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from muzero.envs.board import BoardGame, after_move, bit
+from muzero.envs.board import BoardGame, after_move, bit, word
 from muzero.errors import UserError
 from muzero.kernel import random_below, random_word, read, scramble, write
 from muzero.types import Step
@@ -41,6 +41,7 @@ class Hex(BoardGame):
     """With `swap`, the second move may instead take over the first stone, mirrored."""
 
     slanted = True
+    rules = "X starts, and joins top to bottom; O joins left to right. Type a cell, such as b2."
 
     def __init__(self, size: int = 5, swap: bool = False) -> None:
         if size not in SIZES:
@@ -86,6 +87,22 @@ class Hex(BoardGame):
         mover = jnp.where(is_first, state.first, state.second)
         return self._cells(mover), self._cells(state.first ^ state.second ^ mover)
 
+    def from_stones(self, mover: Array, other: Array, ply: Array) -> State:
+        mine, theirs = (word(stones, np.arange(self.size), axis=1) for stones in (mover, other))
+        is_first = ply % 2 == 0
+        return State(jnp.where(is_first, mine, theirs), jnp.where(is_first, theirs, mine), ply)
+
+    def _actions(self, grid: np.ndarray) -> list[int]:
+        return [*grid.ravel().tolist(), *[self.cells] * self.swap]
+
+    def symmetries(self) -> tuple[np.ndarray, np.ndarray]:
+        actions = np.array([self._actions(np.rot90(self.cell_numbers, turns)) for turns in (0, 2)])
+        return actions[:, : self.cells], actions
+
+    def transposed_actions(self) -> tuple[int, ...]:
+        """Transposing the board gives each player the other's goal."""
+        return tuple(self._actions(self.cell_numbers.T))
+
     def move_order(self, state: State) -> Array:
         """From the centre outwards."""
         down, across = self.row - (self.size - 1) / 2, self.column - (self.size - 1) / 2
@@ -118,11 +135,13 @@ class Hex(BoardGame):
                 return rest ^ lowest, stones | lowest * taken, owed - taken, left - 1
 
             first, owed, left = deal
-            start = (read(empty, row), read(first, row), owed, left)
+            start: tuple[Array, ...] = (read(empty, row), read(first, row), owed, left)
             _, stones, owed, left = lax.while_loop(lambda cells: cells[0] != 0, deal_cell, start)
             return write(first, stones, row), owed, left
 
-        first, _, _ = lax.fori_loop(0, self.size, deal_row, (state.first, left + is_first >> 1, left))
+        first, _, _ = lax.fori_loop(
+            0, self.size, deal_row, (state.first, left + is_first >> 1, left)
+        )
         first_wins = _connects(first, jnp.asarray(self.top), jnp.asarray(self.bottom))
         return jnp.where(first_wins == is_first, 1.0, -1.0)
 

@@ -52,28 +52,28 @@ class JaxTask:
 
 
 class JaxEpisode:
+    position: Position
+
     def __init__(self, task: JaxTask) -> None:
         self.task = task
-        self.state: Any = None
         self.seed, self.time = np.uint32(0), 0
 
     def reset(self, seed: int) -> Position:
         self.seed, self.time = np.uint32(seed), 0
-        position = self.task.compiled_reset(self.seed)
-        self.state = position.state
-        return position
+        self.position = self.task.compiled_reset(self.seed)
+        return self.position
 
     def step(self, action: int) -> Outcome:
         self.time += 1
         position, reward, discount = self.task.compiled_step(
-            self.state, np.int32(action), self.seed, np.int32(self.time)
+            self.position.state, np.int32(action), self.seed, np.int32(self.time)
         )
-        self.state = position.state
+        self.position = self.position.then(position)
         truncated = self.time >= self.task.env.max_steps
-        return Outcome(position, float(reward), float(discount), truncated)
+        return Outcome(self.position, float(reward), float(discount), truncated)
 
     def picture(self) -> np.ndarray:
-        return self.task.env.picture(self.state)
+        return self.task.env.picture(self.position.state)
 
     def close(self) -> None:
         """A simulator holds nothing to release."""

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from muzero.envs.board import BoardGame, after_move, bit
+from muzero.envs.board import BoardGame, after_move, bit, word
 from muzero.types import Step
 
 _LINES = np.array([0o007, 0o070, 0o700, 0o111, 0o222, 0o444, 0o421, 0o124], np.uint32)
@@ -22,6 +22,7 @@ class State(NamedTuple):
 class TicTacToe(BoardGame):
     num_actions = max_steps = 9
     rows = columns = 3
+    rules = "X starts. Three in a row wins. Type a cell, such as b2."
 
     def reset(self, key: Array) -> State:
         return State(jnp.uint32(0), jnp.uint32(0), jnp.int32(0))
@@ -37,6 +38,14 @@ class TicTacToe(BoardGame):
     def stones(self, state: State) -> tuple[Array, Array]:
         cells = jnp.arange(9).reshape(3, 3)
         return bit(state.mover, cells), bit(state.other, cells)
+
+    def from_stones(self, mover: Array, other: Array, ply: Array) -> State:
+        return State(word(mover, self.cell_numbers), word(other, self.cell_numbers), ply)
+
+    def symmetries(self) -> tuple[np.ndarray, np.ndarray]:
+        grid = self.cell_numbers
+        cells = np.array([np.rot90(g, turns).ravel() for g in (grid, grid.T) for turns in range(4)])
+        return cells, cells
 
     def move_order(self, state: State) -> Array:
         return jnp.asarray(_LINES_THROUGH)

@@ -1,6 +1,7 @@
 """MuZero's model: it imagines states, and knows neither terminals nor legal moves."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -9,8 +10,8 @@ from muzero.types import Edge, Leaf, Model
 
 
 def learned_model(
-    dynamics: Callable[[Array, Array], tuple[Array, Array]],
-    evaluate: Callable[[Array], tuple[Array, Array]],
+    dynamics: Callable[[Any, Array], tuple[Any, Array]],
+    evaluate: Callable[[Any], tuple[Array, Array]],
     discount: float,
 ) -> Model:
     """Join (state, action) -> (state, reward) and state -> (logits, value).
@@ -18,7 +19,7 @@ def learned_model(
     `discount` is γ for one player and −γ for two who alternate.
     """
 
-    def model(key: Array, state: Array, action: Array) -> tuple[Edge, Leaf]:
+    def model(key: Array, state: Any, action: Array) -> tuple[Edge, Leaf]:
         state, reward = dynamics(state, action)
         logits, value = evaluate(state)
         edge = Edge(reward, jnp.full_like(reward, discount), jnp.zeros(reward.shape, bool))

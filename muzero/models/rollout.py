@@ -1,7 +1,9 @@
-"""Valuing a state by random play."""
+"""Valuing a state by playing on from it."""
 
+from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -21,7 +23,12 @@ def random_rollout(env: Env, state: Any, seed: Array, horizon: int, gamma: float
         draws = (random_word(seed, time * env.num_actions + actions) >> 1).astype(jnp.int32)
         action = jnp.argmax(jnp.where(env.legal(state), draws, -1)).astype(jnp.int32)
         state, reward, discount = env.step(state, action, step_key(seed, time))
-        return state, time + 1, weight * gamma * jnp.float32(discount), total + weight * jnp.float32(reward)
+        return (
+            state,
+            time + 1,
+            weight * gamma * jnp.float32(discount),
+            total + weight * jnp.float32(reward),
+        )
 
     start = (state, jnp.int32(0), jnp.float32(1), jnp.float32(0))
     return lax.while_loop(lambda walk: (walk[1] < horizon) & (walk[2] != 0), move, start)[3]
@@ -37,6 +44,39 @@ def rollout_evaluator(
             stream = random_word(seed, i + 1)
             return total + random_rollout(env, state, stream, horizon or env.max_steps, gamma)
 
-        return lax.fori_loop(0, jnp.where(terminal, 0, rollouts), add_one, jnp.float32(0)) / rollouts
+        return (
+            lax.fori_loop(0, jnp.where(terminal, 0, rollouts), add_one, jnp.float32(0)) / rollouts
+        )
 
     return lambda seeds, states, terminal: (None, map_lanes(mean_return, seeds, states, terminal))
+
+
+def policy_rollout(
+    env: Env,
+    logits: Callable[[Any], Array],
+    seeds: Array,
+    states: Any,
+    terminal: Array,
+    gamma: float,
+) -> Array:
+    """[B] The return of one episode from each state, with moves drawn from softmax(logits)."""
+    actions = jnp.arange(env.num_actions)
+
+    def move(walk: tuple[Any, Array, Array, Array]) -> tuple[Any, Array, Array, Array]:
+        states, time, weight, total = walk
+        words = random_word(seeds[:, None], time * env.num_actions + actions)
+        gumbel = -jnp.log(-jnp.log(((words >> 9) + 0.5) * 2.0**-23))
+        scores = jnp.where(jax.vmap(env.legal)(states), logits(states) + gumbel, -jnp.inf)
+
+        def step(state: Any, action: Array, seed: Array) -> Any:
+            return env.step(state, action, step_key(seed, time + 1))
+
+        states, reward, discount = map_lanes(
+            step, states, scores.argmax(-1).astype(jnp.int32), seeds
+        )
+        going = weight != 0
+        total += jnp.where(going, weight * reward, 0)
+        return states, time + 1, jnp.where(going, weight * gamma * discount, 0), total
+
+    start = (states, jnp.int32(0), (~terminal).astype(jnp.float32), jnp.zeros(terminal.shape))
+    return lax.while_loop(lambda walk: (walk[1] < env.max_steps) & walk[2].any(), move, start)[3]

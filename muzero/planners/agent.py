@@ -1,5 +1,6 @@
 """A trained network with its search."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -7,13 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from muzero.envs.history import recalled
 from muzero.errors import UserError
 from muzero.networks.network import Weights
 from muzero.planners.base import Branch, Decision, Planner
 from muzero.planners.outline import outline_tree
 from muzero.planners.policy import Policy
 from muzero.search.tree import Tree, mask_logits
-from muzero.types import Position, Task
+from muzero.types import Env, Position, Task, offers
+
+_NODES_PER_BATCH = 65_536
 
 
 def _search(
@@ -21,23 +25,43 @@ def _search(
 ) -> tuple[Array, Tree | None]:
     """One position's result as one array [6, A], since each array fetched costs time."""
     batch = jax.tree.map(lambda x: x[None], position)
-    found, tree = policy.search(weights, key, batch)
-    prior = jax.nn.softmax(mask_logits(policy.root(weights, batch).logits, batch.legal))
+    root = policy.root(weights, batch)
+    found, tree = policy.search(weights, key, root)
+    prior = jax.nn.softmax(mask_logits(root.logits, root.legal))
     rows = (found.action, found.value, prior, found.weights, found.visits, found.q)
     return jnp.stack([jnp.broadcast_to(row[0], position.legal.shape) for row in rows]), tree
 
 
+def _choose(policy: Policy, weights: Weights, key: Array, positions: Position) -> Array:
+    return policy.search(weights, key, policy.root(weights, positions))[0].action
+
+
+_batched = jax.jit(_choose, static_argnums=0)
 _with_tree = jax.jit(_search, static_argnums=0)
 _without_tree = jax.jit(lambda *args: _search(*args)[0], static_argnums=0)
+_state_from = jax.jit(lambda env, observation: env.state_from(observation), static_argnums=0)
+_observe_after = jax.jit(
+    lambda env, state, action: env.observe(env.step(state, action, jax.random.key(0)).state),
+    static_argnums=0,
+)
 
 
 class Agent(Planner):
     """What `muzero.load` returns. It plays its best move, with no exploration noise."""
 
-    def __init__(self, task: Task, policy: Policy, weights: Weights) -> None:
+    def __init__(
+        self, task: Task, policy: Policy, weights: Weights, env: Env | None = None
+    ) -> None:
+        """`env` is the simulator to plan on, where `task` has none of its own."""
         super().__init__(task)
         policy.require_memory(1)
         self.policy, self.weights = policy, jax.device_put(weights)
+        self.env = task.simulator or env
+        self.last: Position | None = None
+
+    def reset(self, seed: int = 0) -> None:
+        super().reset(seed)
+        self.last = None
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         """The action for one observation, both as the environment itself has them.
@@ -55,15 +79,48 @@ class Agent(Planner):
             )
         legal = task.legal_from(encoded) if action_mask is None else np.asarray(action_mask, bool)
         if legal.shape != (task.num_actions,) or not legal.any():
-            raise UserError(f"action_mask must have {task.num_actions} entries, and allow an action")
-        return task.decode(self.plan(Position(None, encoded, legal)).action)
+            raise UserError(
+                f"action_mask must have {task.num_actions} entries, and allow an action"
+            )
+        position = Position(None, encoded, legal)
+        self.last = position = self.last.then(position) if self.last else position
+        action = self.plan(position).action
+        if task.num_players == 2 and self.policy.network.settings.history > 1:
+            # The opponent's turn is part of the history, and is never shown to `act`.
+            between = _observe_after(self.env, self._state(position), np.int32(action))
+            self.last = position.then(Position(None, between, None))
+        return task.decode(action)
+
+    def _state(self, position: Position) -> Any:
+        if position.state is not None and self.task.simulator is not None:
+            return position.state
+        if self.env is None or not offers(self.env, "state_from"):
+            raise UserError(
+                f"this agent needs the simulator's state, and {self.task.name} has no state_from() "
+                "to read it off an observation"
+            )
+        return _state_from(self.env, position.observation)
+
+    def _inputs(self, position: Position) -> tuple[Any, ...]:
+        state = None if self.policy.simulator is None else self._state(position)
+        position = recalled(position._replace(state=state), self.policy.network.settings.history)
+        return self.policy, self.weights, self.next_key(), position
 
     def plan(self, position: Position) -> Decision:
-        inputs = (self.policy, self.weights, self.next_key(), position._replace(state=None))
-        return self._decision(_without_tree(*inputs))
+        return self._decision(_without_tree(*self._inputs(position)))
+
+    def choose(self, positions: Sequence[Position], seed: int) -> Iterator[int]:
+        """In batches, which is several times faster. The last is padded, to compile only once."""
+        self.reset(seed)
+        size = int(np.clip(_NODES_PER_BATCH // self.policy.settings.simulations, 1, 64))
+        for first in range(0, len(positions), size):
+            batch = [self._inputs(position)[-1] for position in positions[first : first + size]]
+            stacked = jax.tree.map(lambda *x: np.stack(x), *batch, *batch[:1] * (size - len(batch)))
+            actions = _batched(self.policy, self.weights, self.next_key(), stacked)
+            yield from np.asarray(actions)[: len(batch)].tolist()
 
     def outline(self, position: Position) -> tuple[Decision, Branch]:
-        rows, tree = _with_tree(self.policy, self.weights, self.next_key(), position._replace(state=None))
+        rows, tree = _with_tree(*self._inputs(position))
         if tree is None:
             raise UserError("drawing a tree needs a search, on backend=native")
         decision = self._decision(rows)
@@ -75,5 +132,9 @@ class Agent(Planner):
             raise UserError("the network's value is NaN. Does the observation hold NaN?")
         moves = {"prior": prior}
         if visits.any():
-            moves |= {"policy": weights, "visits": visits.astype(int), "q": np.where(visits, q, np.nan)}
+            moves |= {
+                "policy": weights,
+                "visits": visits.astype(int),
+                "q": np.where(visits, q, np.nan),
+            }
         return Decision(int(action[0]), float(value[0]), int(visits.sum()), moves, {})

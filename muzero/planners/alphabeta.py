@@ -26,9 +26,9 @@ _SECONDS_PER_SLICE = 0.02
 
 
 class MinimaxSettings(Settings):
-    depth: int | None = Field(None, ge=1, le=DEEPEST)
+    depth: int | None = Field(default=None, ge=1, le=DEEPEST)
     """Plies to look ahead. With neither this nor `seconds`, to the end of the game."""
-    seconds: float | None = Field(None, gt=0)
+    seconds: float | None = Field(default=None, gt=0)
     """Time per move, by iterative deepening. Depth 1 is always completed."""
     deepening: bool = False
     """Reach `depth` by iterative deepening even with no time limit."""
@@ -39,7 +39,7 @@ class AlphaBetaSettings(MinimaxSettings):
     """Try the table's best move first, then follow the game's move order."""
     table: bool = True
     """Use a transposition table, if the game offers a key."""
-    table_bits: int = Field(21, ge=1, le=30)
+    table_bits: int = Field(default=21, ge=1, le=30)
     """The table has 2^table_bits slots of 32 bytes."""
 
 
@@ -71,7 +71,13 @@ class AlphaBeta(Planner):
         plies = min(env.max_steps, DEEPEST)
         self.depth = min(settings.depth or plies, plies)
         self.search = Negamax(
-            env, bool(pruning), bool(pruning and pruning.ordering), table, exact, plies, env.num_actions
+            env,
+            bool(pruning),
+            bool(pruning and pruning.ordering),
+            table,
+            exact,
+            plies,
+            env.num_actions,
         )
         self.table = new_table(bits)
         self.stamp = self.first_stamp = self.nodes = 0
@@ -87,8 +93,12 @@ class AlphaBeta(Planner):
         window: tuple[float, float] = (-math.inf, math.inf),
         deadline: float = math.inf,
         trace: tuple[int, int] | None = None,
+        most_nodes: float = math.inf,
     ) -> Found | None:
-        """One search, or None if time ran out. `trace` is the depth and the rows to record."""
+        """One search, or None if time or nodes ran out.
+
+        `trace` is the depth and the rows to record.
+        """
         search = replace(self.search, trace_rows=trace[1]) if trace else self.search
         alpha, beta = np.array(window, np.float32)
         counts = np.array([depth, self.stamp, self.first_stamp, trace[0] if trace else 1], np.int32)
@@ -100,9 +110,11 @@ class AlphaBeta(Planner):
             # The table's buffer passes from call to call, whichever way this ends.
             stack.callback(lambda: setattr(self, "table", machine.table))
             while not finished:
-                if (before := time.monotonic()) > deadline:
+                if (before := time.monotonic()) > deadline or self.nodes >= most_nodes:
                     return None
-                machine, status = search.advance(machine, job, np.int32(self.slice))
+                machine, status = search.advance(
+                    machine, job, np.int32(min(self.slice, most_nodes - self.nodes))
+                )
                 finished, nodes = np.asarray(status).tolist()
                 self.nodes += nodes
                 now = time.monotonic()
@@ -115,7 +127,10 @@ class AlphaBeta(Planner):
         rows = np.asarray(machine.trace)[: int(machine.traced)].tolist()
         frame = machine.frame
         return Found(
-            float(frame.best), int(frame.best_action), bool(machine.hit_horizon), [Visit(*r) for r in rows]
+            float(frame.best),
+            int(frame.best_action),
+            bool(machine.hit_horizon),
+            [Visit(*r) for r in rows],
         )
 
     def _complete(self, *args: Any, **options: Any) -> Found:
@@ -162,12 +177,16 @@ class AlphaBeta(Planner):
             return self._deepen(state)
         return self._complete(state, self.depth), self.depth
 
-    def outcome(self, state: Any) -> float:
-        """The exact value of an unfinished state, without finding how quick the win is."""
+    def outcome(self, state: Any, most_nodes: float = math.inf) -> float | None:
+        """The exact value of an unfinished state, or None if it takes more than `most_nodes`."""
         self._begin()
-        if not offers(self.env, "score"):
-            return self._solve(state)[0].value
-        return float(np.sign(self._complete(state, self.depth, (-1, 1)).value))
+        # Where scores grade wins, a narrow window spares finding how quick the win is.
+        graded = offers(self.env, "score")
+        window = (-1, 1) if graded else (-math.inf, math.inf)
+        if not graded and offers(self.env, "score_bounds"):
+            window = tuple(map(float, _score_bounds(self.env, state)))  # type: ignore[assignment]
+        found = self.run(state, self.depth, window, most_nodes=most_nodes)
+        return found and (float(np.sign(found.value)) if graded else found.value)
 
     def plan(self, position: Position) -> Decision:
         found, depth = self._solve(position.state)

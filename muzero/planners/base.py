@@ -1,6 +1,7 @@
 """What every planner does: choose a move in one position."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -44,6 +45,12 @@ class Planner(ABC):
 
     @abstractmethod
     def plan(self, position: Position) -> Decision: ...
+
+    def choose(self, positions: Sequence[Position], seed: int) -> Iterator[int]:
+        """A move for each of several unrelated positions."""
+        for number, position in enumerate(positions):
+            self.reset(seed + number)
+            yield self.plan(position).action
 
     def compile(self, position: Position) -> None:
         """Pay for compilation now, so that no move is charged with it. Reset afterwards."""

@@ -35,27 +35,27 @@ _TIMED_TREE_BYTES = 2**29
 
 
 class UctSettings(Settings):
-    simulations: int | None = Field(None, ge=1, le=50_000_000)
+    simulations: int | None = Field(default=None, ge=1, le=50_000_000)
     """Simulations per move and tree; 200 unless `seconds` is given."""
-    seconds: float | None = Field(None, gt=0)
+    seconds: float | None = Field(default=None, gt=0)
     """Time per move. With `simulations` too, whichever runs out first."""
-    c: float = Field(1.0, ge=0)
+    c: float = Field(default=1.0, ge=0)
     """UCB1's exploration constant."""
     normalize: bool = True
     """Measure `c` in half the spread of the returns seen, which is 1 for outcomes of ±1."""
-    rollouts: int = Field(1, ge=1, le=100_000)
+    rollouts: int = Field(default=1, ge=1, le=100_000)
     """Rollouts averaged at each leaf."""
-    depth: int | None = Field(None, ge=1, lt=2**31)
+    depth: int | None = Field(default=None, ge=1, lt=2**31)
     """Deepest node of the tree."""
-    horizon: int | None = Field(None, ge=1, lt=2**31)
+    horizon: int | None = Field(default=None, ge=1, lt=2**31)
     """Most steps in a rollout; by default the environment's time limit."""
-    discount: float = Field(1.0, gt=0, le=1)
+    discount: float = Field(default=1.0, gt=0, le=1)
     """γ."""
-    expand_after: int = Field(1, ge=1, lt=2**31)
+    expand_after: int = Field(default=1, ge=1, lt=2**31)
     """Visits that a leaf needs before it is expanded."""
     reuse: bool = True
     """Keep the subtree of the position reached. Has no effect where steps are random."""
-    trees: int = Field(1, ge=1, le=4096)
+    trees: int = Field(default=1, ge=1, le=4096)
     """Independent trees whose root visits are summed: root-parallel search."""
 
 
@@ -85,7 +85,10 @@ class _Program:
 
     @partial(jax.jit, static_argnums=0, donate_argnames="tree")
     def replant(self, tree: Tree, state: Any, legal: Array, room: Array) -> tuple[Tree, Array]:
-        """The old subtree at `state` if every tree has one, else new trees. And the first free row."""
+        """The old subtree at `state` if every tree has one, else new trees.
+
+        And the first free row.
+        """
         root = self.root(state, legal)
         nodes = find_state(tree, root.state)
         return lax.cond(
@@ -177,14 +180,18 @@ class Uct(Planner):
         done, count = 0, 1 if timed else _CHUNK
         while not done or (done < self.budget and time.monotonic() < deadline):
             count, before = min(count, _CHUNK, self.budget - done), time.monotonic()
-            tree, summary = program.grow(tree, self.next_key(), np.int32(row + done), np.int32(count))
+            tree, summary = program.grow(
+                tree, self.next_key(), np.int32(row + done), np.int32(count)
+            )
             visits, q, choice = np.asarray(summary)
             done += count
             if self.copies:
                 self.copies.raise_failure()
             if timed:
                 now = time.monotonic()
-                count = int(np.clip(count * (deadline - now) / (now - before + 1e-9) / 2, 1, 4 * count))
+                count = int(
+                    np.clip(count * (deadline - now) / (now - before + 1e-9) / 2, 1, 4 * count)
+                )
         if not np.isfinite(q).all():
             raise UserError(f"{self.task.name} returned a NaN or infinite reward")
         self.tree, action = tree, int(choice.argmax())

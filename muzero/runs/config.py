@@ -4,7 +4,7 @@ import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import tomli_w
 from pydantic import Field, model_validator
@@ -13,7 +13,8 @@ from muzero.errors import UserError, unknown
 from muzero.files import check_version, read_text, read_toml
 from muzero.networks.network import NetworkSettings
 from muzero.planners.policy import SearchSettings
-from muzero.settings import Seed, SettingError, Settings, flatten, nest
+from muzero.settings import AnyCase, Seed, SettingError, Settings, flatten, nest
+from muzero.training.alphago import AlphaGoSettings
 from muzero.training.settings import (
     CollectSettings,
     LearnSettings,
@@ -25,6 +26,17 @@ FORMAT_VERSION = 1
 PRESETS = Path(__file__).parent / "presets"
 
 
+class MonitorSettings(Settings):
+    times: int = Field(default=0, ge=0, le=10_000)
+    """How often in a run the agent of a two-player game is tested, for its curves alone."""
+    opponent: str = "uct:simulations=100"
+    """The planner that it plays."""
+    games: int = Field(default=20, ge=0, le=100_000)
+    """Games in each test."""
+    positions: int = Field(default=0, ge=0, le=100_000)
+    """Solved positions to count mistakes on: all of a game that has no more, else random ones."""
+
+
 class Config(Settings):
     """Defaults never change, since stored configs rely on them for keys added later."""
 
@@ -34,13 +46,15 @@ class Config(Settings):
     """The environment, as for `--env`."""
     seed: Seed = 0
     """Fixes every random choice."""
-    steps: int = Field(30_000, ge=1, lt=2**31)
+    steps: int = Field(default=30_000, ge=1, lt=2**31)
     """Environment steps in all, rounded down to whole iterations."""
-    discount: float = Field(0.99, gt=0, le=1)
+    model: Annotated[Literal["learned", "simulator"], AnyCase] = "learned"
+    """What search plans with: `learned` is MuZero and `simulator` is AlphaZero."""
+    discount: float = Field(default=0.99, gt=0, le=1)
     """γ."""
-    devices: int = Field(1, ge=1)
+    devices: int = Field(default=1, ge=1)
     """Devices that share self-play and learning, over all hosts."""
-    checkpoint_seconds: float = Field(60.0, ge=0)
+    checkpoint_seconds: float = Field(default=60.0, ge=0)
     """Time between checkpoints."""
     search: SearchSettings = SearchSettings()
     network: NetworkSettings = NetworkSettings()
@@ -48,6 +62,8 @@ class Config(Settings):
     replay: ReplaySettings = ReplaySettings()
     targets: TargetSettings = TargetSettings()
     learn: LearnSettings = LearnSettings()
+    monitor: MonitorSettings = MonitorSettings()
+    alphago: AlphaGoSettings = AlphaGoSettings()
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
@@ -71,7 +87,28 @@ class Config(Settings):
             raise SettingError(
                 "devices", f"devices = {self.devices} must divide collect.envs and learn.batch_size"
             )
+        self.check_search(self.search)
+        if self.alphago.enabled:
+            if self.model != "simulator" or self.network.normalize_observations:
+                raise SettingError(
+                    "alphago.enabled",
+                    "AlphaGo needs model = 'simulator' and network.normalize_observations = false",
+                )
+            if self.alphago.supervised_share + self.alphago.reinforce_share >= 1:
+                raise SettingError(
+                    "alphago.reinforce_share",
+                    "AlphaGo's two shares leave no steps for the value network",
+                )
         return self
+
+    def check_search(self, search: SearchSettings) -> None:
+        """Refuse a search that this kind of agent cannot run."""
+        if search.rollout_weight and self.model == "learned":
+            raise SettingError("search.rollout_weight", "rollouts need model = 'simulator'")
+        if search.backend == "mctx" and max(search.expand_after, search.first_expand_after) > 1:
+            raise SettingError("search.expand_after", "the mctx backend has no expand_after")
+        if search.prior == "reinforced" and not self.alphago.enabled:
+            raise SettingError("search.prior", "only AlphaGo has a reinforced policy")
 
     def to_toml(self) -> str:
         return tomli_w.dumps(self.model_dump())

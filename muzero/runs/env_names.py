@@ -5,6 +5,7 @@ import importlib
 import os
 import sys
 from collections.abc import Callable
+from typing import Any
 
 from muzero.envs.cartpole import CartPole
 from muzero.envs.check import check_env
@@ -47,9 +48,8 @@ def make_task(env: str | Env) -> Task:
         return JaxTask(type(env).__name__, env)
     kind, _, rest = (part.strip() for part in env.partition(":"))
     kind = kind.lower()
-    if kind in ("gym", "py") and os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
     if kind == "gym":
+        _import_from_working_directory()
         return GymTask(rest)
     if kind == "py":
         return JaxTask(f"py:{rest}", _users_env(rest))
@@ -73,17 +73,30 @@ def _built_in(kind: str, rest: str) -> Task:
         raise UserError(f"{name}: {error}") from None
 
 
-def _users_env(target: str) -> Env:
-    module_name, _, factory = target.partition(":")
-    if not (module_name and factory):
+def _import_from_working_directory() -> None:
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+
+
+def import_named(target: str) -> Any:
+    """The object that `MODULE:NAME` names."""
+    module_name, _, name = target.partition(":")
+    if not (module_name and name):
         raise UserError(f"expected py:MODULE:FACTORY, got py:{target}")
+    _import_from_working_directory()
     try:
         module = importlib.import_module(module_name)
-        if not hasattr(module, factory):
-            raise unknown(f"name in {module_name}", factory, dir(module))
-        env = getattr(module, factory)()
-    except UserError:
-        raise
+    except Exception as error:
+        raise UserError(f"cannot import py:{target}: {type(error).__name__}: {error}") from error
+    if not hasattr(module, name):
+        raise unknown(f"name in {module_name}", name, dir(module))
+    return getattr(module, name)
+
+
+def _users_env(target: str) -> Env:
+    factory = import_named(target)
+    try:
+        env = factory()
     except Exception as error:
         raise UserError(f"cannot make py:{target}: {type(error).__name__}: {error}") from error
     check_env(env)

@@ -1,8 +1,10 @@
 """From the notation `NAME_OR_RUN[:key=value,...]` to a planner."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -10,14 +12,14 @@ from muzero.errors import UserError, unknown
 from muzero.planners.agent import Agent
 from muzero.planners.alphabeta import AlphaBeta, AlphaBetaSettings, MinimaxSettings
 from muzero.planners.base import Planner, RandomPlanner
-from muzero.planners.policy import SearchSettings
+from muzero.planners.policy import Policy, SearchSettings
 from muzero.planners.uct import Uct, UctSettings
 from muzero.runs import arrays
 from muzero.runs.build import make_policy
-from muzero.runs.config import load_config
+from muzero.runs.config import Config, load_config
 from muzero.runs.env_names import make_task
 from muzero.runs.folder import RunFolder
-from muzero.settings import Settings, parse_options
+from muzero.settings import SettingError, Settings, parse_options
 from muzero.types import Env, Task
 
 PRETRAINED = Path(__file__).parents[1] / "pretrained"
@@ -39,6 +41,30 @@ def split(spec: str) -> tuple[str, dict[str, str]]:
     if not colon or Path(spec).exists() or ("=" not in options and name.lower() not in PLANNERS):
         return spec.strip(), {}
     return name.strip(), parse_options(options)
+
+
+def join(name: str, options: Mapping[str, Any]) -> str:
+    text = ",".join(f"{key}={value}" for key, value in options.items())
+    return f"{name}:{text}" if text else name
+
+
+def resolved_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """All of a planner's options, defaults included."""
+    if name.lower() not in PLANNERS:
+        return search_settings(load_config(find_run(name).config).search, options).model_dump()
+    return PLANNERS[name.lower()][0].parse(options).model_dump(exclude_none=True)
+
+
+def resolved_spec(spec: str) -> str:
+    name, options = split(spec)
+    return join(name, resolved_options(name, options))
+
+
+def weights_hash(name: str) -> str:
+    """Of a run's weights file; empty for a planner that has none."""
+    if name.lower() in PLANNERS or not (path := find_run(name).weights).exists():
+        return ""
+    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def find_run(name: str) -> RunFolder:
@@ -63,7 +89,7 @@ def choose_task(env: str | Env | None, *specs: str) -> Task:
     raise UserError("name an environment with --env, such as --env cartpole")
 
 
-def search_settings(trained: SearchSettings, options: Mapping[str, str]) -> SearchSettings:
+def search_settings(trained: SearchSettings, options: Mapping[str, Any]) -> SearchSettings:
     changes = {"rule" if key == "search" else key: value for key, value in options.items()}
     return SearchSettings.parse(trained.model_dump() | changes)
 
@@ -81,25 +107,46 @@ def make_planner(spec: str, task: Task) -> Planner:
     return Uct(task, settings) if isinstance(settings, UctSettings) else RandomPlanner(task)
 
 
+def _misfit(config: Config, task: Task, name: str) -> str:
+    return (
+        f"the weights of {name}, trained on {config.env}, do not fit {task.name}, which has "
+        f"{task.num_actions} actions and observations of shape {task.observation_shape}"
+    )
+
+
+def fitted_policy(config: Config, task: Task, name: str) -> tuple[Policy, Env | None]:
+    """A run's policy for `task`, and its simulator. A Gymnasium task borrows the run's own."""
+    planned = make_task(config.env) if config.model == "simulator" and not task.simulator else task
+    if (planned.num_actions, planned.observation_shape) != (
+        task.num_actions,
+        task.observation_shape,
+    ):
+        raise UserError(_misfit(config, task, name))
+    try:
+        return make_policy(config, planned), planned.simulator
+    except SettingError as error:
+        raise UserError(f"{_misfit(config, task, name)}: {error}") from None
+
+
 def _agent(name: str, options: Mapping[str, str], task: Task | None) -> Agent:
     folder = find_run(name)
     config = load_config(folder.config)
     task = task or make_task(config.env)
     if not folder.weights.exists():
         raise UserError(f"{name} has no weights yet")
-    policy = make_policy(config, task)
     try:
-        policy = replace(policy, settings=search_settings(config.search, options))
+        search = search_settings(config.search, options)
+        config.check_search(search)
     except UserError as error:
         raise UserError(f"{name}: {error}") from None
+    policy, simulator = fitted_policy(config, task, name)
     try:
-        weights = arrays.load(folder.weights, jax.eval_shape(policy.network.init, jax.random.key(0)))
+        weights = arrays.load(
+            folder.weights, jax.eval_shape(policy.network.init, jax.random.key(0))
+        )
     except arrays.Misfit as error:
-        raise UserError(
-            f"the weights of {name}, trained on {config.env}, do not fit {task.name}, which has "
-            f"{task.num_actions} actions and observations of shape {task.observation_shape}: {error.detail}"
-        ) from None
-    return Agent(task, policy, weights)
+        raise UserError(f"{_misfit(config, task, name)}: {error.detail}") from None
+    return Agent(task, replace(policy, settings=search), weights, simulator)
 
 
 def load(run: str | Path, env: str | Env | None = None) -> Agent:

@@ -49,17 +49,21 @@ def usable_cores() -> list[int]:
     return list(range(os.cpu_count() or 1))
 
 
-def hardware() -> dict[str, Any]:
+def processor() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     facts = {key.strip(): value.strip() for key, _, value in (x.partition(":") for x in lines)}
-    processor = facts.get("model name") or platform.processor()
+    name = facts.get("model name") or platform.processor()
     if "cpu family" in facts:
         # Virtual machines give one name to generations whose arithmetic differs.
-        processor += f" (family {facts['cpu family']}, model {facts.get('model')})"
+        name += f" (family {facts['cpu family']}, model {facts.get('model')})"
+    return name
+
+
+def hardware() -> dict[str, Any]:
     return {
         "system": f"{platform.system()} {platform.machine()}",
-        "processor": processor,
+        "processor": processor(),
         "device": jax.devices()[0].device_kind,
         "cores": len(usable_cores()),
         "memory_gb": round(psutil.virtual_memory().total / 2**30),

@@ -13,12 +13,13 @@ import numpy as np
 
 from muzero.errors import UserError
 from muzero.files import locked, write_atomically, write_json
-from muzero.progress import progress_bar, warn
+from muzero.progress import progress_bar, say, warn
 from muzero.runs import arrays, provenance
 from muzero.runs.build import make_trainer
 from muzero.runs.config import Config, load_config
 from muzero.runs.folder import SUMMARY_VERSION, MetricLog, Row, RunFolder
-from muzero.training.devices import highest_on_any_host
+from muzero.runs.monitor import Monitor
+from muzero.training.devices import fetch, highest_on_any_host
 from muzero.training.trainer import Trainer, TrainState
 
 LOGGED_ROWS = 200
@@ -48,18 +49,23 @@ def train(
     name = "run"
     if not isinstance(config, Config):
         name = Path(config).stem.lower()
-        config = load_config(config, {**(overrides or {}), **({} if seed is None else {"seed": seed})})
+        config = load_config(
+            config, {**(overrides or {}), **({} if seed is None else {"seed": seed})}
+        )
     elif overrides or seed is not None:
         raise UserError("seed and overrides apply to a preset or file, not to a resolved config")
     folder = RunFolder(Path(out or f"runs/{name}-{config.seed}").expanduser())
     with ExitStack() as stack:
         trainer = make_trainer(config)
-        stack.callback(trainer.collector.close)
+        stack.callback(trainer.close)
+        run = _Run(config, trainer, folder, started)
         if jax.process_index() == 0:
             stack.enter_context(locked(folder.path))
         _together(lambda: folder.check_usable(config, resume))
         signals = stack.enter_context(_deferred_signals())
-        return _Run(config, trainer, folder, started).go(signals)
+        summary = run.go(signals)
+    say(f"The run is in {folder.path}")
+    return summary
 
 
 def _together(action: Any) -> None:
@@ -98,6 +104,7 @@ class _Run:
         self.config, self.trainer, self.folder, self.started = config, trainer, folder, started
         self.writes = jax.process_index() == 0
         self.rows: list[Row] = []
+        self.monitor = Monitor(config.monitor, trainer.task, trainer.policy)
 
     def go(self, signals: list[int]) -> dict[str, Any]:
         trainer, state = self.trainer, self._first_state()
@@ -114,8 +121,14 @@ class _Run:
 
             while state.iteration < trainer.iterations and not stop:
                 state, row = trainer.iterate(state)
-                bar.update(row["env_steps"], f"return {row['return']:.1f}" if "return" in row else "")
-                if log and (state.iteration % every == 0 or state.iteration == trainer.iterations):
+                bar.update(
+                    row["env_steps"], f"return {row['return']:.1f}" if "return" in row else ""
+                )
+                done = int(state.iteration)
+                if tested := self.monitor.is_due(done, trainer.iterations):
+                    weights = fetch(state.learner.weights)
+                    row |= self.monitor.test(weights) if log else {}
+                if log and (tested or done % every == 0 or done == trainer.iterations):
                     log.add(row | {"wall_seconds": self._seconds()})
                 if row.get("clipped_targets") and not warned:
                     warned = True
@@ -124,7 +137,9 @@ class _Run:
                         f"{self.config.network.value_limit:g} and are being clipped. Raise it"
                     )
                 stop = highest_on_any_host(max(signals, default=0))
-                if highest_on_any_host(time.monotonic() - saved_at > self.config.checkpoint_seconds):
+                if highest_on_any_host(
+                    time.monotonic() - saved_at > self.config.checkpoint_seconds
+                ):
                     self._save(state)
                     saved_at = time.monotonic()
 
@@ -175,7 +190,8 @@ class _Run:
             # Imported late, so that matplotlib does not delay the first iteration.
             from muzero.evaluation.plots import training_curves
 
-            write_atomically(folder.curves, training_curves(self.rows, self.config.env))
+            is_game = self.trainer.task.num_players == 2
+            write_atomically(folder.curves, training_curves(self.rows, self.config.env, is_game))
             write_json(folder.summary, summary)
 
         _together(write)

@@ -10,7 +10,16 @@ from jax import Array, lax
 from muzero.kernel import fused, map_lanes, read, update_lanes, write
 from muzero.search import rowwise
 from muzero.search.rule import Rule
-from muzero.search.tree import NO_NODE, ROOT, Node, Statistics, Tree, new_tree, store_leaf, store_row
+from muzero.search.tree import (
+    NO_NODE,
+    ROOT,
+    Node,
+    Statistics,
+    Tree,
+    new_tree,
+    store_leaf,
+    store_row,
+)
 from muzero.types import Leaf, Model
 
 
@@ -18,7 +27,7 @@ class Limits(NamedTuple):
     """Where descent stops short. The node there is evaluated again, and its values averaged."""
 
     max_depth: int | None = None
-    expand_after: int = 1  # visits that a node needs before it gets children
+    expand_after: Any = 1  # visits that a node needs before it gets children
 
 
 NO_LIMITS = Limits()
@@ -100,7 +109,7 @@ def _descend(
         onward = (child != NO_NODE) & ~read(tree.edge.terminal, child, lane)
         if limits.max_depth is not None:
             onward &= depth < limits.max_depth
-        if limits.expand_after > 1:
+        if not isinstance(limits.expand_after, int) or limits.expand_after > 1:
             onward &= read(tree.stats.visits, child, lane) >= limits.expand_after
         return onward
 
@@ -108,7 +117,7 @@ def _descend(
         depth, _, _, child = walk
         return depth + 1, *choose(child, rule.score)
 
-    first = (jnp.int32(1), *choose(jnp.int32(ROOT), rule.score_root))
+    first: tuple[Array, ...] = (jnp.int32(1), *choose(jnp.int32(ROOT), rule.score_root))
     _, parent, action, child = lax.while_loop(goes_on, step, first)
     return parent, action, child
 

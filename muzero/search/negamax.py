@@ -189,7 +189,9 @@ class Negamax:
             if not (self.exact and self.pruning and offers(env, "score_bounds")):
                 return opened(child)
             low, high = env.score_bounds(child.state)
-            return _unless_settled(child._replace(low=jnp.float32(low), high=jnp.float32(high)), opened)
+            return _unless_settled(
+                child._replace(low=jnp.float32(low), high=jnp.float32(high)), opened
+            )
 
         at_horizon = (discount != 0) & (ply >= job.depth)
         kind = jnp.where(discount == 0, 0, jnp.where(at_horizon, 1, 2))

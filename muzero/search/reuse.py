@@ -28,7 +28,9 @@ def _new_rows(parents: Array, root: Array, room: Any) -> tuple[Array, Array, Arr
         new, old, count = kept
         parent = read(parents, node)
         inside = (parent != NO_NODE) & (read(new, parent) != NO_NODE)
-        new = write(new, jnp.where((inside | (node == root)) & (count < room), count, NO_NODE), node)
+        new = write(
+            new, jnp.where((inside | (node == root)) & (count < room), count, NO_NODE), node
+        )
         return new, write(old, node, count), count + (read(new, node) != NO_NODE)
 
     blank = jnp.full_like(parents, NO_NODE)
@@ -63,7 +65,12 @@ def reroot(tree: Tree, roots: Array, room: Any) -> tuple[Tree, Array]:
         q=jnp.where(children == NO_NODE, 0, stats.q),
     )
     kept = tree._replace(
-        stats=stats, leaf=leaf, prior=prior, edge=edge, parent=renumbered(parent, lanes), action=action
+        stats=stats,
+        leaf=leaf,
+        prior=prior,
+        edge=edge,
+        parent=renumbered(parent, lanes),
+        action=action,
     )
     return kept._replace(
         lowest_return=jnp.full_like(tree.lowest_return, jnp.inf),

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from muzero.envs.history import recalled
 from muzero.networks.network import Weights
-from muzero.planners.policy import Policy
-from muzero.search.loop import Result
+from muzero.training.actors import Actor, Move, Turn
 from muzero.training.devices import FIRST_AXIS, SECOND_AXIS, WHOLE, Devices
 from muzero.training.replay import Record
 from muzero.training.settings import CollectSettings
@@ -25,19 +25,33 @@ class Experience(NamedTuple):
 
 class Collector(Protocol):
     resumable: bool
-    """Whether `actors` holds all there is to know about the episodes under way."""
+    """Whether `episodes` holds all there is to know about the episodes under way."""
 
     def start(self, key: Array) -> Any:
-        """The first `actors`: a pytree of [envs, ...]."""
+        """The first `episodes`: a pytree of [envs, ...]."""
 
-    def collect(self, weights: Weights, actors: Any, key: Array) -> tuple[Any, Experience]: ...
+    def collect(
+        self, weights: Weights, episodes: Any, key: Array, progress: Any
+    ) -> tuple[Any, Experience]: ...
     def close(self) -> None: ...
 
 
-def _record(observation: Any, found: Result, reward: Any, discount: Any, truncated: Any) -> Record:
-    # The learner fills in `next_value`, for all steps in one batch.
-    value = found.value
-    return Record(observation, found.action, reward, discount, truncated, found.weights, value, value)
+def _record(position: Position, move: Move, reward: Any, discount: Any, truncated: Any) -> Record:
+    return Record(
+        observation=position.observation,
+        legal=position.legal,
+        reward=reward,
+        discount=discount,
+        truncated=truncated,
+        next_value=move.value,  # the learner replaces it, for all steps in one batch
+        **move._asdict(),
+    )
+
+
+class _Episodes(NamedTuple):
+    state: Any
+    time: Array
+    dice: Array
 
 
 class JaxCollector:
@@ -45,58 +59,58 @@ class JaxCollector:
 
     resumable = True
 
-    def __init__(
-        self, env: Env, policy: Policy, settings: CollectSettings, devices: Devices
-    ) -> None:
-        self.env, self.policy, self.settings, self.devices = env, policy, settings, devices
+    def __init__(self, env: Env, actor: Actor, settings: CollectSettings, devices: Devices) -> None:
+        self.env, self.actor, self.settings, self.devices = env, actor, settings, devices
         self.lanes = settings.envs // devices.count
-        self._start = devices.compile(self._first_actors, WHOLE, FIRST_AXIS)
+        self._start = devices.compile(lambda k: self._fresh(devices.own_key(k)), WHOLE, FIRST_AXIS)
         self._collect = devices.compile(
-            self._play, (WHOLE, FIRST_AXIS, WHOLE), (FIRST_AXIS, SECOND_AXIS)
+            self._play, (WHOLE, FIRST_AXIS, WHOLE, WHOLE), (FIRST_AXIS, SECOND_AXIS)
         )
 
     def start(self, key: Array) -> Any:
         return self._start(key)
 
-    def collect(self, weights: Weights, actors: Any, key: Array) -> tuple[Any, Experience]:
-        return self._collect(weights, actors, key)
+    def collect(
+        self, weights: Weights, episodes: Any, key: Array, progress: Any
+    ) -> tuple[Any, Experience]:
+        return self._collect(weights, episodes, key, progress)
 
     def close(self) -> None:
         """A simulator holds nothing to release."""
 
-    def _reset(self, key: Array) -> Any:
-        states = jax.vmap(self.env.reset)(jax.random.split(key, self.lanes))
+    def _fresh(self, key: Array) -> _Episodes:
+        keys = jax.random.split(key, self.lanes + 1)
         # A weakly typed start state would have the collector compiled a second time.
-        return jax.tree.map(lambda x: x.astype(x.dtype), states)
+        states = jax.tree.map(lambda x: x.astype(x.dtype), jax.vmap(self.env.reset)(keys[1:]))
+        dice = jax.random.bits(keys[0], (self.lanes,), jnp.uint32)
+        return _Episodes(states, jnp.zeros(self.lanes, jnp.int32), dice)
 
-    def _first_actors(self, key: Array) -> Any:
-        return self._reset(self.devices.own_key(key)), jnp.zeros(self.lanes, jnp.int32)
-
-    def _play(self, weights: Weights, actors: Any, key: Array) -> tuple[Any, Experience]:
+    def _play(
+        self, weights: Weights, episodes: _Episodes, key: Array, progress: Array
+    ) -> tuple[_Episodes, Experience]:
         env = self.env
 
         def observe(states: Any) -> Array:
             return jax.vmap(env.observe)(states).astype(jnp.float32)
 
-        def step(actors: Any, key: Array) -> tuple[Any, Experience]:
-            states, time = actors
-            search_key, step_key, reset_key = jax.random.split(key, 3)
+        def step(episodes: _Episodes, key: Array) -> tuple[_Episodes, Experience]:
+            states, time, dice = episodes
+            actor_key, step_key, reset_key = jax.random.split(key, 3)
             positions = Position(states, observe(states), jax.vmap(env.legal)(states))
-            found, _ = self.policy.search(weights, search_key, positions)
+            move = self.actor(weights, actor_key, Turn(positions, time, dice), progress)
             keys = jax.random.split(step_key, self.lanes)
-            reached, reward, discount = jax.vmap(env.step)(states, found.action, keys)
+            reached, reward, discount = jax.vmap(env.step)(states, move.action, keys)
             truncated = time + 1 >= env.max_steps
-            over = truncated | (discount == 0)
-            states = jax.tree.map(
-                lambda fresh, kept: jax.vmap(jnp.where)(over, fresh, kept),
-                self._reset(reset_key),
-                reached,
+            episodes = jax.tree.map(
+                lambda fresh, kept: jax.vmap(jnp.where)(truncated | (discount == 0), fresh, kept),
+                self._fresh(reset_key),
+                _Episodes(reached, time + 1, dice),
             )
-            record = _record(positions.observation, found, reward, discount, truncated)
-            return (states, jnp.where(over, 0, time + 1)), Experience(record, observe(reached))
+            record = _record(positions, move, reward, discount, truncated)
+            return episodes, Experience(record, observe(reached))
 
         keys = jax.random.split(self.devices.own_key(key), self.settings.steps)
-        return lax.scan(step, actors, keys)
+        return lax.scan(step, episodes, keys)
 
 
 class HostCollector:
@@ -105,48 +119,55 @@ class HostCollector:
     resumable = False
 
     def __init__(
-        self, task: Task, policy: Policy, settings: CollectSettings, devices: Devices
+        self, task: Task, history: int, actor: Actor, settings: CollectSettings, devices: Devices
     ) -> None:
-        self.settings, self.devices = settings, devices
-        self.episodes = [task.open() for _ in range(settings.envs)]
-        self.positions: list[Position] = []
+        self.history, self.settings, self.devices = history, settings, devices
+        self.live = [task.open() for _ in range(settings.envs)]
+        self.turns: list[Turn] = []
         self.seeds = np.random.default_rng(0)
 
-        def search(weights: Weights, key: Array, step: Array, positions: Position) -> Result:
-            step_key = devices.own_key(jax.random.fold_in(key, step))
-            return policy.search(weights, step_key, positions)[0]
+        def act(weights: Weights, key: Array, step: Array, turn: Turn, progress: Array) -> Move:
+            return actor(weights, devices.own_key(jax.random.fold_in(key, step)), turn, progress)
 
-        self._search = devices.compile(search, (WHOLE, WHOLE, WHOLE, FIRST_AXIS), FIRST_AXIS)
+        self._act = devices.compile(act, (WHOLE, WHOLE, WHOLE, FIRST_AXIS, WHOLE), FIRST_AXIS)
 
-    def _seed(self) -> int:
-        return int(self.seeds.integers(2**31))
+    def _fresh(self, lane: int) -> Turn:
+        seed = int(self.seeds.integers(2**31))
+        return Turn(self.live[lane].reset(seed), 0, seed)
 
     def start(self, key: Array) -> Any:
         self.seeds = np.random.default_rng(np.asarray(key))
-        self.positions = [episode.reset(self._seed()) for episode in self.episodes]
+        self.turns = [self._fresh(lane) for lane in range(self.settings.envs)]
         return ()
 
-    def collect(self, weights: Weights, actors: Any, key: Array) -> tuple[Any, Experience]:
-        steps = [self._step(weights, key, step) for step in range(self.settings.steps)]
+    def collect(
+        self, weights: Weights, episodes: Any, key: Array, progress: Any
+    ) -> tuple[Any, Experience]:
+        steps = [self._step(weights, key, step, progress) for step in range(self.settings.steps)]
         experience = jax.tree.map(lambda *rows: np.stack(rows), *steps)
-        return actors, self.devices.put(experience, SECOND_AXIS)
+        return episodes, self.devices.put(experience, SECOND_AXIS)
 
-    def _step(self, weights: Weights, key: Array, step: int) -> Experience:
-        observation = np.stack([position.observation for position in self.positions])
-        legal = np.stack([position.legal for position in self.positions])
-        found = self._search(weights, key, np.int32(step), Position(None, observation, legal))
-        found = Result(*map(np.asarray, found))
-        outcomes = [e.step(int(a)) for e, a in zip(self.episodes, found.action, strict=True)]
-        self.positions = [
-            episode.reset(self._seed()) if out.truncated or out.discount == 0 else out.position
-            for episode, out in zip(self.episodes, outcomes, strict=True)
-        ]
+    def _batch(self, positions: Any) -> Position:
+        _, observations, legal, _ = zip(
+            *(recalled(p, self.history) for p in positions), strict=True
+        )
+        return Position(None, np.stack(observations), np.stack(legal))
+
+    def _step(self, weights: Weights, key: Array, step: int, progress: Any) -> Experience:
+        positions, time, dice = zip(*self.turns, strict=True)
+        turn = Turn(self._batch(positions), np.int32(time), np.uint32(dice))
+        move = jax.tree.map(np.asarray, self._act(weights, key, np.int32(step), turn, progress))
+        outcomes = [e.step(int(a)) for e, a in zip(self.live, move.action, strict=True)]
+        for lane, out in enumerate(outcomes):
+            self.turns[lane] = (
+                self._fresh(lane) if out.over else Turn(out.position, time[lane] + 1, dice[lane])
+            )
         reached, reward, discount, truncated = zip(*outcomes, strict=True)
         record = _record(
-            observation, found, np.float32(reward), np.float32(discount), np.array(truncated)
+            turn.position, move, np.float32(reward), np.float32(discount), np.array(truncated)
         )
-        return Experience(record, np.stack([position.observation for position in reached]))
+        return Experience(record, self._batch(reached).observation)
 
     def close(self) -> None:
-        for episode in self.episodes:
+        for episode in self.live:
             episode.close()

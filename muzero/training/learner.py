@@ -1,5 +1,6 @@
 """Store experience and take gradient steps on it."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from muzero.training import replay as ring
 from muzero.training.collect import Experience
 from muzero.training.devices import Devices
 from muzero.training.loss import Batch, unroll_loss
-from muzero.training.replay import Record
+from muzero.training.replay import Record, Symmetries
 from muzero.training.settings import LearnSettings, TargetSettings
 from muzero.training.targets import lambda_returns, unroll_targets
 
@@ -36,11 +37,25 @@ class Learner:
     targets: TargetSettings
     gamma: float
     devices: Devices
+    symmetries: Symmetries | None = None
+
+    @property
+    def unroll(self) -> int:
+        return self.targets.unroll if self.network.has_dynamics else 0
 
     @property
     def window(self) -> int:
         """Consecutive steps behind one training position."""
-        return self.targets.unroll + self.targets.n_step + 1
+        return self.unroll + self.targets.n_step + 1
+
+    @property
+    def observed(self) -> int:
+        """How many of them the network has to look at."""
+        return self.window if self.targets.bootstrap == "network" else self.unroll + 1
+
+    def rate(self, progress: float) -> float:
+        first, share = self.settings.learning_rate, self.settings.final_rate
+        return first * (share + (1 - share) * (1 + math.cos(math.pi * progress)) / 2)
 
     @property
     def _optimizer(self) -> optax.GradientTransformation:
@@ -58,8 +73,8 @@ class Learner:
         self, weights: Weights, replay: Record, written: Array, experience: Experience
     ) -> tuple[Moments, Record]:
         """Add experience to the replay, and its observations to the running moments."""
-        state = self.network.represent(weights, experience.reached)
-        records = experience.records._replace(next_value=self.network.evaluate(weights, state)[1])
+        next_value = self.network.assess(weights, experience.reached)[1]
+        records = experience.records._replace(next_value=next_value)
         seen, average = records.observation, self.devices.mean
         mean = average(seen.mean((0, 1)))
         count = jnp.float32(records.action.size * self.devices.count)
@@ -69,17 +84,21 @@ class Learner:
     def make_batch(self, weights: Weights, key: Array, steps: Record) -> Batch:
         """[window, B] stored steps -> inputs and targets."""
         settings = self.targets
+        if self.symmetries:
+            key, symmetry_key = jax.random.split(key)
+            steps = self.symmetries.applied(symmetry_key, steps)
+        encoded, values = self.network.represent(weights, steps.observation), steps.value
         if settings.bootstrap == "network":
-            encoded = self.network.represent(weights, steps.observation)
             values = self.network.evaluate(weights, encoded)[1]
-        else:
-            encoded = self.network.represent(weights, steps.observation[: settings.unroll + 1])
-            values = steps.value
         returns = lambda_returns(steps, values, self.gamma, settings.n_step, settings.td_lambda)
         targets = unroll_targets(key, steps, returns)
-        return Batch(steps.observation[:1], encoded[1 : settings.unroll + 1], targets)
+        return Batch(
+            steps.observation[:1], steps.legal[:1], encoded.vector[1 : self.unroll + 1], targets
+        )
 
-    def update(self, state: LearnerState, batch: Batch, rate: Array) -> tuple[LearnerState, Metrics]:
+    def update(
+        self, state: LearnerState, batch: Batch, rate: Array
+    ) -> tuple[LearnerState, Metrics]:
         """One gradient step."""
 
         def loss(params: Any) -> tuple[Array, Metrics]:
@@ -93,13 +112,13 @@ class Learner:
         return LearnerState(state.weights._replace(params=params), optimizer), metrics
 
     def learn(
-        self, state: LearnerState, replay: Record, written: Array, key: Array, rate: Array
+        self, state: LearnerState, replay: Record, usable: Array, key: Array, rate: Array
     ) -> tuple[LearnerState, Metrics]:
         """One iteration's gradient steps, and their mean metrics."""
         size = self.settings.batch_size // self.devices.count
 
         def step(state: LearnerState, keys: Array) -> tuple[LearnerState, Metrics]:
-            steps = ring.sample(replay, written, keys[0], size, self.window)
+            steps = ring.sample(replay, usable, keys[0], size, self.window, self.observed)
             return self.update(state, self.make_batch(state.weights, keys[1], steps), rate)
 
         keys = jax.random.split(self.devices.own_key(key), (self.settings.updates, 2))

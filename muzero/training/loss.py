@@ -1,12 +1,13 @@
 """The loss of the K-step unroll."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from muzero.networks.network import Network, Weights
+from muzero.networks.network import Latent, Network, Weights
 from muzero.training.settings import LearnSettings
 from muzero.training.targets import Targets
 
@@ -15,6 +16,7 @@ class Batch(NamedTuple):
     """Axis 1 of every field is the batch."""
 
     observation: Array  # [1, B, ...] where the unroll starts
+    legal: Array  # [1, B, A] there
     encoded: Array  # [K, B, latent] the real observations that follow, encoded
     targets: Targets
 
@@ -29,39 +31,41 @@ def unroll_loss(
     """
     targets, support = batch.targets, network.support
 
-    def imagine(state: Array, action: Array) -> tuple[Array, tuple[Array, Array]]:
+    entropy = optax.softmax_cross_entropy
+
+    def imagine(state: Latent, action: Array) -> tuple[Latent, Any]:
         state, reward = network.dynamics(weights, state, action)
         # Halving the gradient at each step keeps its total bounded, whatever K is.
-        return optax.scale_gradient(state, 0.5), (state, reward)  # type: ignore[return-value]
-
-    first = network.represent(weights, batch.observation)
-    _, (imagined, reward_logits) = lax.scan(imagine, first[0], targets.action)
-    policy_logits, value_logits = network.predict(weights, jnp.concatenate([first, imagined]))
+        vector: Any = optax.scale_gradient(state.vector, 0.5)
+        return state._replace(vector=vector), (state, reward)
 
     def later(losses: Array, counted: Array) -> Array:
-        return (losses * counted).mean()
+        return (losses * counted).mean(1).sum() / max(len(losses), 1)
 
     def every(losses: Array, counted: Array) -> Array:
-        return losses[0].mean() + later(losses[1:], counted[1:])
+        return (losses[0] * counted[0]).mean() + later(losses[1:], counted[1:])
 
-    entropy = optax.softmax_cross_entropy
-    parts = {
-        "policy_loss": every(entropy(policy_logits, targets.policy), targets.in_episode),
-        "value_loss": every(
-            entropy(value_logits, support.encode(targets.value)), targets.value_known
-        ),
-        "reward_loss": later(
-            entropy(reward_logits, support.encode(targets.reward)), targets.reward_known
-        ),
-        "consistency_loss": later(
-            ((imagined - batch.encoded) ** 2).mean(-1), targets.in_episode[1:]
-        ),
-    }
+    states, parts = network.represent(weights, batch.observation), {}
+    if network.has_dynamics:
+        first = jax.tree.map(lambda x: x[0], states)
+        _, (imagined, reward_logits) = lax.scan(imagine, first, targets.action)
+        states = jax.tree.map(lambda *x: jnp.concatenate(x), states, imagined)
+        reward_losses = entropy(reward_logits, support.encode(targets.reward))
+        distances = ((imagined.vector - batch.encoded) ** 2).mean(-1)
+        parts["reward_loss"] = later(reward_losses, targets.reward_known)
+        parts["consistency_loss"] = later(distances, targets.in_episode[1:])
+    policy_logits, value_logits = network.predict(weights, states)
+    if not network.has_dynamics:
+        # The simulator masks illegal moves. A learned model has only its prior to avoid them by.
+        policy_logits = jnp.where(batch.legal, policy_logits, -1e9)
+    value_losses = entropy(value_logits, support.encode(targets.value))
+    parts["policy_loss"] = every(entropy(policy_logits, targets.policy), targets.in_episode)
+    parts["value_loss"] = every(value_losses, targets.value_known)
     loss = (
         parts["policy_loss"]
         + settings.value_weight * parts["value_loss"]
-        + settings.reward_weight * parts["reward_loss"]
-        + settings.consistency_weight * parts["consistency_loss"]
+        + settings.reward_weight * parts.get("reward_loss", 0)
+        + settings.consistency_weight * parts.get("consistency_loss", 0)
     )
-    clipped = support.outside(targets.value[:-1]) | support.outside(targets.reward)
+    clipped = support.outside(jnp.concatenate([targets.value, targets.reward]))
     return loss, {"loss": loss, **parts, "clipped_targets": clipped.mean()}

@@ -8,46 +8,63 @@ from muzero.settings import AnyCase, Settings, Share
 
 
 class CollectSettings(Settings):
-    envs: int = Field(10, ge=1, le=1_000_000)
+    envs: int = Field(default=10, ge=1, le=1_000_000)
     """Environments played side by side."""
-    steps: int = Field(10, ge=1, le=100_000)
+    steps: int = Field(default=10, ge=1, le=100_000)
     """Steps in each environment per iteration."""
+    temperature: float = Field(default=1.0, ge=0)
+    """PUCT: moves are drawn in proportion to visits^(1 / temperature). Gumbel has its own noise."""
+    final_temperature: Share = 1.0
+    """Share of the temperature left at the end of its linear fall over the run."""
+    temperature_moves: int = Field(default=0, ge=0, lt=2**31)
+    """After this many moves of an episode the temperature is 0; 0 for never."""
+    random_moves: Share = 0.0
+    """Share of moves made at random. A value target stops at such a move."""
+    random_opening: int = Field(default=0, ge=0, le=1_000_000)
+    """Each episode starts with a uniformly drawn number of random moves, up to this."""
 
 
 class ReplaySettings(Settings):
-    capacity: int = Field(20_000, ge=1, le=10**12)
+    capacity: int = Field(default=20_000, ge=1, le=10**12)
     """Most recent environment steps kept."""
-    warmup: int = Field(500, ge=0)
+    warmup: int = Field(default=500, ge=0)
     """Environment steps before the first update."""
 
 
 class TargetSettings(Settings):
-    unroll: int = Field(5, ge=1, le=100)
-    """K, the steps that the model is unrolled for in the loss."""
-    n_step: int = Field(10, ge=1, le=1000)
+    unroll: int = Field(default=5, ge=1, le=100)
+    """K, the steps that the model is unrolled for in the loss. Only a learned model is."""
+    n_step: int = Field(default=10, ge=1, le=1000)
     """Most rewards in a value target before it bootstraps."""
     td_lambda: Share = 0.9
     """λ of the λ-return; 1 gives the plain n-step return."""
     bootstrap: Annotated[Literal["network", "search"], AnyCase] = "network"
-    """Bootstrap from the current network, or from the root value stored when the move was made."""
+    """Bootstrap from the current network, or from the value that search found at the time."""
+    policy: Annotated[Literal["rule", "visits", "values", "completed"], AnyCase] = "rule"
+    """The policy to learn: visit counts, a softmax of the visited moves' values, or the prior
+    improved by completed Q. `rule` is `visits` under PUCT and `completed` under Gumbel."""
+    value_temperature: float = Field(default=0.1, gt=0)
+    """Temperature of that softmax of values."""
 
 
 class LearnSettings(Settings):
-    updates: int = Field(10, ge=1, le=100_000)
+    updates: int = Field(default=10, ge=1, le=100_000)
     """Gradient steps per iteration."""
-    batch_size: int = Field(128, ge=1, le=10**8)
+    batch_size: int = Field(default=128, ge=1, le=10**8)
     """Positions per gradient step, over all devices."""
-    learning_rate: float = Field(0.003, gt=0)
+    learning_rate: float = Field(default=0.003, gt=0)
     """AdamW's first learning rate."""
     final_rate: Share = 0.02
     """Share of the learning rate left at the end of its cosine decay."""
-    weight_decay: float = Field(0.0001, ge=0)
+    weight_decay: float = Field(default=0.0001, ge=0)
     """AdamW's decoupled weight decay."""
-    max_grad_norm: float = Field(5.0, gt=0)
+    max_grad_norm: float = Field(default=5.0, gt=0)
     """Gradients are scaled down to this global norm."""
-    value_weight: float = Field(1.0, ge=0)
+    value_weight: float = Field(default=1.0, ge=0)
     """Weight of the value loss. The policy loss has weight 1."""
-    reward_weight: float = Field(1.0, ge=0)
+    reward_weight: float = Field(default=1.0, ge=0)
     """Weight of the reward loss."""
-    consistency_weight: float = Field(1.0, ge=0)
+    consistency_weight: float = Field(default=1.0, ge=0)
     """Weight of the squared distance from each imagined state to the encoding of the real one."""
+    symmetries: bool = False
+    """Show each sample under a random symmetry, if the game lists any."""

@@ -24,13 +24,14 @@ class Targets(NamedTuple):
 def lambda_returns(steps: Record, values: Array, gamma: float, n: int, lam: float) -> Array:
     """[W] -> [W − n]: G(t) = r + γ·d·((1 − λ)·v(t+1) + λ·G(t+1)), cut off after n rewards.
 
-    d is the signed discount. A truncated step bootstraps from the observation it reached.
+    d is the signed discount. A truncated step bootstraps from the observation it reached. What
+    follows a random move is left out: that step is worth what search found for it.
     """
 
     def lengthen(_: int, returns: Array) -> Array:
         onward = jnp.roll((1 - lam) * values + lam * returns, -1, axis=0)
         onward = jnp.where(steps.truncated, steps.next_value, onward)
-        return steps.reward + gamma * steps.discount * onward
+        return jnp.where(steps.strayed, steps.value, steps.reward + gamma * steps.discount * onward)
 
     # Each pass spoils one more row at the end, where the roll wraps round.
     return lax.fori_loop(0, n, lengthen, values)[:-n]

@@ -7,40 +7,20 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from muzero.envs.history import with_history
 from muzero.errors import UserError, require_memory
 from muzero.planners.policy import Policy
 from muzero.training import replay as ring
 from muzero.training.collect import Collector, Experience, HostCollector, JaxCollector
 from muzero.training.devices import FIRST_AXIS, SECOND_AXIS, WHOLE, fetch
-from muzero.training.learner import Learner, LearnerState
+from muzero.training.learner import LearnerState
 from muzero.training.replay import Record
 from muzero.training.settings import CollectSettings, ReplaySettings
+from muzero.training.stage import Stage
+from muzero.training.tally import Tally
 from muzero.types import Task
 
-RECENT_EPISODES = 20
 _INIT, _START, _COLLECT, _LEARN = range(4)
-
-
-class Tally(NamedTuple):
-    """Returns of the training episodes, for the first player. NumPy arrays, on the host."""
-
-    running: np.ndarray  # [envs]
-    side: np.ndarray  # [envs] +1 where the first player is to move
-    recent: np.ndarray  # [RECENT_EPISODES] a ring
-    episodes: np.ndarray  # []
-
-    def after(self, records: Record) -> "Tally":
-        running, side, recent, episodes = (np.array(x) for x in self)
-        for reward, discount, truncated in zip(
-            records.reward, records.discount, records.truncated, strict=True
-        ):
-            running += side * reward
-            side *= discount
-            for lane in np.flatnonzero(truncated | (discount == 0)):
-                recent[episodes % RECENT_EPISODES] = running[lane]
-                running[lane], side[lane] = 0, 1
-                episodes += 1
-        return Tally(running, side, recent, episodes)
 
 
 class TrainState(NamedTuple):
@@ -49,127 +29,148 @@ class TrainState(NamedTuple):
     iteration: np.ndarray
     learner: LearnerState
     replay: Record
-    actors: Any
+    episodes: Any
     tally: Tally
+
+
+class _Compiled(NamedTuple):
+    stage: Stage
+    iterations: range
+    collector: Collector
+    learn: Any
 
 
 @dataclass
 class Trainer:
     task: Task
     policy: Policy
-    learner: Learner
+    stages: list[Stage]
     collect: CollectSettings
     replay: ReplaySettings
     seed: int
     steps: int
 
     def __post_init__(self) -> None:
+        self.learner = self.stages[0].learner
         self.devices = self.learner.devices
         self.steps_per_iteration = self.collect.envs * self.collect.steps
         self.iterations = self.steps // self.steps_per_iteration
         self._require_memory()
-        parts = (self.policy, self.collect, self.devices)
-        self.collector: Collector
+        ends = [round(x) for x in np.cumsum([0] + [s.share * self.iterations for s in self.stages])]
+        self._compiled = list(map(self._compile, self.stages, map(range, ends, ends[1:])))
+        self._init = self.devices.compile(self.learner.init, WHOLE, WHOLE)
+        self._store = self.devices.compile(
+            self.learner.store, (WHOLE, SECOND_AXIS, WHOLE, SECOND_AXIS), (WHOLE, SECOND_AXIS), (1,)
+        )
+
+    def _compile(self, stage: Stage, iterations: range) -> _Compiled:
+        parts = (stage.actor, self.collect, self.devices)
+        history = self.learner.network.settings.history
+        collector: Collector
         if self.task.simulator is not None:
-            self.collector = JaxCollector(self.task.simulator, *parts)
+            collector = JaxCollector(with_history(self.task.simulator, history), *parts)
         elif jax.process_count() > 1:
             raise UserError("a run across several processes needs a JAX environment")
         else:
-            self.collector = HostCollector(self.task, *parts)
-        compiled = self.devices.compile
-        self._store = compiled(
-            self.learner.store, (WHOLE, SECOND_AXIS, WHOLE, SECOND_AXIS), (WHOLE, SECOND_AXIS), (1,)
+            collector = HostCollector(self.task, history, *parts)
+        inputs = (WHOLE, SECOND_AXIS, WHOLE, WHOLE, WHOLE)
+        return _Compiled(
+            stage, iterations, collector, self.devices.compile(stage.learner.learn, inputs, WHOLE)
         )
-        self._learn = compiled(self.learner.learn, (WHOLE, SECOND_AXIS, WHOLE, WHOLE, WHOLE), WHOLE)
+
+    def close(self) -> None:
+        for compiled in self._compiled:
+            compiled.collector.close()
 
     def _key(self, purpose: int, iteration: int = 0) -> Any:
         return np.random.SeedSequence([self.seed, purpose, iteration]).generate_state(2)
 
     def _empty_replay(self, length: int) -> Record:
-        shape, actions = self.task.observation_shape, self.task.num_actions
-        return ring.empty_replay(length, self.collect.envs, shape, actions)
+        shape, actions = self.learner.network.observation_shape, self.task.num_actions
+        return jax.eval_shape(lambda: ring.empty_replay(length, self.collect.envs, shape, actions))
 
     def _require_memory(self) -> None:
-        def size(function: Any, *args: Any) -> int:
-            leaves = jax.tree.leaves(jax.eval_shape(function, *args))
-            return sum(x.size * x.dtype.itemsize for x in leaves)
+        def size(shapes: Any) -> int:
+            return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes))
 
-        record = size(lambda: self._empty_replay(1)) / self.collect.envs
+        record = size(self._empty_replay(1)) / self.collect.envs
         # Saving a checkpoint holds two more copies.
         require_memory(3 * record * self.replay.capacity, "the replay", "replay.capacity")
         self.policy.require_memory(self.collect.envs)
         network = self.learner.network.settings
         units = 3 * network.width * (1 + 2 * network.blocks) + 2 * network.value_bins
-        positions = self.learner.settings.batch_size * self.learner.window
-        needed = positions * (record + 8 * units) + 3 * size(self.learner.init, self._key(_INIT))
+        positions = self.learner.settings.batch_size * self.learner.observed
+        needed = positions * (record + 8 * units) + 3 * size(
+            jax.eval_shape(self.learner.init, self._key(_INIT))
+        )
         require_memory(needed, "an update", "learn.batch_size or the size of the network")
 
     def start(self) -> TrainState:
-        envs, compiled = self.collect.envs, self.devices.compile
-        replay = jax.eval_shape(lambda: self._empty_replay(self.replay.capacity // envs))
-        replay = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), replay)
+        shapes = self._empty_replay(self.replay.capacity // self.collect.envs)
+        replay = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
         return TrainState(
             iteration=np.array(0),
-            learner=compiled(self.learner.init, WHOLE, WHOLE)(self._key(_INIT)),
+            learner=self._init(self._key(_INIT)),
             replay=self.devices.put(replay, SECOND_AXIS),
-            actors=self.collector.start(self._key(_START)),
-            tally=Tally(np.zeros(envs), np.ones(envs), np.zeros(RECENT_EPISODES), np.array(0)),
+            episodes=self._compiled[0].collector.start(self._key(_START)),
+            tally=Tally.empty(self.collect.envs),
         )
 
     def to_host(self, state: TrainState) -> TrainState:
-        learner, replay, actors = fetch((state.learner, state.replay, state.actors))
-        return state._replace(learner=learner, replay=replay, actors=actors)
+        learner, replay, episodes = fetch((state.learner, state.replay, state.episodes))
+        return state._replace(learner=learner, replay=replay, episodes=episodes)
 
     def resume(self, saved: TrainState) -> TrainState:
         """Put a state from `to_host` back on the devices."""
         replay, tally, done = saved.replay, saved.tally, int(saved.iteration)
-        if not self.collector.resumable:
-            self.collector.start(self._key(_START, done))
-            replay = ring.cut_episodes(replay, done * self.collect.steps)
-            tally = tally._replace(running=np.zeros_like(tally.running))
+        if not (collector := self._compiled[0].collector).resumable:
+            collector.start(self._key(_START, done))
+            replay, tally = ring.cut_episodes(replay, done * self.collect.steps), tally.restarted()
         return saved._replace(
             learner=self.devices.put(saved.learner, WHOLE),
             replay=self.devices.put(replay, SECOND_AXIS),
-            actors=self.devices.put(saved.actors, FIRST_AXIS),
+            episodes=self.devices.put(saved.episodes, FIRST_AXIS),
             tally=tally,
         )
 
     def iterate(self, state: TrainState) -> tuple[TrainState, dict[str, float]]:
         """The next state and its metrics. The replay of `state` is used up."""
-        done, learner = int(state.iteration), state.learner
-        written = done * self.collect.steps
+        done, (_, learner, replay, episodes, tally) = int(state.iteration), state
+        stage, span, collector, learn = next(c for c in self._compiled if done in c.iterations)
+        if done and done == span.start:
+            learner = self._init(self._key(_INIT))._replace(weights=learner.weights)
+            episodes, tally = collector.start(self._key(_START, done)), tally.restarted()
+        progress, rows = (done - span.start) / len(span), self.collect.steps
 
         key = self._key(_COLLECT, done)
-        actors, experience = self.collector.collect(learner.weights, state.actors, key)
+        episodes, experience = collector.collect(
+            learner.weights, episodes, key, np.float32(progress)
+        )
         seen = fetch(experience)
         self._check(seen)
 
-        moments, replay = self._store(learner.weights, state.replay, np.int32(written), experience)
+        moments, replay = self._store(learner.weights, replay, np.int32(done * rows), experience)
         learner = learner._replace(weights=learner.weights._replace(moments=moments))
-        written += self.collect.steps
 
-        env_steps = written * self.collect.envs
-        losses = {}
-        if written >= self.learner.window and env_steps >= self.replay.warmup:
-            key, rate = self._key(_LEARN, done), np.float32(self._learning_rate(done))
-            learner, metrics = self._learn(learner, replay, np.int32(written), key, rate)
+        written, losses = (done + 1) * rows, {}
+        env_steps, window = written * self.collect.envs, stage.learner.window
+        kept_rows = rows + window - 1 if stage.on_policy else written
+        oldest = max(span.start * rows, written - min(kept_rows, replay.action.shape[0]))
+        if written - oldest >= window and env_steps >= self.replay.warmup:
+            rate = np.float32(stage.learner.rate(progress))
+            usable = np.array([oldest, written], np.int32)
+            learner, metrics = learn(learner, replay, usable, self._key(_LEARN, done), rate)
             losses = {name: float(value) for name, value in fetch(metrics).items()}
             if not math.isfinite(losses["loss"]):
                 raise UserError(
                     f"the loss became NaN or infinite at step {env_steps:,}. "
                     "Try a lower learn.learning_rate"
                 )
+        learner = learner._replace(weights=stage.keep(learner.weights, progress))
 
-        tally = state.tally.after(seen.records)
-        report: dict[str, float] = {"env_steps": env_steps, "episodes": int(tally.episodes)}
-        if tally.episodes:
-            report["return"] = float(tally.recent[: tally.episodes].mean())
-        return TrainState(np.array(done + 1), learner, replay, actors, tally), report | losses
-
-    def _learning_rate(self, iteration: int) -> float:
-        settings = self.learner.settings
-        left = (1 + math.cos(math.pi * iteration / self.iterations)) / 2
-        return settings.learning_rate * (settings.final_rate + (1 - settings.final_rate) * left)
+        tally = tally.after(seen.records)
+        report = {"env_steps": env_steps, **tally.report(), **losses}
+        return TrainState(np.array(done + 1), learner, replay, episodes, tally), report
 
     def _check(self, seen: Experience) -> None:
         records = seen.records
@@ -181,8 +182,9 @@ class Trainer:
         ):
             if not np.isfinite(values).all():
                 raise UserError(f"{self.task.name} returned a NaN or infinite {name}")
-        if self.task.num_players == 2 and (records.discount > 0).any():
+        learned = self.learner.network.has_dynamics
+        if learned and self.task.num_players == 2 and (records.discount > 0).any():
             raise UserError(
-                f"{self.task.name} let a player move twice running, "
-                "but the learned model assumes that the players alternate"
+                f"{self.task.name} let a player move twice running, but the learned model assumes "
+                "that the players alternate. Set model=simulator"
             )

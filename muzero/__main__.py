@@ -1,0 +1,3 @@
+from muzero.cli.main import main
+
+main()

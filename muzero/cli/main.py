@@ -1,0 +1,275 @@
+"""The `muzero` command. Each subcommand parses its arguments, calls one function and prints."""
+
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import muzero
+from muzero.cli import show
+from muzero.errors import UserError
+from muzero.progress import say
+
+app = typer.Typer(
+    help="Planning with learned models, from minimax to MuZero.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Planner = Annotated[str, Argument(help="NAME_OR_RUN[:key=value,...], such as uct:simulations=200.")]
+Env = Annotated[str | None, Option(help="The environment; by default the run's own.")]
+Seed = Annotated[int, Option(help="Fixes start states and the planners' random choices.")]
+Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on stdout.")]
+Positions = Annotated[Path | None, Option(help="A file with one position a line.")]
+Workers = Annotated[int | None, Option(help="Processes at once; by default one per core.")]
+Executor = Annotated[str, Option(help="local or slurm.")]
+
+
+def _call(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    from muzero.runs.process import cache_compilations
+
+    cache_compilations()
+    # What a user's environment prints must not end up among the results.
+    with redirect_stdout(sys.stderr):
+        return function(*args, **options)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"muzero {muzero.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def train(
+    config: Annotated[str, Argument(help="A preset (see `muzero list`) or a TOML file.")],
+    seed: Annotated[int | None, Option(help="By default the config's.")] = None,
+    out: Annotated[Path | None, Option(help="The run's folder; by default runs/NAME-SEED.")] = None,
+    assignments: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="Change a config key. May be repeated."),
+    ] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint.")] = False,
+    coordinator: Annotated[
+        str | None,
+        Option(help="For a run across hosts: HOST:PORT of process 0, or auto under Slurm."),
+    ] = None,
+    processes: Annotated[int | None, Option(help="With --coordinator: how many there are.")] = None,
+    process_id: Annotated[int | None, Option(help="With --coordinator: this one, from 0.")] = None,
+    json: Json = False,
+) -> None:
+    """Train an agent."""
+    from muzero.runs.config import parse_assignments
+    from muzero.runs.process import join_hosts
+
+    if coordinator:
+        join_hosts(coordinator, processes, process_id)
+    elif processes is not None or process_id is not None:
+        raise UserError("--processes and --process-id need --coordinator")
+    overrides = parse_assignments(assignments or [])
+    show.result(
+        _call(muzero.train, config, out, seed=seed, overrides=overrides, resume=resume),
+        json,
+        show.training,
+    )
+
+
+@app.command("eval")
+def evaluate(
+    planner: Planner,
+    env: Env = None,
+    episodes: Annotated[int, Option(help="Episodes or games to play.")] = 20,
+    seed: Seed = 0,
+    opponent: Annotated[str | None, Option(help="In a game; by default random.")] = None,
+    seat: Annotated[str, Option(help="In a game: both (in turn), first or second.")] = "both",
+    opening: Annotated[int, Option(help="Random moves at the start of each episode.")] = 0,
+    gif: Annotated[Path | None, Option(help="Record the first episode in this file.")] = None,
+    json: Json = False,
+) -> None:
+    """Play episodes with a planner, and report its return."""
+    options = {
+        "episodes": episodes,
+        "seed": seed,
+        "opponent": opponent,
+        "seat": seat,
+        "opening": opening,
+        "gif": gif,
+    }
+    show.result(
+        _call(muzero.evaluate, planner, env, **options), json, lambda row: show.planners([row])
+    )
+
+
+@app.command()
+def compare(
+    planners: Annotated[
+        list[str] | None, Argument(help="By default a line-up that suits the environment.")
+    ] = None,
+    env: Env = None,
+    episodes: Annotated[int, Option(help="For each planner; in a game, for each pair.")] = 20,
+    seed: Seed = 0,
+    opening: Annotated[
+        int | None, Option(help="Random first moves; by default 2 in a game.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(help="For the plot and data; by default runs/compare-ENV.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Compare planners on the same start states, or in a round robin."""
+    from muzero.runs.compare import fresh_folder
+
+    out = out or fresh_folder(env or "runs")
+    rows = _call(
+        muzero.compare, env, planners or (), episodes=episodes, seed=seed, opening=opening, out=out
+    )
+    show.result(rows, json, show.planners)
+    say(f"The plot is {out / 'compare.png'}")
+
+
+@app.command()
+def analyze(
+    planner: Planner,
+    env: Env = None,
+    moves: Annotated[str | None, Option(help='The moves so far, such as 4453 or "b2 a1".')] = None,
+    positions: Positions = None,
+    tree: Annotated[Path | None, Option(help="Draw the search in this SVG file.")] = None,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """Give the best move, the value and each move's statistics."""
+    from muzero.runs.commands import analyses
+
+    reports = analyses(planner, env, moves, positions, tree, seed)
+    while report := _call(next, reports, None):
+        show.result(report, json, show.analysis if positions is None else show.verdict)
+
+
+@app.command()
+def grade(
+    planner: Planner,
+    env: Env = None,
+    positions: Positions = None,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """Count a planner's mistakes against exact play."""
+    show.result(
+        _call(muzero.grade, planner, env, positions=positions, seed=seed), json, show.grades
+    )
+
+
+@app.command()
+def play(
+    planner: Planner,
+    env: Env = None,
+    second: Annotated[bool, Option("--second", help="Let the planner start.")] = False,
+    seed: Seed = 0,
+) -> None:
+    """Play a game against a planner."""
+    from muzero.runs.process import cache_compilations
+
+    cache_compilations()
+    muzero.play(planner, env, second=second, seed=seed)
+
+
+@app.command()
+def experiment(
+    file: Annotated[Path, Argument(help="The experiment's TOML file.")],
+    out: Annotated[Path | None, Option(help="The results; by default results/NAME.")] = None,
+    workers: Workers = None,
+    executor: Executor = "local",
+    dry_run: Annotated[bool, Option("--dry-run", help="Check the file and list the jobs.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the results in --out.")] = False,
+    json: Json = False,
+) -> None:
+    """Run an experiment, or go on with one. Exits with 1 if a job failed."""
+    summary = _call(
+        muzero.experiment,
+        file,
+        out,
+        workers=workers,
+        executor=executor,
+        dry_run=dry_run,
+        overwrite=overwrite,
+    )
+    show.result(summary, json, show.jobs if dry_run else show.findings)
+    if summary.get("failed"):
+        raise typer.Exit(1)
+
+
+@app.command()
+def reproduce(
+    results: Annotated[Path, Argument(help="A folder such as results/pruning.")],
+    out: Annotated[
+        Path | None, Option(help="The new results; by default runs/reproduce-NAME.")
+    ] = None,
+    variant: Annotated[str | None, Option(help="Rerun only this variant.")] = None,
+    seeds: Annotated[int | None, Option(help="Rerun only the first N seeds.")] = None,
+    workers: Workers = None,
+    executor: Executor = "local",
+    json: Json = False,
+) -> None:
+    """Rerun stored results and compare. Exits with 1 if they disagree."""
+    verdict = _call(
+        muzero.reproduce,
+        results,
+        out,
+        variant=variant,
+        seeds=seeds,
+        workers=workers,
+        executor=executor,
+    )
+    show.result(verdict, json, show.reproduction)
+    if not verdict["agrees"]:
+        raise typer.Exit(1)
+
+
+@app.command("list")
+def list_names(json: Json = False) -> None:
+    """List presets, environments, planners and pretrained runs."""
+    show.result(muzero.available(), json, show.names)
+
+
+class _Terminated(KeyboardInterrupt):
+    number = signal.SIGTERM
+
+
+def _terminate(*_: Any) -> None:
+    raise _Terminated
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, _terminate)
+    # Typer would swallow a KeyboardInterrupt, and with it what a stopped run has to say.
+    command = typer.main.get_command(app)
+    invoke = command.invoke
+
+    def guarded(context: Any) -> Any:
+        try:
+            return invoke(context)
+        except UserError as error:
+            say(f"error: {error}")
+            raise typer.Exit(2) from None
+        except KeyboardInterrupt as stop:
+            say(str(stop) or "stopped")
+            raise typer.Exit(128 + getattr(stop, "number", signal.SIGINT)) from None
+
+    command.invoke = guarded  # type: ignore[method-assign,assignment]
+    command(prog_name="muzero")

@@ -1,0 +1,155 @@
+"""Results on stdout, for people or as JSON."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+from muzero.figures import HEADINGS, cell, number, with_interval
+
+Row = dict[str, Any]
+_MOST_LISTED = 10
+
+
+def result(value: Any, as_json: bool, for_people: Callable[[Any], None]) -> None:
+    if as_json:
+        print(json.dumps(value), flush=True)
+    else:
+        for_people(value)
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[Any]], texts: int = 1) -> None:
+    """The first `texts` columns are aligned left."""
+    table = Table(box=None, pad_edge=False)
+    for i, heading in enumerate(headings):
+        table.add_column(heading, justify="left" if i < texts else "right", overflow="fold")
+    for row in rows:
+        table.add_row(
+            *("" if x is None else number(x) if isinstance(x, float) else str(x) for x in row)
+        )
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 200
+    console.print(table)
+
+
+def training(summary: Row) -> None:
+    print(
+        f"Trained on {summary['env']} for {summary['env_steps']:,} steps in "
+        f"{summary['wall_seconds']:.0f} s."
+    )
+    if summary["train_return"] is not None:
+        print(
+            "Mean return of the last training episodes, exploration included: "
+            f"{number(summary['train_return'])}"
+        )
+
+
+def planners(rows: list[Row]) -> None:
+    columns: dict[str, Callable[[Row], Any]] = {
+        "Planner": lambda row: row["planner"],
+        "Return [95%]": lambda row: with_interval(row["mean_return"], *row["interval"]),
+    }
+    if "opponent" in rows[0]:
+        columns["Opponent"] = lambda row: row["opponent"]
+    if "wins" in rows[0]:
+        columns["Won-drawn-lost"] = lambda row: f"{row['wins']}-{row['draws']}-{row['losses']}"
+    if "elo" in rows[0]:
+        columns["Elo [95%]"] = lambda row: with_interval(
+            *map(round, [row["elo"], *row["elo_interval"]])
+        )
+    columns["Nodes/move"] = lambda row: row["nodes_per_move"]
+    columns["ms/move"] = lambda row: row["ms_per_move"]
+    _table(list(columns), ([read(row) for read in columns.values()] for row in rows))
+
+
+def verdict(report: Row) -> None:
+    facts = [f"best move {report['move']}"]
+    if report["value"] is not None:
+        facts.append(f"value {number(report['value'])}")
+    if "score" in report:
+        facts.append(f"score {report['score']}")
+    if "exact" in report:
+        facts.append("exact" if report["exact"] else f"depth {report['depth']}")
+    print(
+        f"{report['position'] or 'start'}: {', '.join(facts)}, {report['nodes']:,} nodes",
+        flush=True,
+    )
+
+
+def analysis(report: Row) -> None:
+    verdict(report)
+    _table(list(report["moves"][0]), (list(move.values()) for move in report["moves"]))
+
+
+def grades(report: Row) -> None:
+    print(
+        f"{report['mistakes']:,} mistakes in {report['positions']:,} positions "
+        f"({report['mistake_rate']:.2%})"
+    )
+    if "worst_results" in report:
+        first, second = (
+            "a win" if x > 0 else "a loss" if x < 0 else "a draw" for x in report["worst_results"]
+        )
+        print(f"Against the best replies: {first} as first player, {second} as second")
+    if wrong := report["wrong_moves"][:_MOST_LISTED]:
+        _table(["Position", "Played"], ([w["moves"] or "start", w["played"]] for w in wrong))
+        if rest := report["mistakes"] - len(wrong):
+            print(f"and {rest:,} more, which --json lists")
+
+
+def jobs(listing: Row) -> None:
+    rows = (
+        [j["job"], j["seed"], f"{j['train_steps']:,}", len(j["variants"]), "done" * j["done"]]
+        for j in listing["jobs"]
+    )
+    _table(["Job", "Seed", "Steps to train", "Variants to measure", ""], rows)
+    print(f"{len(listing['jobs'])} jobs")
+
+
+def findings(summary: Row) -> None:
+    print(summary["question"])
+    keys = [key for key in HEADINGS if any(key in row for row in summary["table"])]
+    rows = (
+        [row["variant"], *(cell(row, key, keys[0]) for key in keys)] for row in summary["table"]
+    )
+    _table(["Variant", *(HEADINGS[key] for key in keys)], rows)
+    _failures(summary)
+
+
+def _failures(report: Row) -> None:
+    for failure in report["failed"]:
+        print(f"Failed: {failure['job']}: {failure['error']}")
+
+
+def reproduction(report: Row) -> None:
+    def judged(row: Row) -> str:
+        if row["agrees"] is None:
+            return "not judged"
+        return (
+            "DIFFERS"
+            if not row["agrees"]
+            else "equal"
+            if row["check"] == "equality"
+            else "within spread"
+        )
+
+    rows = ([r["variant"], r["figure"], r["old"], r["new"], judged(r)] for r in report["rows"])
+    _table(["Variant", "Figure", "Old", "New", ""], rows, texts=2)
+    _failures(report)
+    if report["differences"]:
+        print(
+            "Checked against the stored spread, since these differ: "
+            f"{', '.join(report['differences'])}."
+        )
+    else:
+        print("Checked for equality, seed by seed, since machine and versions match.")
+    print("The results agree." if report["agrees"] else "The results DISAGREE.")
+
+
+def names(groups: dict[str, dict[str, str]]) -> None:
+    for title, entries in groups.items():
+        _table([title.capitalize(), ""], entries.items(), texts=2)
+        print()

@@ -1,0 +1,152 @@
+"""Planners playing: alone, in a match, and in a round robin."""
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from muzero.errors import UserError
+from muzero.planners.base import Decision, Planner, RandomPlanner
+from muzero.progress import progress_bar
+from muzero.types import Episode, Position
+
+
+@dataclass
+class Player:
+    """A planner, with what it has earned and spent."""
+
+    name: str
+    planner: Planner
+    returns: list[float] = field(default_factory=list)
+    seconds: float = 0.0
+    moves: int = 0
+    nodes: int = 0
+    compiled: bool = False
+
+    def prepare(self, position: Position, seed: int) -> None:
+        if not self.compiled:
+            self.planner.compile(position)
+            self.compiled = True
+        self.planner.reset(seed)
+
+    def plan(self, position: Position) -> Decision:
+        started = time.perf_counter()
+        decision = self.planner.plan(position)
+        self.seconds += time.perf_counter() - started
+        self.moves += 1
+        self.nodes += decision.nodes
+        return decision
+
+    def costs(self) -> dict[str, float]:
+        moves = max(self.moves, 1)
+        return {"nodes_per_move": self.nodes / moves, "ms_per_move": 1000 * self.seconds / moves}
+
+    def record(self) -> dict[str, int]:
+        signs = np.sign(self.returns)
+        return {
+            name: int((signs == sign).sum())
+            for name, sign in (("wins", 1), ("draws", 0), ("losses", -1))
+        }
+
+
+def derived_seed(*parts: int) -> int:
+    return int(np.random.SeedSequence(parts).generate_state(1)[0] >> 1)
+
+
+def random_opening(
+    episode: Episode, chooser: RandomPlanner, seed: int, moves: int
+) -> tuple[Position, int]:
+    """Start an episode with random moves. Gives the position, and 1 if the turn has passed."""
+    chooser.reset(seed)
+    for _ in range(100):
+        position, seat = episode.reset(seed), 0
+        for _ in range(moves):
+            outcome = episode.step(chooser.plan(position).action)
+            position, seat = outcome.position, seat ^ (outcome.discount < 0)
+            if outcome.over:
+                break
+        else:
+            return position, seat
+    raise UserError(f"an opening of {moves} random moves always ends the episode. Shorten it")
+
+
+def play_episode(
+    episode: Episode,
+    seats: Sequence[Player],
+    seed: int,
+    opening: int = 0,
+    watch: Callable[[Episode], Any] = lambda _: None,
+) -> float:
+    """Play to the end, add each player's return to its list, and give the first seat's."""
+    task = seats[0].planner.task
+    position, seat = random_opening(episode, RandomPlanner(task), seed, opening)
+    for number, player in enumerate(seats):
+        player.prepare(position, derived_seed(seed, number + 1))
+    total = 0.0
+    watch(episode)
+    while True:
+        outcome = episode.step(seats[seat].plan(position).action)
+        watch(episode)
+        if not math.isfinite(outcome.reward):
+            raise UserError(f"{task.name} returned a NaN or infinite reward")
+        total += -outcome.reward if seat else outcome.reward
+        if outcome.over:
+            break
+        position, seat = outcome.position, seat ^ (outcome.discount < 0)
+    for player, gain in zip(seats, (total, 0 - total), strict=False):
+        player.returns.append(gain)
+    return total
+
+
+def play_episodes(
+    player: Player,
+    opponent: Player | None,
+    episodes: int,
+    seed: int,
+    opening: int = 0,
+    seat: str = "both",
+    frames: list[np.ndarray] | None = None,
+) -> None:
+    """With `seat="both"` each opening is played from both sides.
+
+    `frames` gets the first episode.
+    """
+    with (
+        closing(player.planner.task.open(pictures=frames is not None)) as episode,
+        progress_bar(player.name, episodes) as bar,
+    ):
+        for i in range(episodes):
+            seats, start = [player], i
+            if opponent:
+                second = i % 2 if seat == "both" else seat == "second"
+                seats = [opponent, player] if second else [player, opponent]
+                start = i // 2 if seat == "both" else i
+
+            def watch(episode: Episode, filming: bool = i == 0) -> None:
+                if frames is not None and filming:
+                    frames.append(episode.picture())
+
+            play_episode(episode, seats, derived_seed(seed, start), opening, watch)
+            bar.update(i + 1, f"mean return {np.mean(player.returns):.3g}")
+
+
+def round_robin(players: Sequence[Player], games: int, seed: int, opening: int) -> np.ndarray:
+    """[openings, P, P] The points that each player took off each, from both seats of every opening.
+
+    A pair's games do not depend on who else takes part.
+    """
+    points = np.zeros((-(-games // 2), len(players), len(players)))
+    pairs = list(itertools.combinations(range(len(players)), 2))
+    with progress_bar("matches", len(pairs)) as bar:
+        for done, (a, b) in enumerate(pairs):
+            bar.update(done)
+            play_episodes(players[a], players[b], 2 * len(points), seed, opening)
+            signs = np.sign(players[a].returns[-2 * len(points) :])
+            points[:, a, b] = (signs + 1).reshape(-1, 2).sum(1) / 2
+            points[:, b, a] = 2 - points[:, a, b]
+    return points

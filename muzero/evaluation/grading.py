@@ -1,0 +1,146 @@
+"""Mistakes against exact play. A mistake is a move that worsens the win, draw or loss."""
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from muzero.envs.jax_task import JaxTask
+from muzero.errors import UserError
+from muzero.evaluation.episodes import derived_seed
+from muzero.evaluation.positions import Case, Notation
+from muzero.planners.alphabeta import AlphaBeta, AlphaBetaSettings
+from muzero.planners.base import Planner, RandomPlanner
+from muzero.progress import progress_bar
+from muzero.types import Position, Task
+
+MOST_POSITIONS = 10_000
+_SAMPLE_NODES = 50_000  # for each move of a sampled position
+_BATCH = 128
+
+
+class Judge:
+    """Exact values of a game's positions, solved as they are asked for."""
+
+    def __init__(self, task: Task) -> None:
+        if not (isinstance(task, JaxTask) and task.num_players == 2 and task.env.deterministic):
+            raise UserError(
+                f"grading needs a two-player game without chance, and {task.name} is not one"
+            )
+        self.task, self.solver = task, AlphaBeta(task, AlphaBetaSettings(table_bits=22))
+        self.notation = Notation(task)
+        self.known: dict[bytes, float | None] = {}
+
+    def after(self, position: Position, action: int) -> tuple[Position, float, float]:
+        """The position reached, the reward and the discount."""
+        reached, reward, discount = self.task.compiled_step(
+            position.state, np.int32(action), np.uint32(0), np.int32(0)
+        )
+        return position.then(jax.device_get(reached)), float(reward), float(discount)
+
+    def value(self, position: Position, most_nodes: float = math.inf) -> float:
+        """NaN if solving takes more than `most_nodes`."""
+        if self.known.get(key := _identity(position)) is None:
+            self.known[key] = self.solver.outcome(position.state, most_nodes)
+        return math.nan if (value := self.known[key]) is None else value
+
+    def move_value(self, position: Position, action: int, most_nodes: float = math.inf) -> float:
+        reached, reward, discount = self.after(position, action)
+        return reward + (discount * self.value(reached, most_nodes) if discount else 0)
+
+    def is_mistake(self, case: Case, action: int) -> bool:
+        if case.scores is not None:
+            return bool(np.sign(case.scores[action]) < np.sign(np.nanmax(case.scores)))
+        best = np.sign(self.value(case.position) if case.score is None else case.score)
+        return bool(best >= 0 and np.sign(self.move_value(case.position, action)) < best)
+
+    def all_cases(self, limit: int = MOST_POSITIONS) -> list[Case] | None:
+        """Every unfinished position, or None if there are more than `limit`."""
+        start = self.task.open().reset(0)
+        found: list[tuple[list[int], Position]] = [([], start)]
+        seen = {_identity(start)}
+        for moves, position in found:
+            for action in np.flatnonzero(position.legal).tolist():
+                reached, _, discount = self.after(position, action)
+                if discount and (key := _identity(reached)) not in seen:
+                    seen.add(key)
+                    found.append(([*moves, action], reached))
+            if len(found) > limit:
+                return None
+        return [Case(self.notation.write(moves), position) for moves, position in found]
+
+    def sampled_cases(self, count: int) -> list[Case]:
+        """Up to `count` positions of random play that are quick to solve and allow a mistake."""
+        cases: list[Case] = []
+        for game in range(10 * count):
+            line = list(self._random_game(derived_seed(game)))
+            case = line[len(line) // 2 + game % (len(line) - len(line) // 2)]
+            scores = np.full(self.task.num_actions, np.nan)
+            for action in np.flatnonzero(case.position.legal).tolist():
+                scores[action] = self.move_value(case.position, action, _SAMPLE_NODES)
+                if np.isnan(scores[action]):
+                    break
+            else:
+                if np.sign(np.nanmin(scores)) < np.sign(np.nanmax(scores)):
+                    cases.append(case._replace(scores=scores))
+            if len(cases) == count:
+                break
+        return cases
+
+    def _random_game(self, seed: int) -> Iterator[Case]:
+        chooser, episode = RandomPlanner(self.task), self.task.open()
+        chooser.reset(seed)
+        position, over = episode.reset(seed), False
+        moves: list[int] = []
+        while not over:
+            yield Case(self.notation.write(moves), position)
+            moves.append(chooser.plan(position).action)
+            outcome = episode.step(moves[-1])
+            position, over = outcome.position, outcome.over
+
+    def worst_results(self, cases: Sequence[Case], actions: Sequence[int]) -> list[float]:
+        """From each seat, the result of the given moves against the opponent's best replies.
+
+        `cases` are those of `all_cases`.
+        """
+        chosen = {
+            _identity(c.position): (c.position, a) for c, a in zip(cases, actions, strict=True)
+        }
+
+        @functools.cache
+        def value(key: bytes, own_turn: bool) -> float:
+            position, choice = chosen[key]
+            results = []
+            for action in [choice] if own_turn else np.flatnonzero(position.legal).tolist():
+                reached, reward, discount = self.after(position, action)
+                onward = value(_identity(reached), own_turn == (discount > 0)) if discount else 0
+                results.append(reward + discount * onward)
+            return max(results)
+
+        start = _identity(cases[0].position)
+        return [value(start, True) + 0, 0 - value(start, False)]
+
+
+def _identity(position: Position) -> bytes:
+    return b"".join(np.asarray(x).tobytes() for x in jax.tree.leaves(position.state))
+
+
+def grade_cases(
+    planner: Planner, judge: Judge, cases: Sequence[Case], seed: int
+) -> tuple[list[int], list[dict[str, Any]]]:
+    """The planner's move in each case, and those of them that are mistakes."""
+    actions: list[int] = []
+    mistakes = []
+    with progress_bar("grade", len(cases)) as bar:
+        for first in range(0, len(cases), _BATCH):
+            batch = cases[first : first + _BATCH]
+            choices = planner.choose([case.position for case in batch], derived_seed(seed, first))
+            for case, action in zip(batch, choices, strict=True):
+                actions.append(action)
+                if judge.is_mistake(case, action):
+                    mistakes.append({"moves": case.moves, "played": judge.task.action_name(action)})
+                bar.update(len(actions), f"{len(mistakes)} mistakes")
+    return actions, mistakes

@@ -1,0 +1,136 @@
+"""Moves and positions as people type them."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from muzero.envs.connect_four import ConnectFour
+from muzero.errors import UserError
+from muzero.files import read_text
+from muzero.types import Position, Task
+
+MOST_LINES = 1_000_000
+_SEPARATORS = re.compile(r"[\s,;\"']+")
+_HEADERS = ("moves", "position", "positions", "game", "games")
+
+
+class Case(NamedTuple):
+    """A position to be asked about."""
+
+    moves: str
+    position: Position
+    score: float | None = None  # exact, where it is known
+    scores: np.ndarray | None = None  # [A] the exact score after each move; NaN where illegal
+
+
+class Notation:
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.actions = {task.action_name(a).lower(): a for a in range(task.num_actions)}
+        self.compact = isinstance(task.simulator, ConnectFour)
+        self.episode = task.open()
+
+    def words(self, text: str) -> Iterator[str]:
+        """The moves one by one. Where names cannot be mistaken, they need no space between them."""
+        for word in filter(None, _SEPARATORS.split(text.lower())):
+            parts = list(word) if self.compact else re.findall(r"[a-z]\d+|swap", word)
+            yield from parts if word not in self.actions and "".join(parts) == word else [word]
+
+    def action(self, word: str, position: Position) -> int:
+        if word not in self.actions:
+            names = list(self.actions)
+            raise UserError(
+                f"cannot read the move {word[:40]!r}: moves go from {names[0]} to {names[-1]}"
+            )
+        if not np.asarray(position.legal)[self.actions[word]]:
+            raise UserError(f"the move {word!r} is illegal here")
+        return self.actions[word]
+
+    def follow(self, text: str, seed: int = 0) -> tuple[list[int], Position | None]:
+        """The actions, and the position that they lead to, or None if the game is over."""
+        actions: list[int] = []
+        position: Position | None = self.episode.reset(seed)
+        for number, word in enumerate(self.words(text), 1):
+            if position is None:
+                raise UserError(f"move {number}, {word[:40]!r}, comes after the end of the game")
+            try:
+                actions.append(self.action(word, position))
+            except UserError as error:
+                raise UserError(f"{error} (move {number})") from None
+            outcome = self.episode.step(actions[-1])
+            position = None if outcome.over else outcome.position
+        return actions, position
+
+    def case(self, text: str, seed: int = 0) -> Case:
+        actions, position = self.follow(text, seed)
+        if position is None:
+            raise UserError("the game is already over in this position")
+        return Case(self.write(actions), position)
+
+    def write(self, actions: list[int]) -> str:
+        return ("" if self.compact else " ").join(map(self.task.action_name, actions))
+
+    def line(self, text: str, seed: int = 0) -> Case:
+        """A line of a positions file, which for Connect Four may go on with scores."""
+        fields = [field for field in _SEPARATORS.split(text) if field]
+        # Single digits all along are spaced moves, unless one of them cannot be a column.
+        spaced = all(field in self.actions for field in fields)
+        if not self.compact or spaced or len(fields) not in (2, 9):
+            return self.case(text, seed)
+        if len(fields) == 2 and not re.fullmatch(r"[+-]?(1?\d|2[01])", fields[1]):
+            return self.case(text, seed)
+        case = self.case(fields[0], seed)
+        try:
+            scores = np.array([np.nan if x == "-" else int(x) for x in fields[1:]], float)
+        except ValueError:
+            raise UserError(f"cannot read the scores {' '.join(fields[1:])[:60]!r}") from None
+        if len(scores) == 1:
+            return case._replace(score=scores[0])
+        if (np.isnan(scores[1:]) == np.asarray(case.position.legal)).any():
+            raise UserError("the scores must have '-' for the full columns, and for no other")
+        if scores[0] != np.nanmax(scores[1:]):
+            raise UserError("the position's score is not the best of its seven columns")
+        return case._replace(scores=scores[1:])
+
+
+def position_lines(path: Path) -> Iterator[tuple[str, str]]:
+    """The place and text of each line, less blank ones, comments and a header."""
+    lines = read_text(path).split("\n")
+    if len(lines) > MOST_LINES + 1:
+        raise UserError(f"{path} is over the limit of {MOST_LINES:,} lines")
+    found = False
+    for number, line in enumerate(lines, 1):
+        text = line.partition("#")[0].strip()
+        fields = [field for field in _SEPARATORS.split(text.lower()) if field]
+        # A pair of quotes is the start position.
+        if (fields or '""' in text) and (found or not fields or fields[0] not in _HEADERS):
+            found = True
+            yield f"{path}, line {number}", text
+    if not found:
+        raise UserError(f"{path} holds no moves")
+
+
+def read_positions(path: Path, task: Task, seed: int = 0) -> list[Case]:
+    if task.simulator is None:
+        raise UserError(f"a positions file needs a JAX environment, and {task.name} is not one")
+    notation, cases = Notation(task), []
+    for place, text in position_lines(path):
+        try:
+            cases.append(notation.line(text, seed))
+        except UserError as error:
+            raise UserError(f"{place}: {error}") from None
+    return cases
+
+
+def read_games(path: Path, task: Task) -> list[list[int]]:
+    """The actions of each game, finished or not."""
+    notation, games = Notation(task), []
+    for place, text in position_lines(path):
+        try:
+            games.append(notation.follow(text)[0])
+        except UserError as error:
+            raise UserError(f"{place}: {error}") from None
+    return games

@@ -1,0 +1,71 @@
+"""A person against a planner, by typed moves."""
+
+from collections.abc import Callable
+
+from muzero.errors import UserError
+from muzero.evaluation.episodes import Player, play_episode
+from muzero.evaluation.positions import Notation
+from muzero.planners.base import Decision, Planner
+from muzero.types import Env, Position, Task
+
+
+class _Quit(Exception):
+    pass
+
+
+class _Person(Planner):
+    def __init__(self, task: Task, ask: Callable[[str], str], tell: Callable[[str], None]) -> None:
+        super().__init__(task)
+        self.notation, self.ask, self.tell = Notation(task), ask, tell
+
+    def compile(self, position: Position) -> None:
+        """A person needs no warm-up."""
+
+    def plan(self, position: Position) -> Decision:
+        while True:
+            try:
+                words = list(self.notation.words(self.ask("Your move (or quit): ")))
+            except EOFError:
+                raise _Quit from None
+            if words in (["quit"], ["q"], ["exit"]):
+                raise _Quit
+            try:
+                if len(words) != 1:
+                    raise UserError("type one move")
+                return Decision(self.notation.action(words[0], position), None, 0, {}, {})
+            except UserError as error:
+                self.tell(f"Try again: {error}.")
+
+
+def play_in_terminal(
+    planner: Planner,
+    env: Env,
+    first: bool,
+    seed: int,
+    ask: Callable[[str], str],
+    tell: Callable[[str], None],
+) -> float | None:
+    """The person's result, or None if they quit."""
+
+    class Announcing(Player):
+        def plan(self, position: Position) -> Decision:
+            decision = super().plan(position)
+            tell(f"The planner plays {planner.task.action_name(decision.action)}.")
+            return decision
+
+    person = Player("you", _Person(planner.task, ask, tell))
+    seats = [person, Announcing("planner", planner)][:: 1 if first else -1]
+    tell(f"You move {'first' if first else 'second'}. {env.rules}".rstrip())
+    try:
+        play_episode(
+            planner.task.open(),
+            seats,
+            seed,
+            watch=lambda e: tell(f"\n{env.render(e.position.state)}\n"),
+        )
+    except _Quit:
+        tell("\nGame abandoned.")
+        return None
+    result = person.returns[0]
+    tell("You win." if result > 0 else "You lose." if result < 0 else "A draw.")
+    return result

@@ -1,0 +1,34 @@
+"""How measured figures are named and written, in a terminal and in a README alike."""
+
+from collections.abc import Mapping, Sequence
+
+HEADINGS = {
+    "return": "Return",
+    "elo": "Elo",
+    "mistakes": "Mistakes",
+    "worst_result": "Worst result",
+    "curve_return": "Mean return over training",
+    "curve_score": "Mean score over training",
+    "curve_mistake_rate": "Mean share of mistakes over training",
+    "nodes_per_move": "Simulations or nodes per move",
+    "ms_per_move": "ms per move",
+    "train_seconds": "Training, s",
+}
+TIMINGS = ("ms_per_move", "train_seconds")
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{round(value, 9) + 0:.3g}"
+
+
+def with_interval(value: float, low: float, high: float) -> str:
+    return number(value) + (f" [{number(low)}, {number(high)}]" if low != high else "")
+
+
+def cell(row: Mapping[str, Sequence[float]], key: str, main: str) -> str:
+    """A (value, low, high) of a table's row. Costs are shown without their interval."""
+    if key not in row:
+        return ""
+    return (
+        with_interval(*row[key]) if key == main or key.startswith("curve_") else number(row[key][0])
+    )

@@ -1,0 +1,239 @@
+"""`eval`, `analyze`, `grade`, `play` and `list` as functions. Each returns what `--json` prints."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from muzero.errors import UserError
+from muzero.evaluation.drawing import gif as encode_gif
+from muzero.evaluation.drawing import tree_svg
+from muzero.evaluation.episodes import Player, play_episodes
+from muzero.evaluation.grading import MOST_POSITIONS, Judge, grade_cases
+from muzero.evaluation.positions import Case, Notation, read_positions
+from muzero.evaluation.statistics import estimate
+from muzero.evaluation.terminal_game import play_in_terminal
+from muzero.files import write_atomically
+from muzero.planners.alphabeta import AlphaBeta
+from muzero.planners.base import Decision
+from muzero.planners.worked_tree import TreeSolution, solve_lists
+from muzero.runs.config import presets
+from muzero.runs.env_names import ENVIRONMENTS
+from muzero.runs.planner_names import PLANNERS, choose_task, make_planner, pretrained
+from muzero.settings import AnyCase, Seed, Settings
+from muzero.types import Env, Task
+
+_EXACT_LEGEND = (
+    "Values are for the player at the root; ≤ and ≥ mark bounds. Dashed moves were pruned."
+)
+_SAMPLED_LEGEND = "The most visited nodes. N: visits. Q: value for the player who moved. P: prior."
+
+
+class Games(Settings):
+    """The arguments that say which episodes are played."""
+
+    episodes: int = Field(default=20, ge=1, le=1_000_000)
+    seed: Seed = 0
+    opening: int = Field(default=0, ge=0, le=10_000)
+    seat: Annotated[Literal["both", "first", "second"], AnyCase] = "both"
+
+
+def opponent_for(task: Task, spec: str | None) -> Player | None:
+    if task.num_players == 2:
+        return Player(spec or "random", make_planner(spec or "random", task))
+    if spec:
+        raise UserError(f"{task.name} has one player, so there is no place for an opponent")
+    return None
+
+
+def summarize(player: Player) -> dict[str, Any]:
+    mean = estimate(player.returns)
+    return {
+        "planner": player.name,
+        "env": player.planner.task.name,
+        "mean_return": mean.value,
+        "interval": [mean.low, mean.high],
+        "returns": player.returns,
+        **player.costs(),
+        **(player.record() if player.planner.task.num_players == 2 else {}),
+    }
+
+
+def evaluate(
+    planner: str | Path,
+    env: str | Env | None = None,
+    *,
+    episodes: int = 20,
+    seed: int = 0,
+    opponent: str | None = None,
+    seat: str = "both",
+    opening: int = 0,
+    gif: str | Path | None = None,
+) -> dict[str, Any]:
+    """Play episodes. In a game the opponent is `random` unless named, and seats alternate.
+
+    `opening` is a number of random first moves. `gif` records the first episode.
+    """
+    games = Games.parse({"episodes": episodes, "seed": seed, "opening": opening, "seat": seat})
+    task = choose_task(env, str(planner), *filter(None, [opponent]))
+    player, other = (
+        Player(str(planner), make_planner(str(planner), task)),
+        opponent_for(task, opponent),
+    )
+    frames: list[np.ndarray] = []
+    play_episodes(player, other, **games.model_dump(), frames=frames if gif else None)
+    if gif:
+        write_atomically(Path(gif), encode_gif(frames, 600 if other else 20))
+    return summarize(player) | ({"opponent": other.name} if other else {})
+
+
+def _report(task: Task, case: Case, decision: Decision) -> dict[str, Any]:
+    def plain(entry: Any) -> Any:
+        entry = entry.item() if isinstance(entry, np.generic) else entry
+        return None if isinstance(entry, float) and math.isnan(entry) else entry
+
+    return {
+        "position": case.moves,
+        "move": task.action_name(decision.action),
+        "value": decision.value,
+        "nodes": decision.nodes,
+        **decision.extra,
+        "moves": [
+            {"move": task.action_name(a)} | {k: plain(v[a]) for k, v in decision.moves.items()}
+            for a in np.flatnonzero(case.position.legal).tolist()
+        ],
+    }
+
+
+def analyses(
+    planner: str | Path,
+    env: str | Env | None,
+    moves: str | None,
+    positions: str | Path | None,
+    tree: str | Path | None,
+    seed: int,
+) -> Iterator[dict[str, Any]]:
+    """`analyze`, one position at a time."""
+    Games.parse({"seed": seed})
+    if (moves is None) == (positions is None):
+        raise UserError('give either --moves or --positions. --moves "" is the start')
+    task = choose_task(env, str(planner))
+    chooser = make_planner(str(planner), task)
+    cases = (
+        read_positions(Path(positions), task, seed)
+        if positions is not None
+        else [Notation(task).case(moves or "", seed)]
+    )
+    if tree and len(cases) > 1:
+        raise UserError(f"--tree draws one position, and {positions} holds {len(cases)}")
+    if tree and Path(tree).suffix.lower() != ".svg":
+        raise UserError(f"the tree is drawn as SVG, so name it FILE.svg, not {tree}")
+    chooser.compile(cases[0].position)
+    for case in cases:
+        chooser.reset(seed)
+        if tree:
+            decision, root = chooser.outline(case.position)
+            title = f"{planner} on {task.name}, " + (
+                f"after {case.moves}" if case.moves else "at the start"
+            )
+            legend = _EXACT_LEGEND if isinstance(chooser, AlphaBeta) else _SAMPLED_LEGEND
+            write_atomically(Path(tree), tree_svg(root, title, legend))
+        else:
+            decision = chooser.plan(case.position)
+        yield _report(task, case, decision)
+
+
+def analyze(
+    planner: str | Path,
+    env: str | Env | None = None,
+    *,
+    moves: str | None = None,
+    positions: str | Path | None = None,
+    tree: str | Path | None = None,
+    seed: int = 0,
+) -> list[dict[str, Any]]:
+    """The best move, value and statistics after `moves`, or for each line of the file `positions`.
+
+    `tree` names an SVG file to draw the search in.
+    """
+    return list(analyses(planner, env, moves, positions, tree, seed))
+
+
+def every_case(judge: Judge) -> list[Case]:
+    if (cases := judge.all_cases()) is None:
+        raise UserError(
+            f"{judge.task.name} has over {MOST_POSITIONS:,} positions, too many to grade them all. "
+            "Give a file of positions with --positions"
+        )
+    return cases
+
+
+def grade(
+    planner: str | Path,
+    env: str | Env | None = None,
+    *,
+    positions: str | Path | None = None,
+    seed: int = 0,
+) -> dict[str, Any]:
+    """Count the moves that worsen the exact result, in a file or in a whole small game."""
+    Games.parse({"seed": seed})
+    task = choose_task(env, str(planner))
+    chooser, judge = make_planner(str(planner), task), Judge(task)
+    cases = every_case(judge) if positions is None else read_positions(Path(positions), task)
+    actions, mistakes = grade_cases(chooser, judge, cases, seed)
+    result = {
+        "planner": str(planner),
+        "env": task.name,
+        "positions": len(cases),
+        "mistakes": len(mistakes),
+        "mistake_rate": len(mistakes) / len(cases),
+        "wrong_moves": mistakes,
+    }
+    if positions is None:
+        result["worst_results"] = judge.worst_results(cases, actions)
+    return result
+
+
+def play(
+    planner: str | Path,
+    env: str | Env | None = None,
+    *,
+    second: bool = False,
+    seed: int = 0,
+    ask: Callable[[str], str] = input,
+    tell: Callable[[str], None] = print,
+) -> float | None:
+    """Play a game against a planner. Returns the person's result, or None if they quit."""
+    Games.parse({"seed": seed})
+    task = choose_task(env, str(planner))
+    if task.simulator is None or task.num_players != 2:
+        raise UserError(f"play needs a two-player game. To watch {task.name}, use eval --gif")
+    return play_in_terminal(
+        make_planner(str(planner), task), task.simulator, not second, seed, ask, tell
+    )
+
+
+def solve_tree(
+    lists: Sequence[Any], *, pruning: bool = True, tree: str | Path | None = None
+) -> TreeSolution:
+    """Alpha-beta, or minimax, on nested lists. Max moves first, and leaves are values for max."""
+    solution, root = solve_lists(lists, pruning)
+    if tree:
+        write_atomically(
+            Path(tree), tree_svg(root, "Alpha-beta" if pruning else "Minimax", _EXACT_LEGEND)
+        )
+    return solution
+
+
+def available() -> dict[str, dict[str, str]]:
+    """The presets, environments, planners and pretrained runs, each with a description."""
+    described = presets()
+    return {
+        "presets": described,
+        "environments": dict(ENVIRONMENTS),
+        "planners": {name: text for name, (_, text) in PLANNERS.items()},
+        "pretrained": {name: described.get(Path(name).name, "") for name in pretrained()},
+    }

@@ -1,0 +1,115 @@
+"""Several planners on the same start states, or in a round robin."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from muzero.errors import UserError
+from muzero.evaluation.episodes import Player, play_episodes, round_robin
+from muzero.evaluation.plots import Panel, Point, by_budget
+from muzero.evaluation.statistics import Estimate, elo_with_intervals
+from muzero.files import write_atomically, write_csv, write_json, writing
+from muzero.runs.commands import Games, summarize
+from muzero.runs.config import load_config
+from muzero.runs.planner_names import choose_task, find_run, join, make_planner, pretrained, split
+from muzero.types import Env, Task
+
+FORMAT_VERSION = 1
+GAME_OPENING = 2
+_BUDGETS = ("simulations", "depth", "seconds")
+_COLUMNS = ("planner", "mean_return", "low", "high", "nodes_per_move", "ms_per_move", "elo")
+
+
+def line_up(task: Task) -> list[str]:
+    """Planners that suit the task, and that finish in about a minute on the built-in ones."""
+    env = task.simulator
+    if env is None:
+        return ["random", "uct:simulations=5,horizon=30", "uct:simulations=25,horizon=30"]
+    planners = ["random"]
+    if env.deterministic:
+        depths = (4, 8, 12) if env.num_actions <= 3 else (2, 4) if env.num_actions <= 30 else (2,)
+        planners += [f"alphabeta:depth={depth}" for depth in depths]
+    budgets = (10, 100) if task.name.startswith("pgx:") else (10, 100, 400)
+    planners += [f"uct:simulations={count}" for count in budgets]
+    for run in pretrained():
+        if load_config(find_run(run).config).env in (task.name, f"{task.name}:size=5"):
+            planners += [f"{run}:search=none", f"{run}:simulations=8", f"{run}:simulations=64"]
+    return planners
+
+
+def _series(spec: str) -> str:
+    name, options = split(spec)
+    return join(name, {key: value for key, value in options.items() if key not in _BUDGETS})
+
+
+def fresh_folder(task_name: str) -> Path:
+    """The first of runs/compare-ENV, runs/compare-ENV-2, ... that does not exist."""
+    stem = "runs/compare-" + re.sub(r"\W+", "-", task_name)
+    names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
+    return next(path for path in map(Path, names) if not path.exists())
+
+
+def compare(
+    env: str | Env | None = None,
+    planners: Sequence[str | Path] = (),
+    *,
+    episodes: int = 20,
+    seed: int = 0,
+    opening: int | None = None,
+    out: str | Path | None = None,
+) -> list[dict[str, Any]]:
+    """A row for each planner. With `out`, also writes compare.png, compare.csv and compare.json.
+
+    In a game every pair plays `episodes` games, each opening of random moves from both seats.
+    """
+    specs = [str(planners)] if isinstance(planners, str | Path) else list(map(str, planners))
+    task = choose_task(env, *specs)
+    is_game = task.num_players == 2
+    opening = GAME_OPENING * is_game if opening is None else opening
+    Games.parse({"episodes": episodes, "seed": seed, "opening": opening})
+    players = [Player(spec, make_planner(spec, task)) for spec in specs or line_up(task)]
+    if is_game and len(players) < 2:
+        raise UserError("a round robin needs at least two planners")
+    if out is not None:
+        with writing(Path(out)):
+            Path(out).mkdir(parents=True, exist_ok=True)
+
+    ratings = None
+    if is_game:
+        ratings = elo_with_intervals(round_robin(players, episodes, seed, opening))
+    else:
+        for player in players:
+            play_episodes(player, None, episodes, seed, opening)
+    rows = [summarize(player) for player in players]
+    for row, rating in zip(rows, ratings or (), strict=False):
+        row |= {"elo": rating.value, "elo_interval": [rating.low, rating.high]}
+    if out is not None:
+        _save(Path(out), task, rows, ratings)
+    return rows
+
+
+def _save(
+    out: Path, task: Task, rows: list[dict[str, Any]], ratings: list[Estimate] | None
+) -> None:
+    measures = ratings or [Estimate(row["mean_return"], *row["interval"]) for row in rows]
+    points = [
+        Point(
+            row["planner"],
+            _series(row["planner"]),
+            row["nodes_per_move"] or None,
+            y,
+            row["ms_per_move"],
+        )
+        for row, y in zip(rows, measures, strict=True)
+    ]
+    panel = Panel(
+        task.name, points, "Simulations or nodes per move", "Elo" if ratings else "Return"
+    )
+    write_json(out / "compare.json", {"format_version": FORMAT_VERSION, "planners": rows})
+    flat = [row | dict(zip(("low", "high"), row["interval"], strict=True)) for row in rows]
+    write_csv(
+        out / "compare.csv", [{key: row[key] for key in _COLUMNS if key in row} for row in flat]
+    )
+    write_atomically(out / "compare.png", by_budget([panel]))

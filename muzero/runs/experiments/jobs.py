@@ -1,0 +1,82 @@
+"""The units of work of an experiment, and the files by which they are known to be done."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from muzero.files import read_json
+from muzero.runs.experiments.plan import Plan, fingerprint
+
+
+def slug(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9.=]+", "-", name).strip("-.")[:60] or "x"
+
+
+def run_folder(work: Path, plan: Plan, run: str, seed: int) -> Path:
+    """Named by its config too, so that an edited experiment reuses only what still applies."""
+    return work / f"{slug(run)}-{fingerprint(plan.runs[run])}-seed{seed}"
+
+
+@dataclass(frozen=True)
+class Job:
+    """One seed of a part of the plan: train its runs, then measure its variants."""
+
+    title: str
+    plan: Plan
+    work: Path
+
+    @property
+    def seed(self) -> int:
+        return self.plan.seeds[0]
+
+    def file(self, suffix: str) -> Path:
+        content = fingerprint(self.plan.variants, self.plan.runs)
+        return self.work / "jobs" / f"{slug(self.title)}-{content}-seed{self.seed}{suffix}"
+
+    @property
+    def is_done(self) -> bool:
+        return self.file(".json").exists()
+
+    @property
+    def label(self) -> str:
+        return f"{self.title}, seed {self.seed}"
+
+    def result(self) -> dict[str, Any]:
+        return read_json(self.file(".json"))
+
+    def failure(self) -> str:
+        """The last thing that the job said."""
+        log = self.file(".log")
+        lines = log.read_text(errors="replace").strip().splitlines() if log.exists() else []
+        return lines[-1].removeprefix("error: ") if lines else "it left no message"
+
+
+def first_jobs(plan: Plan, work: Path) -> list[Job]:
+    """A job for each run and for each series of planners. For a round robin they only train."""
+    groups: dict[tuple[bool, str], list[Any]] = {}
+    for variant in plan.variants:
+        if variant.run or not plan.is_tournament:
+            groups.setdefault((not variant.run, variant.run or variant.series), []).append(variant)
+    jobs = []
+    for seed in plan.seeds:
+        for (_, title), variants in groups.items():
+            part = plan.part(variants, [seed])
+            jobs.append(
+                Job(
+                    title,
+                    part.model_copy(update={"variants": []}) if plan.is_tournament else part,
+                    work,
+                )
+            )
+    return jobs
+
+
+def tournaments(plan: Plan, work: Path, failed: list[Job]) -> list[Job]:
+    """A round robin for each seed, among the variants whose training did not fail."""
+    jobs = []
+    for seed in plan.seeds if plan.is_tournament else ():
+        lost = {job.title for job in failed if job.seed == seed}
+        if len(variants := [v for v in plan.variants if v.run not in lost]) > 1:
+            jobs.append(Job("matches", plan.part(variants, [seed]), work))
+    return jobs

@@ -1,0 +1,143 @@
+"""What one job does."""
+
+import time
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from muzero.errors import UserError
+from muzero.evaluation.episodes import (
+    Player,
+    derived_seed,
+    play_episodes,
+    random_opening,
+    round_robin,
+)
+from muzero.evaluation.grading import Judge, grade_cases
+from muzero.evaluation.plots import CURVES
+from muzero.files import read_json
+from muzero.planners.base import RandomPlanner
+from muzero.runs import provenance
+from muzero.runs.commands import every_case, opponent_for
+from muzero.runs.env_names import make_task
+from muzero.runs.experiments.jobs import run_folder
+from muzero.runs.experiments.plan import FORMAT_VERSION, Measure, Plan, Variant
+from muzero.runs.folder import Row, RunFolder
+from muzero.runs.planner_names import join, make_planner, weights_hash
+from muzero.runs.train import train
+
+_CURVE_POINTS = 25
+
+
+def _train(plan: Plan, run: str, work: Path) -> tuple[Row, list[Row]]:
+    """Figures of the finished run, and its curves."""
+    seed = plan.seeds[0]
+    folder = RunFolder(run_folder(work, plan, run, seed))
+    if not (folder.summary.exists() and read_json(folder.summary)["finished"]):
+        train(
+            plan.runs[run].model_copy(update={"seed": seed}),
+            folder.path,
+            resume=folder.config.exists(),
+        )
+    rows, curves = folder.read_metrics(), []
+    figures = {"train_seconds": read_json(folder.summary)["wall_seconds"]}
+    is_game = make_task(plan.runs[run].env).num_players == 2
+    for key in list(CURVES)[is_game:]:
+        if logged := [row for row in rows if key in row]:
+            # The area under the curve says how fast a run learned, where all end up alike.
+            figures[f"curve_{key}"] = float(np.mean([row[key] for row in logged]))
+            every = max(1, len(rows) // _CURVE_POINTS) if key == "return" else 1
+            kept = [row for row in rows[::-every][::-1] if key in row]
+            curves += [
+                {
+                    "run": run,
+                    "seed": seed,
+                    "env_steps": r["env_steps"],
+                    "curve": key,
+                    "value": r[key],
+                }
+                for r in kept
+            ]
+    return figures, curves
+
+
+def _player(plan: Plan, variant: Variant, work: Path) -> Player:
+    name = variant.planner or str(run_folder(work, plan, variant.run, plan.seeds[0]))
+    if variant.planner and weights_hash(name) != variant.weights_sha256:
+        raise UserError(f"the weights of {name} are not those that this experiment was made with")
+    return Player(
+        variant.name, make_planner(join(name, variant.options), make_task(variant.measure.env))
+    )
+
+
+def _measure(player: Player, measure: Measure, seed: int) -> Row:
+    task = player.planner.task
+    if measure.what == "return":
+        opponent = opponent_for(task, measure.opponent)
+        play_episodes(player, opponent, measure.episodes, seed, measure.opening, measure.seat)
+        return {"return": float(np.mean(player.returns)), **player.costs()}
+    if measure.what == "nodes":
+        with closing(task.open()) as episode:
+            for start in (derived_seed(seed, i) for i in range(measure.episodes)):
+                position, _ = random_opening(episode, RandomPlanner(task), start, measure.opening)
+                player.prepare(position, start)
+                player.plan(position)
+        return dict(player.costs())
+    judge = Judge(task)
+    cases = list(map(judge.notation.line, measure.positions)) or every_case(judge)
+    actions, mistakes = grade_cases(player.planner, judge, cases, seed)
+    figures: Row = {"mistakes": len(mistakes)}
+    if not measure.positions:
+        figures["worst_result"] = min(judge.worst_results(cases, actions))
+    for case in cases[:: max(1, len(cases) // 20)]:
+        player.prepare(case.position, seed)
+        player.plan(case.position)
+    return figures | player.costs()
+
+
+def perform(plan: Plan, work: Path) -> dict[str, Any]:
+    """Train and measure the one seed of `plan`."""
+    seed = plan.seeds[0]
+    trained = {run: _train(plan, run, work) for run in plan.runs}
+    started = time.monotonic()
+    players = [_player(plan, variant, work) for variant in plan.variants]
+    matches = []
+    if players and plan.is_tournament:
+        measure = plan.variants[0].measure
+        points = round_robin(players, measure.episodes, seed, measure.opening)
+        figures: list[Row] = [dict(player.costs()) for player in players]
+        matches = [
+            {
+                "seed": seed,
+                "variant": a.name,
+                "opponent": b.name,
+                "games": 2 * len(points),
+                "points": points[:, i, j].sum(),
+            }
+            for i, a in enumerate(players)
+            for j, b in enumerate(players)
+            if i < j
+        ]
+    else:
+        figures = [
+            _measure(p, v.measure, seed) for p, v in zip(players, plan.variants, strict=True)
+        ]
+    training = 0 if matches else sum(run["train_seconds"] for run, _ in trained.values())
+    return {
+        "format_version": FORMAT_VERSION,
+        "rows": [
+            {
+                "variant": variant.name,
+                "seed": seed,
+                **own,
+                **(trained[variant.run][0] if variant.run else {}),
+            }
+            for variant, own in zip(plan.variants, figures, strict=True)
+        ],
+        "matches": matches,
+        "curves": [] if matches else [row for _, curves in trained.values() for row in curves],
+        "seconds": training + time.monotonic() - started,
+        "made_by": provenance.describe(),
+    }

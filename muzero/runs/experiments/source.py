@@ -1,0 +1,320 @@
+"""From the TOML that a person writes to a checked plan."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from muzero.errors import UserError, unknown
+from muzero.evaluation.grading import Judge
+from muzero.evaluation.positions import Notation, position_lines
+from muzero.files import check_version, read_text, read_toml
+from muzero.runs import planner_names
+from muzero.runs.build import make_trainer
+from muzero.runs.commands import every_case, opponent_for
+from muzero.runs.config import Config, dotted, line_of, load_config
+from muzero.runs.env_names import make_task
+from muzero.runs.experiments.plan import (
+    FORMAT_VERSION,
+    Measure,
+    Plan,
+    Report,
+    Slurm,
+    Variant,
+    read_plan,
+)
+from muzero.runs.monitor import Monitor
+from muzero.settings import Seed, SettingError, Settings
+
+MOST_VARIANTS = 500
+MOST_RUNS = 10_000  # variants × seeds
+
+Table = dict[str, Any]
+
+
+class Choice(Settings):
+    """What a [[variant]] may say. At the top of the file the same keys apply to every variant."""
+
+    name: str = ""
+    """A variant's name, or at the top the experiment's. Grid values are added to it."""
+    preset: str = ""
+    """A preset or config file to train."""
+    planner: str = ""
+    """Or a planner that needs no training, in the usual notation."""
+    env: str = ""
+    """The environment; by default the preset's."""
+    set: Table = Field(default_factory=dict)
+    """Config keys of the preset, or options of the planner."""
+    grid: Table = Field(default_factory=dict)
+    """The same keys, each with a list of values. Every combination is a variant."""
+    play: Table | list[Table] = Field(default_factory=dict)
+    """Search options for the trained run: a grid, or a list of grids. They share one training."""
+    measure: Table = Field(default_factory=dict)
+    """What to measure; see below."""
+
+
+class Source(Choice):
+    format_version: int = FORMAT_VERSION
+    """Version of this file format."""
+    question: str
+    """What the experiment is meant to answer."""
+    finding: str = ""
+    """The answer in your words, for the README of the results."""
+    seeds: int | list[Seed] = 5
+    """A list of seeds, or a count from 0."""
+    variant: list[Table] = Field(default_factory=list)
+    """The [[variant]] tables."""
+    report: Report = Report()
+    slurm: Slurm = Slurm()
+
+
+def _lower(value: Any) -> Any:
+    if isinstance(value, dict):
+        lowered = {key.strip().lower(): _lower(inner) for key, inner in value.items()}
+        if len(lowered) < len(value):
+            raise UserError(f"one of the keys {', '.join(value)} is set twice")
+        return lowered
+    return list(map(_lower, value)) if isinstance(value, list) else value
+
+
+def _points(grid: Mapping[str, Any]) -> list[Table]:
+    axes = {key: v if isinstance(v, list) else [v] for key, v in dotted(grid).items()}
+    if empty := [key for key, values in axes.items() if not values]:
+        raise SettingError(empty[0], f"the grid has no values for {empty[0]!r}")
+    if (size := math.prod(map(len, axes.values()))) > MOST_VARIANTS:
+        raise SettingError(
+            next(iter(axes)), f"the grid has {size:,} points; the limit is {MOST_VARIANTS}"
+        )
+    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+
+
+def _label(name: str, *settings: tuple[str, Any]) -> str:
+    words = [f"{key}={str(v).lower() if isinstance(v, bool) else v}" for key, v in settings]
+    return " ".join([name, *words]).strip()
+
+
+def _named(choice: Choice, point: Table, play: Table) -> Table:
+    """A variant's names and its x."""
+    settings = [(key.removeprefix("search."), v) for key, v in point.items()]
+    settings += [(f"play.{key}" if key in dict(settings) else key, v) for key, v in play.items()]
+    base = choice.name or ("" if settings else choice.planner or Path(choice.preset).stem)
+    names = {"name": _label(base, *settings), "group": base, "series": _label(base, *settings)}
+    if numbers := [(key, v) for key, v in settings if type(v) in (int, float)]:
+        series = _label(base, *(item for item in settings if item != numbers[-1]))
+        series = series or choice.planner or Path(choice.preset).stem
+        names |= {"series": series, "x_key": numbers[-1][0], "x": numbers[-1][1]}
+    return names
+
+
+class _Resolver:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.runs: dict[str, Config] = {}
+        self.variants: list[Variant] = []
+
+    @contextmanager
+    def place(self, key: str = "", start: int = 0, within: str = "") -> Iterator[None]:
+        """Add the file and line to an error.
+
+        The line is that of the error's key, or else of `key`.
+        """
+        try:
+            yield
+        except UserError as error:
+            if str(error).startswith(str(self.path)):
+                raise
+            keys = filter(None, (getattr(error, "key", ""), key))
+            lines = (line_of(self.path, k, first) for k in keys for first in (start, 0))
+            line = next(filter(None, lines), start)
+            raise UserError(
+                f"{self.path}{f', line {line}' if line else ''}{within}: {error}"
+            ) from None
+
+    def beside(self, name: str) -> str:
+        """A file next to the experiment, if there is one, else the name as it is."""
+        return str(nearby) if (nearby := self.path.parent / name).is_file() else name
+
+    def expand(self, top: Source, own: Choice) -> list[tuple[Choice, Table, Table]]:
+        """Each variant of one [[variant]] table: the merged choice, its grid point and its play."""
+        if own.preset and own.planner:
+            raise SettingError("planner", "give a preset to train or a planner, not both")
+        # A baseline planner in a training experiment takes none of the preset's keys, and
+        # conversely.
+        other_kind = (own.planner and top.preset) or (own.preset and top.planner)
+        base = Choice(env=top.env, measure=top.measure) if other_kind else top
+        planner = own.planner or ("" if own.preset else base.planner)
+        choice = Choice(
+            name=own.name or own.planner or Path(own.preset).stem,
+            preset="" if planner else own.preset or base.preset,
+            planner=planner,
+            env=own.env or base.env,
+            set=dotted(base.set) | dotted(own.set),
+            measure=base.measure | own.measure,
+        )
+        if not (choice.preset or choice.planner):
+            raise UserError("name a preset to train, or a planner")
+        if choice.planner and own.play:
+            raise SettingError("play", "play is for trained runs. Use set or grid for a planner")
+        play = {} if choice.planner else own.play or base.play
+        shared = {key: v for key, v in dotted(base.grid).items() if key not in dotted(own.set)}
+        plays = [p for grid in (play if isinstance(play, list) else [play]) for p in _points(grid)]
+        points = _points(shared | dotted(own.grid))
+        if len(points) * len(plays) > MOST_VARIANTS:
+            raise UserError(f"grid and play give over {MOST_VARIANTS} variants, which is the limit")
+        return [(choice, point, p) for point in points for p in plays or [{}]]
+
+    def add(
+        self, choice: Choice, point: Table, play: Table, default_env: str, start: int, within: str
+    ) -> None:
+        values, names = choice.set | point, _named(choice, point, play)
+        env = str(values.pop("env", choice.env))
+        with self.place("planner" if choice.planner else "preset", start, within):
+            if "seed" in values:
+                raise SettingError("seed", "seeds are set by `seeds`, at the top of the file")
+            if any(v.name == names["name"] for v in self.variants):
+                raise SettingError("name", f"two variants are called {names['name']!r}")
+            if choice.preset:
+                config = load_config(
+                    self.beside(choice.preset), values | ({"env": env} if env else {})
+                )
+                env, chosen = (
+                    config.env,
+                    self._trained(config, _named(choice, point, {})["name"], play),
+                )
+            measure = self._measure(choice.measure, env or default_env, choice.planner)
+            if choice.planner:
+                chosen = _fixed(choice.planner, values, measure.env)
+            elif measure.env != env:
+                planner_names.fitted_policy(config, make_task(measure.env), "this variant")
+        self.variants.append(Variant(**names, **chosen, measure=measure))
+
+    def _trained(self, config: Config, name: str, play: Table) -> Table:
+        known = [run for run, other in self.runs.items() if other == config]
+        if not known:
+            with _about("env"):
+                make_task(config.env)
+            trainer = make_trainer(config)
+            Monitor(config.monitor, trainer.task, trainer.policy)
+            trainer.close()
+            self.runs[name := name + "+" * (name in self.runs)] = config
+        search = planner_names.search_settings(config.search, play)
+        config.check_search(search)
+        return {"run": known[0] if known else name, "options": search.model_dump()}
+
+    def _measure(self, table: Table, env: str, planner: str) -> Measure:
+        if isinstance(file := table.get("positions"), str):
+            table = table | {
+                "positions": [text for _, text in position_lines(Path(self.beside(file)))]
+            }
+        measure = Measure.parse(table)
+        with _about("env"):
+            task = planner_names.choose_task(measure.env or env or None, planner)
+        with _about("opponent"):
+            opponent_for(task, measure.opponent)
+        opponent = measure.opponent and planner_names.resolved_spec(measure.opponent)
+        with _about("what"):
+            if measure.what == "elo" and task.num_players != 2:
+                raise UserError(f"Elo needs a two-player game, not {task.name}")
+            if measure.what == "mistakes" and not measure.positions and not self.variants:
+                every_case(Judge(task))
+        with _about("positions"):
+            list(map(Notation(task).line, measure.positions))
+        return measure.model_copy(
+            update={"env": measure.env or env or task.name, "opponent": opponent}
+        )
+
+
+@contextmanager
+def _about(key: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise SettingError(key, str(error)) from None
+
+
+def _fixed(planner: str, values: Table, env: str) -> Table:
+    name, options = planner_names.split(planner)
+    resolved = planner_names.resolved_options(name, options | values)
+    variant = {
+        "planner": name,
+        "options": resolved,
+        "weights_sha256": planner_names.weights_hash(name),
+    }
+    planner_names.make_planner(planner_names.join(name, resolved), make_task(env))
+    return variant
+
+
+def _seeds(source: Source, variants: int) -> list[int]:
+    count = source.seeds if isinstance(source.seeds, int) else len(source.seeds)
+    if variants > MOST_VARIANTS or variants * count > MOST_RUNS:
+        raise UserError(
+            f"{variants:,} variants with {count:,} seeds are over the limit of "
+            f"{MOST_VARIANTS} variants and {MOST_RUNS:,} in all"
+        )
+    seeds = list(range(count)) if isinstance(source.seeds, int) else source.seeds
+    if not seeds or len(set(seeds)) < count:
+        raise UserError("give at least one seed, and none twice")
+    return seeds
+
+
+def load_plan(path: Path) -> Plan:
+    """Resolve and check an experiment file. A stored config.toml is one too."""
+    values, resolver = read_toml(path), _Resolver(path)
+    if "variants" in values and "runs" in values:
+        return read_plan(path)
+    with resolver.place():
+        values = _lower(values)
+        check_version(values.get("format_version", FORMAT_VERSION), FORMAT_VERSION, path)
+        source = Source.parse(values)
+        if source.preset and source.planner:
+            raise SettingError("planner", "give a preset to train or a planner, not both")
+    lines = enumerate(read_text(path).split("\n"), 1)
+    starts = [n for n, line in lines if re.match(r"\s*\[\[\s*variant\s*\]\]", line, re.IGNORECASE)]
+    work = []
+    for number, table in enumerate(source.variant or [{}]):
+        start = starts[number] if number < len(starts) else 0
+        within = f", in variant {table.get('name', number + 1)!r}" if source.variant else ""
+        with resolver.place("", start, within):
+            work += [
+                (*item, start, within) for item in resolver.expand(source, Choice.parse(table))
+            ]
+        with resolver.place("seeds"):
+            seeds = _seeds(source, len(work))
+    for choice, point, play, start, within in work:
+        with resolver.place("preset"):
+            default_env = (
+                source.preset
+                and load_config(resolver.beside(source.preset), dotted(source.set)).env
+            )
+        resolver.add(choice, point, play, default_env, start, within)
+    variants = resolver.variants
+    with resolver.place("what"):
+        _check_together(variants, source.report)
+    return Plan(
+        name=source.name or path.stem,
+        question=source.question,
+        finding=source.finding,
+        seeds=seeds,
+        report=source.report,
+        slurm=source.slurm,
+        variants=variants,
+        runs=resolver.runs,
+    )
+
+
+def _check_together(variants: list[Variant], report: Report) -> None:
+    first, names = variants[0].measure, [variant.name for variant in variants]
+    if any(variant.measure.what != first.what for variant in variants):
+        raise UserError("all variants must measure the same thing")
+    if first.what == "elo" and (len(variants) < 2 or any(v.measure != first for v in variants)):
+        raise UserError(
+            "a round robin needs two or more variants, with one environment and one [measure]"
+        )
+    for anchor in report.anchors:
+        if anchor not in names:
+            raise SettingError("anchors", str(unknown("variant", anchor, names)))

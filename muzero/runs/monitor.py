@@ -1,0 +1,54 @@
+"""Tests of a game-playing agent in the course of training. They only feed its curves."""
+
+import functools
+
+import numpy as np
+
+from muzero.errors import UserError
+from muzero.evaluation.episodes import Player, play_episodes
+from muzero.evaluation.grading import Judge, grade_cases
+from muzero.evaluation.positions import Case
+from muzero.networks.network import Weights
+from muzero.planners.agent import Agent
+from muzero.planners.policy import Policy
+from muzero.runs.config import MonitorSettings
+from muzero.runs.planner_names import make_planner
+from muzero.settings import SettingError
+from muzero.types import Task
+
+# Small games are graded whole. Counting the positions of a large one would only waste time.
+_MOST_ACTIONS_TO_COUNT = 9
+_OPENING = 2
+
+
+class Monitor:
+    def __init__(self, settings: MonitorSettings, task: Task, policy: Policy) -> None:
+        self.settings, self.task, self.policy = settings, task, policy
+        self.times = settings.times if task.num_players == 2 else 0
+        if self.times:
+            try:
+                self.opponent = Player(settings.opponent, make_planner(settings.opponent, task))
+            except UserError as error:
+                raise SettingError("monitor.opponent", f"monitor.opponent: {error}") from None
+
+    def is_due(self, iteration: int, iterations: int) -> bool:
+        return iteration * self.times // iterations > (iteration - 1) * self.times // iterations
+
+    @functools.cached_property
+    def _solved(self) -> tuple[Judge, list[Case]]:
+        judge, count = Judge(self.task), self.settings.positions
+        small = self.task.num_actions <= _MOST_ACTIONS_TO_COUNT
+        return judge, (small and judge.all_cases(count)) or judge.sampled_cases(count)
+
+    def test(self, weights: Weights) -> dict[str, float]:
+        """The share of the points taken from the opponent, and the share of mistakes."""
+        agent, found, env = Agent(self.task, self.policy, weights), {}, self.task.simulator
+        if self.settings.games:
+            player = Player("test", agent)
+            opening = _OPENING * (env is not None and env.max_steps > 4 * _OPENING)
+            play_episodes(player, self.opponent, self.settings.games, 0, opening)
+            found["score"] = float(np.mean(np.sign(player.returns) + 1) / 2)
+        if self.settings.positions and env and env.deterministic and self._solved[1]:
+            judge, cases = self._solved
+            found["mistake_rate"] = len(grade_cases(agent, judge, cases, 0)[1]) / len(cases)
+        return found

@@ -1,0 +1,188 @@
+"""AlphaGo's pipeline as three stages of the one loop: imitate, reinforce, fit a value.
+
+Each stage goes on from the network that the last one left. The two policies are set aside in
+`Weights.kept`, and what remains in `Weights.params` at the end is the value network.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from pydantic import Field
+
+from muzero.envs import history
+from muzero.models.rollout import rollout_evaluator
+from muzero.models.simulator import simulator_model
+from muzero.networks.network import Network, Weights
+from muzero.search import loop
+from muzero.search.ucb import Ucb
+from muzero.settings import Settings
+from muzero.training.actors import Actor, Move, Turn, draw, explore
+from muzero.training.learner import Learner
+from muzero.training.loss import Batch
+from muzero.training.replay import Record
+from muzero.training.settings import CollectSettings
+from muzero.training.stage import Stage
+from muzero.types import Env, Leaf
+
+
+class AlphaGoSettings(Settings):
+    enabled: bool = False
+    """Train by AlphaGo's pipeline instead of by self-play with search."""
+    games: str = ""
+    """A file of expert games, one a line. If empty, UCT plays them."""
+    expert_simulations: int = Field(default=2000, ge=1, le=1_000_000)
+    """Simulations per move of that UCT."""
+    supervised_share: float = Field(default=0.1, gt=0, lt=1)
+    """Share of `steps` spent on expert games."""
+    reinforce_share: float = Field(default=0.5, gt=0, lt=1)
+    """Share of `steps` spent on REINFORCE. The rest fits the value network."""
+    reinforce_rate: float = Field(default=0.0002, gt=0)
+    """REINFORCE's first learning rate."""
+    reinforce_updates: int = Field(default=4, ge=1, le=100_000)
+    """REINFORCE's gradient steps per iteration."""
+    snapshots: int = Field(default=8, ge=1, le=100)
+    """Earlier policies that REINFORCE plays against, taken at even intervals."""
+
+
+def _move(action: Array, learned: Array, turn: Turn, strayed: Array | None = None) -> Move:
+    """A move whose policy target is the action itself where `learned`, and nothing elsewhere."""
+    policy = jax.nn.one_hot(action, turn.position.legal.shape[1]) * learned[:, None]
+    no = jnp.zeros(action.shape, bool)
+    return Move(action, policy, no.astype(float), no if strayed is None else strayed)
+
+
+def uct_expert(env: Env, simulations: int, settings: CollectSettings) -> Actor:
+    def act(weights: Weights, key: Array, turn: Turn, progress: Array) -> Move:
+        search_key, explore_key = jax.random.split(key)
+        # The expert needs no history, and the bare game may have a fast playout.
+        state = turn.position.state
+        state = state.inner if isinstance(state, history.State) else state
+        root = Leaf(state, None, jnp.zeros(turn.time.shape), turn.position.legal)
+        model = simulator_model(env, rollout_evaluator(env))
+        found, _ = loop.search(search_key, root, model, Ucb(), simulations)
+        return explore(explore_key, _move(found.action, turn.time >= 0, turn), turn, settings)
+
+    return act
+
+
+def recorded_expert(games: list[list[int]]) -> Actor:
+    """Replays games. One that stops short is played out at random, and that part is not learned."""
+    moves = np.full((len(games), max(map(len, games)) + 1), -1, np.int32)
+    for row, game in zip(moves, games, strict=True):
+        row[: len(game)] = game
+
+    def act(weights: Weights, key: Array, turn: Turn, progress: Array) -> Move:
+        known = jnp.asarray(moves)[
+            turn.dice % len(games), jnp.minimum(turn.time, moves.shape[1] - 1)
+        ]
+        return _move(
+            jnp.where(known < 0, draw(key, 0.0, turn.position.legal), known), known >= 0, turn
+        )
+
+    return act
+
+
+def _against_snapshot(
+    network: Network, weights: Weights, key: Array, turn: Turn, progress: Array
+) -> Move:
+    """The policy takes one seat. Each move of the other is made by a random snapshot."""
+    snapshot_key, move_key = jax.random.split(key)
+    taken = 1 + (progress * network.keeps_snapshots).astype(int)
+    index = jax.random.randint(snapshot_key, (), 0, taken)
+    snapshot = weights._replace(params=jax.tree.map(lambda x: x[index], weights.kept["snapshots"]))
+    own = turn.time % 2 == turn.dice % 2
+    mine, theirs = (network.assess(w, turn.position.observation)[0] for w in (weights, snapshot))
+    return _move(
+        draw(move_key, jnp.where(own[:, None], mine, theirs), turn.position.legal), own, turn
+    )
+
+
+def _value_games(
+    network: Network, longest: int, weights: Weights, key: Array, turn: Turn, progress: Array
+) -> Move:
+    """The supervised policy for U moves, one random move, then the reinforced policy."""
+    time, opening = turn.time[:, None], (turn.dice % max(1, longest // 2))[:, None]
+    supervised, reinforced = (
+        network.assess(weights.of(name), turn.position.observation)[0]
+        for name in ("supervised", "reinforced")
+    )
+    logits = jnp.where(time < opening, supervised, jnp.where(time == opening, 0, reinforced))
+    action = draw(key, logits, turn.position.legal)
+    return _move(action, turn.time < 0, turn, strayed=(time <= opening)[:, 0])
+
+
+@dataclass(frozen=True)
+class _Reinforce(Learner):
+    """Cross-entropy towards z · (the move made) has the gradient −z · ∇log p(move)."""
+
+    def make_batch(self, weights: Weights, key: Array, steps: Record) -> Batch:
+        batch = super().make_batch(weights, key, steps)
+        targets = batch.targets
+        return batch._replace(
+            targets=targets._replace(policy=targets.policy * targets.value[..., None])
+        )
+
+
+@dataclass(frozen=True)
+class _FitValue(Learner):
+    """Only positions from which the reinforced policy played on count."""
+
+    def make_batch(self, weights: Weights, key: Array, steps: Record) -> Batch:
+        batch = super().make_batch(weights, key, steps)
+        return batch._replace(targets=batch.targets._replace(value_known=~steps.strayed[:1]))
+
+
+def _keep_supervised(weights: Weights, progress: float) -> Weights:
+    params = weights.params
+    snapshots = jax.tree.map(
+        lambda x, old: jnp.broadcast_to(x, old.shape), params, weights.kept["snapshots"]
+    )
+    return weights._replace(
+        kept={"supervised": params, "reinforced": params, "snapshots": snapshots}
+    )
+
+
+def _keep_reinforced(weights: Weights, progress: float) -> Weights:
+    # The next free slot follows the policy until `progress` passes it, and is frozen from then on.
+    def follow(old: Array, now: Array) -> Array:
+        return old.at[int(progress * len(old)) + 1].set(now, mode="drop")
+
+    snapshots = jax.tree.map(follow, weights.kept["snapshots"], weights.params)
+    return weights._replace(
+        kept=weights.kept | {"reinforced": weights.params, "snapshots": snapshots}
+    )
+
+
+def stages(settings: AlphaGoSettings, expert: Actor, learner: Learner, longest: int) -> list[Stage]:
+    """`longest` is the most moves in a game."""
+    network = learner.network
+    policy_only = learner.settings.model_copy(update={"value_weight": 0.0})
+    cautious = {"learning_rate": settings.reinforce_rate, "updates": settings.reinforce_updates}
+    outcomes = learner.targets.model_copy(update={"td_lambda": 1.0, "bootstrap": "search"})
+    shared = (outcomes, learner.gamma, learner.devices)
+    # Without symmetries: a mirrored move is not one that the policy drew, as REINFORCE assumes.
+    reinforce = _Reinforce(network, policy_only.model_copy(update=cautious), *shared)
+    return [
+        Stage(
+            expert,
+            replace(learner, settings=policy_only),
+            settings.supervised_share,
+            keep=_keep_supervised,
+        ),
+        Stage(
+            partial(_against_snapshot, network),
+            reinforce,
+            settings.reinforce_share,
+            True,
+            _keep_reinforced,
+        ),
+        Stage(
+            partial(_value_games, network, longest),
+            _FitValue(network, learner.settings, *shared, learner.symmetries),
+            1 - settings.supervised_share - settings.reinforce_share,
+        ),
+    ]
