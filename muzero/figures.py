@@ -1,6 +1,6 @@
 """How measured figures are named and written, in a terminal and in a README alike."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 HEADINGS = {
     "return": "Return",
@@ -32,3 +32,11 @@ def cell(row: Mapping[str, Sequence[float]], key: str, main: str) -> str:
     return (
         with_interval(*row[key]) if key == main or key.startswith("curve_") else number(row[key][0])
     )
+
+
+def markdown_table(
+    headings: Sequence[str], rows: Iterable[Sequence[str]], align: str = "--:"
+) -> str:
+    """The first column is aligned left, and the others by `align`."""
+    rule = ["---", *[align] * (len(headings) - 1)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (headings, rule, *rows))

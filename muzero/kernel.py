@@ -113,22 +113,27 @@ def map_lanes(function: Callable[..., T], *inputs: Any) -> T:
     )
 
 
-def update_lanes(function: Callable[..., tuple[T, Any]], arrays: T, *inputs: Any) -> tuple[T, Any]:
-    """Apply `function(arrays, lane, *lane_inputs) -> (arrays, output)` to every lane.
+def update_lanes(
+    function: Callable[..., tuple[T, Any]], arrays: T, fixed: Any, *inputs: Any
+) -> tuple[T, Any]:
+    """Apply `function(arrays, fixed, lane, *lane_inputs) -> (arrays, output)` to every lane.
 
-    Each of `arrays` is [N, B, ...], and `function` may change only its own lane of axis 1.
+    Each of `arrays` and `fixed` is [N, B, ...]. `lane` indexes axis 1 of those two and of nothing
+    else, and `function` may change only its own lane.
     """
-    if enabled():
-        lanes = jnp.arange(jax.tree.leaves(arrays)[0].shape[1], dtype=jnp.int32)
-        return fused(
-            lambda own: lax.scan(lambda a, x: function(a, *x), own, (lanes, *inputs)), arrays
-        )
 
-    def alone(own: T, lane_inputs: Any) -> tuple[T, Any]:
-        own, output = function(jax.tree.map(lambda x: x[:, None], own), 0, *lane_inputs)
+    def in_turn(arrays: T) -> tuple[T, Any]:
+        lanes = jnp.arange(jax.tree.leaves(arrays)[0].shape[1], dtype=jnp.int32)
+        return lax.scan(lambda own, x: function(own, fixed, *x), arrays, (lanes, *inputs))
+
+    def alone(own: T, own_fixed: Any, lane_inputs: Any) -> tuple[T, Any]:
+        own, own_fixed = jax.tree.map(lambda x: x[:, None], (own, own_fixed))
+        own, output = function(own, own_fixed, 0, *lane_inputs)
         return jax.tree.map(lambda x: x[:, 0], own), output
 
-    return jax.vmap(alone, (1, 0), (1, 0))(arrays, inputs)
+    if enabled():
+        return fused(in_turn, arrays)
+    return jax.vmap(alone, (1, 1, 0), (1, 0))(arrays, fixed, inputs)
 
 
 def _corner(array: Array, index: tuple[Any, ...]) -> list[Array]:

@@ -264,7 +264,7 @@ def main() -> None:
     def guarded(context: Any) -> Any:
         try:
             return invoke(context)
-        except UserError as error:
+        except (UserError, OSError) as error:
             say(f"error: {error}")
             raise typer.Exit(2) from None
         except KeyboardInterrupt as stop:

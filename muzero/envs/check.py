@@ -79,7 +79,7 @@ def _play(env: Env, episodes: int) -> Iterator[str]:
     @jax.jit
     def advance(state: Any, action: Any, seed: Any) -> Any:
         step, again = (env.step(state, action, k) for k in jax.random.split(jax.random.key(seed)))
-        same = jax.tree.leaves(jax.tree.map(lambda a, b: ((a == b) | (a != a)).all(), step, again))
+        same = jax.tree.leaves(jax.tree.map(lambda a, b: jnp.all((a == b) | (a != a)), step, again))
         return step, jnp.stack(same).all()
 
     look = jax.jit(lambda state: (env.observe(state), env.legal(state)))

@@ -31,11 +31,13 @@ class Notation:
         self.task = task
         self.actions = {task.action_name(a).lower(): a for a in range(task.num_actions)}
         self.compact = isinstance(task.simulator, ConnectFour)
+        self.cells = "a1" in self.actions
         self.episode = task.open()
 
     def words(self, text: str) -> Iterator[str]:
         """The moves one by one. Where names cannot be mistaken, they need no space between them."""
-        for word in filter(None, _SEPARATORS.split(text.lower())):
+        text = re.sub(r"\b([a-z])[\s,]+(?=\d)", r"\1", text.lower()) if self.cells else text.lower()
+        for word in filter(None, _SEPARATORS.split(text)):
             parts = list(word) if self.compact else re.findall(r"[a-z]\d+|swap", word)
             yield from parts if word not in self.actions and "".join(parts) == word else [word]
 

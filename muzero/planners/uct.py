@@ -39,7 +39,7 @@ class UctSettings(Settings):
     """Simulations per move and tree; 200 unless `seconds` is given."""
     seconds: float | None = Field(default=None, gt=0)
     """Time per move. With `simulations` too, whichever runs out first."""
-    c: float = Field(default=1.0, ge=0)
+    c: float = Field(default=1.4, ge=0)
     """UCB1's exploration constant."""
     normalize: bool = True
     """Measure `c` in half the spread of the returns seen, which is 1 for outcomes of ±1."""

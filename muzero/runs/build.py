@@ -118,4 +118,4 @@ def make_trainer(config: Config) -> Trainer:
                 SearchActor(replace(policy, explore=True), config.collect, config.targets), learner
             )
         ]
-    return Trainer(task, policy, stages, config.collect, config.replay, config.seed, config.steps)
+    return Trainer(task, policy, stages, config.shortened, config.replay, config.seed, config.steps)

@@ -67,16 +67,12 @@ class Config(Settings):
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        envs, iteration = self.collect.envs, self.collect.envs * self.collect.steps
+        envs = self.collect.envs
         window = self.targets.unroll + self.targets.n_step + 1
         if self.search.rule == "none":
             raise SettingError("search.rule", "search.rule = 'none' gives no policy to learn from")
-        if self.steps < iteration:
-            raise SettingError(
-                "steps",
-                f"steps = {self.steps} is less than one iteration, "
-                f"collect.envs × collect.steps = {iteration}",
-            )
+        if self.steps < envs:
+            raise SettingError("steps", f"steps = {self.steps} is less than collect.envs = {envs}")
         if self.replay.capacity < (least := envs * max(window, self.collect.steps)):
             raise SettingError(
                 "replay.capacity",
@@ -100,6 +96,12 @@ class Config(Settings):
                     "AlphaGo's two shares leave no steps for the value network",
                 )
         return self
+
+    @property
+    def shortened(self) -> CollectSettings:
+        """`collect`, cut down if the whole run is shorter than one iteration."""
+        steps = min(self.collect.steps, self.steps // self.collect.envs)
+        return self.collect.model_copy(update={"steps": steps})
 
     def check_search(self, search: SearchSettings) -> None:
         """Refuse a search that this kind of agent cannot run."""

@@ -67,7 +67,10 @@ class RunFolder:
             return
         if not self.config.exists():
             raise UserError(f"there is no run to resume in {self.path}")
-        old, new = flatten(load_config(self.config).model_dump()), flatten(config.model_dump())
+        old, new = (
+            flatten(c.model_dump() | {"collect": c.shortened.model_dump()})
+            for c in (load_config(self.config), config)
+        )
         changed = [key for key in new if key not in _ADJUSTABLE and old[key] != new[key]]
         if changed:
             changes = "; ".join(f"{key} was {old[key]!r}, not {new[key]!r}" for key in changed[:3])

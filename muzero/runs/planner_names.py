@@ -1,6 +1,7 @@
 """From the notation `NAME_OR_RUN[:key=value,...]` to a planner."""
 
 import hashlib
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -38,7 +39,7 @@ def pretrained() -> list[str]:
 def split(spec: str) -> tuple[str, dict[str, str]]:
     """The name and the options. A run's path may itself hold a colon."""
     name, colon, options = spec.strip().rpartition(":")
-    if not colon or Path(spec).exists() or ("=" not in options and name.lower() not in PLANNERS):
+    if not colon or os.path.exists(spec) or ("=" not in options and name.lower() not in PLANNERS):
         return spec.strip(), {}
     return name.strip(), parse_options(options)
 
@@ -114,14 +115,18 @@ def _misfit(config: Config, task: Task, name: str) -> str:
     )
 
 
-def fitted_policy(config: Config, task: Task, name: str) -> tuple[Policy, Env | None]:
-    """A run's policy for `task`, and its simulator. A Gymnasium task borrows the run's own."""
-    planned = make_task(config.env) if config.model == "simulator" and not task.simulator else task
-    if (planned.num_actions, planned.observation_shape) != (
-        task.num_actions,
-        task.observation_shape,
-    ):
+def fitted_policy(
+    config: Config, task: Task, name: str, strict: bool = False
+) -> tuple[Policy, Env | None]:
+    """A run's policy for `task`, and its simulator. A Gymnasium task borrows the run's own.
+
+    `strict` compares `task` with the run's environment, for when there are no weights to tell yet.
+    """
+    borrows = config.model == "simulator" and not task.simulator
+    own = make_task(config.env) if borrows or strict else task
+    if (own.num_actions, own.observation_shape) != (task.num_actions, task.observation_shape):
         raise UserError(_misfit(config, task, name))
+    planned = own if borrows else task
     try:
         return make_policy(config, planned), planned.simulator
     except SettingError as error:

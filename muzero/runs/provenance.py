@@ -72,3 +72,12 @@ def hardware() -> dict[str, Any]:
 
 def describe() -> dict[str, Any]:
     return {"commit": commit(), "versions": versions(), "hardware": hardware()}
+
+
+def sentence(made: dict[str, Any]) -> str:
+    """The gist of `describe`."""
+    machine = made["hardware"]
+    return (
+        f"Made at commit {made['commit'] or 'unknown'} with jax {made['versions']['jax']}, "
+        f"on {machine['processor']}, device {machine['device']}."
+    )

@@ -134,7 +134,7 @@ def _back_up(tree: Tree, leaf_index: Array, leaf_value: Array) -> Tree:
     """Carry G = reward + discount * G' from each lane's leaf to its root."""
 
     def climb_lane(
-        stats: Statistics, lane: Array, start: Array, value: Array
+        stats: Statistics, edges: tuple[Array, ...], lane: Array, start: Array, value: Array
     ) -> tuple[Statistics, Array]:
         def visit(stats: Statistics, node: Array, gain: Array) -> _Climb:
             # Each figure is read back from the array just written. If an old array could be read
@@ -147,10 +147,7 @@ def _back_up(tree: Tree, leaf_index: Array, leaf_value: Array) -> Tree:
             return _Climb(stats, node, gain, count, read(values, node, lane))
 
         def climb(at: _Climb) -> _Climb:
-            reward, discount, parent, action = (
-                read(x, at.node, lane)
-                for x in (tree.edge.reward, tree.edge.discount, tree.parent, tree.action)
-            )
+            reward, discount, parent, action = (read(x, at.node, lane) for x in edges)
             stats = at.stats._replace(
                 children=write(at.stats.children, at.node, parent, lane, action),
                 child_visits=write(at.stats.child_visits, at.visits, parent, lane, action),
@@ -161,7 +158,8 @@ def _back_up(tree: Tree, leaf_index: Array, leaf_value: Array) -> Tree:
         top = lax.while_loop(lambda at: at.node > ROOT, climb, visit(stats, start, value))
         return top.stats, top.gain
 
-    stats, gain = update_lanes(climb_lane, tree.stats, leaf_index, leaf_value)
+    edges = (tree.edge.reward, tree.edge.discount, tree.parent, tree.action)
+    stats, gain = update_lanes(climb_lane, tree.stats, edges, leaf_index, leaf_value)
     return tree._replace(
         stats=stats,
         lowest_return=jnp.minimum(tree.lowest_return, gain),

@@ -18,7 +18,7 @@ class Ucb(Rule):
     of any size. For outcomes of ±1 that is 1, as it is without.
     """
 
-    c: Any = 1.0
+    c: Any = 1.4
     normalize: bool = True
 
     def score(self, node: Node, noise: Array) -> Array:

@@ -169,7 +169,9 @@ def stages(settings: AlphaGoSettings, expert: Actor, learner: Learner, longest: 
     return [
         Stage(
             expert,
-            replace(learner, settings=policy_only),
+            replace(
+                learner, settings=policy_only, targets=outcomes.model_copy(update={"n_step": 1})
+            ),
             settings.supervised_share,
             keep=_keep_supervised,
         ),

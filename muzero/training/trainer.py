@@ -10,6 +10,7 @@ import numpy as np
 from muzero.envs.history import with_history
 from muzero.errors import UserError, require_memory
 from muzero.planners.policy import Policy
+from muzero.progress import warn
 from muzero.training import replay as ring
 from muzero.training.collect import Collector, Experience, HostCollector, JaxCollector
 from muzero.training.devices import FIRST_AXIS, SECOND_AXIS, WHOLE, fetch
@@ -166,6 +167,8 @@ class Trainer:
                     f"the loss became NaN or infinite at step {env_steps:,}. "
                     "Try a lower learn.learning_rate"
                 )
+        elif done == span[-1]:
+            warn("this stage of training ends with no update. Raise steps, or lower replay.warmup")
         learner = learner._replace(weights=stage.keep(learner.weights, progress))
 
         tally = tally.after(seen.records)

@@ -10,8 +10,9 @@ import numpy as np
 
 from muzero.evaluation.plots import CURVES, Panel, Point, by_budget, learning_curves
 from muzero.evaluation.statistics import Estimate, elo, estimate
-from muzero.figures import HEADINGS, cell, with_interval
+from muzero.figures import HEADINGS, cell, markdown_table, with_interval
 from muzero.files import write_atomically, write_csv, write_json, writing
+from muzero.runs import provenance
 from muzero.runs.experiments.plan import FORMAT_VERSION, Plan, Variant
 from muzero.runs.folder import Row
 
@@ -117,16 +118,12 @@ def _readme(
         *map(_text, filter(str.strip, plan.finding.split("\n\n"))),
         *([] if plan.finding else _verdicts(plan, table)),
         *(f"![{name}]({name})" for name in figures),
-        "\n".join(
-            "| " + " | ".join(cells) + " |"
-            for cells in [
-                ["Variant", *(HEADINGS[key] for key in columns)],
-                ["---", *["--:"] * len(columns)],
-                *(
-                    [_text(name), *(cell(row, key, columns[0]) for key in columns)]
-                    for name, row in table.items()
-                ),
-            ]
+        markdown_table(
+            ["Variant", *(HEADINGS[key] for key in columns)],
+            (
+                [_text(name), *(cell(row, key, columns[0]) for key in columns)]
+                for name, row in table.items()
+            ),
         ),
         f"{'Interquartile means' if plan.report.statistic == 'iqm' else 'Means'} over the seeds "
         f"{', '.join(map(str, plan.seeds))}, with 95% bootstrap intervals. "
@@ -141,11 +138,7 @@ def _readme(
         failures = (f"- {_text(f['job'])}: {_text(f['error'])}" for f in summary["failed"])
         lines += ["## Failed jobs", "\n".join(failures)]
     lines += ["## Rerun", f"    muzero reproduce results/{' '.join(out.resolve().name.split())}"]
-    for made in summary["made_by"]:
-        lines.append(
-            f"Made at commit {made['commit'] or 'unknown'} with jax {made['versions']['jax']} "
-            f"on {made['hardware']['processor']}, device {made['hardware']['device']}."
-        )
+    lines += dict.fromkeys(map(provenance.sentence, summary["made_by"]))
     lines.append(f"The jobs took {math.ceil(summary['job_seconds'] / 60)} min in all.")
     return "\n\n".join(lines) + "\n"
 

@@ -55,7 +55,7 @@ class Choice(Settings):
     play: Table | list[Table] = Field(default_factory=dict)
     """Search options for the trained run: a grid, or a list of grids. They share one training."""
     measure: Table = Field(default_factory=dict)
-    """What to measure; see below."""
+    """What to measure: the `measure.` keys."""
 
 
 class Source(Choice):
@@ -190,7 +190,10 @@ class _Resolver:
             if choice.planner:
                 chosen = _fixed(choice.planner, values, measure.env)
             elif measure.env != env:
-                planner_names.fitted_policy(config, make_task(measure.env), "this variant")
+                with _about("measure.env"):
+                    planner_names.fitted_policy(
+                        config, make_task(measure.env), "this variant", True
+                    )
         self.variants.append(Variant(**names, **chosen, measure=measure))
 
     def _trained(self, config: Config, name: str, play: Table) -> Table:

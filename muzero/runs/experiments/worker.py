@@ -14,6 +14,7 @@ def start(plan_file: Path, core: int | None = None) -> subprocess.Popen[bytes]:
     """The worker stops, saving first, when its stdin closes: so it never outlives its parent."""
     command = [
         sys.executable,
+        "-u",
         "-m",
         __name__,
         str(plan_file),

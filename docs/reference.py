@@ -1,0 +1,51 @@
+"""Writes reference.md from the settings' declarations."""
+
+import json
+from pathlib import Path
+
+from muzero.figures import markdown_table
+from muzero.planners.alphabeta import AlphaBetaSettings
+from muzero.planners.uct import UctSettings
+from muzero.runs.config import Config
+from muzero.runs.experiments.plan import Measure
+from muzero.runs.experiments.source import Source
+from muzero.settings import Settings
+
+
+def table(settings: type[Settings], prefix: str = "") -> str:
+    rows = []
+    for key, field in settings.described():
+        default = field.get_default(call_default_factory=True)
+        shown = (
+            "required"
+            if field.is_required()
+            else ""
+            if default in (None, "", [], {})
+            else f"`{json.dumps(default)}`"
+        )
+        rows.append([f"`{prefix}{key}`", shown, " ".join((field.description or "").split())])
+    return markdown_table(["Key", "Default", "Meaning"], rows, "---")
+
+
+def page() -> str:
+    parts = [
+        "# Reference",
+        "Generated from the code by `python docs/reference.py`.",
+        "## Training configs",
+        "These are the defaults under the [presets](../muzero/runs/presets).",
+        table(Config),
+        "## `alphabeta` and `minimax`",
+        "`minimax` takes the first three.",
+        table(AlphaBetaSettings),
+        "## `uct`",
+        table(UctSettings),
+        "## Experiment files",
+        "The keys from `name` to `measure` may also stand in a `[[variant]]`.",
+        table(Source),
+        table(Measure, "measure."),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+if __name__ == "__main__":
+    Path(__file__).with_suffix(".md").write_text(page(), encoding="utf-8")

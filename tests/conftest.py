@@ -1,0 +1,37 @@
+import os
+import signal
+
+import pytest
+
+from tests.helpers import TINY
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compilation_cache(tmp_path_factory):
+    """One cache for this process and those it starts, outside the user's home."""
+    import jax
+
+    folder = str(tmp_path_factory.getbasetemp().parent / "muzero-compiled")
+    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", folder)
+    jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tmp_path_factory):
+    """A finished CartPole run. Copy it before changing it."""
+    import muzero
+
+    folder = tmp_path_factory.mktemp("run") / "tiny"
+    muzero.train("cartpole", folder, overrides=TINY)
+    return folder
+
+
+def pytest_configure(config):
+    # A shell starts background jobs with Ctrl-C ignored, which the commands would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    # A core for each pytest-xdist worker: XLA's small programs run faster that way.
+    worker = os.environ.get("PYTEST_XDIST_WORKER")
+    if worker and hasattr(os, "sched_setaffinity"):
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, {cores[int(worker.removeprefix("gw")) % len(cores)]})

@@ -1,0 +1,59 @@
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+TINY = {
+    "steps": 400,
+    "search.simulations": 4,
+    "network.width": 8,
+    "network.latent": 4,
+    "network.blocks": 0,
+    "collect.envs": 4,
+    "collect.steps": 10,
+    "replay.capacity": 200,
+    "replay.warmup": 0,
+    "targets.unroll": 2,
+    "targets.n_step": 3,
+    "learn.updates": 2,
+    "learn.batch_size": 8,
+    "monitor.times": 0,
+}
+
+
+def sets(overrides):
+    return [f"--set={key}={value}" for key, value in overrides.items()]
+
+
+def start(*arguments, cwd=None, env=None, **options):
+    return subprocess.Popen(
+        [sys.executable, "-m", "muzero", *map(str, arguments)],
+        cwd=cwd,
+        env=os.environ | {"PYTHONPATH": str(ROOT)} | (env or {}),
+        text=True,
+        **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options,
+    )
+
+
+def command(*arguments, **options):
+    """Exit code, stdout and stderr of the command in a process of its own."""
+    process = start(*arguments, **options)
+    out, err = process.communicate(timeout=400)
+    return process.returncode, out, err
+
+
+def python(code, **env):
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=ROOT, env=os.environ | env, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def wait_for(condition, seconds=200):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)

@@ -1,0 +1,251 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+
+import pytest
+
+import muzero
+from muzero.files import read_csv
+from muzero.runs import config
+from muzero.runs.experiments.plan import read_plan
+from muzero.runs.experiments.reproduce import within_spread
+from muzero.runs.experiments.source import load_plan
+from tests.helpers import ROOT, TINY, command, start, wait_for
+
+PLANNERS = """question = "Does <b>depth</b> help?"
+env = "cartpole"
+seeds = [3, 4]
+measure.episodes = 2
+
+[[variant]]
+name = "=look|ahead $"
+planner = "alphabeta"
+grid.depth = [1, 5]
+"""
+
+
+def training(preset, rest, **changes):
+    lines = "\n".join(f"{key} = {json.dumps(value)}" for key, value in (TINY | changes).items())
+    return f'question = "?"\npreset = "{preset}"\n{rest}\n[set]\n{lines}\n'
+
+
+def write(folder, text):
+    (folder / "trial.toml").write_text(text)
+    return folder / "trial.toml"
+
+
+def done(out):
+    return {p: p.stat().st_mtime_ns for p in out.with_name(out.name + ".runs").glob("jobs/*.json")}
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("experiment")
+    muzero.experiment(write(folder, PLANNERS), folder / "results")
+    return folder / "results"
+
+
+def test_results_hold_every_seed_and_users_text_stays_text(stored):
+    assert {p.name for p in stored.iterdir()} == {
+        "README.md",
+        "config.toml",
+        "data.csv",
+        "figure.png",
+        "summary.json",
+    }
+    rows = read_csv(stored / "data.csv")
+    assert [(row["variant"][-7:], row["seed"]) for row in rows] == [
+        (f"depth={d}", s) for d in "15" for s in "34"
+    ]
+    direct = muzero.evaluate("alphabeta:depth=5", "cartpole", episodes=2, seed=4)
+    assert float(rows[-1]["return"]) == direct["mean_return"]
+    assert "\n'=look" in (stored / "data.csv").read_text()
+    readme = (stored / "README.md").read_text()
+    assert r"\<b\>" in readme and r"=look\|ahead" in readme
+    assert not any(str(stored.parent).encode() in path.read_bytes() for path in stored.iterdir())
+
+
+def test_results_are_not_overwritten_unasked(stored):
+    with pytest.raises(muzero.UserError, match="--overwrite"):
+        muzero.experiment(stored.parent / "trial.toml", stored)
+    with pytest.raises(muzero.UserError, match="would be overwritten"):
+        muzero.reproduce(stored, stored)
+
+
+def test_reproduce_agrees_from_the_folder_alone_and_disagrees_once_it_is_tampered_with(
+    stored, tmp_path
+):
+    copy = shutil.copytree(stored, tmp_path / "copy")
+    verdict = muzero.reproduce(copy, tmp_path / "new")
+    assert verdict["agrees"] and verdict["check"] == "equality"
+
+    lines = (copy / "data.csv").read_text().splitlines()
+    name, seed, value, *rest = lines[1].split(",")
+    lines[1] = ",".join([name, seed, str(float(value) + 0.1), *rest])
+    (copy / "data.csv").write_text("\n".join(lines))
+    code, out, _ = command("reproduce", copy, "--out", tmp_path / "new", "--seeds=1")
+    assert code == 1 and out.count("DIFFERS") == 1 and "Checked for equality" in out
+
+    summary = json.loads((copy / "summary.json").read_text())
+    summary["made_by"][0]["versions"]["jax"] = "0.1"
+    (copy / "summary.json").write_text(json.dumps(summary))
+    verdict = muzero.reproduce(copy, tmp_path / "new", variant="=LOOK|ahead $ depth=1", seeds=1)
+    assert (verdict["agrees"], verdict["check"], verdict["differences"]) == (
+        True,
+        "spread",
+        ["jax"],
+    )
+    assert {row["variant"][-1] for row in verdict["rows"]} == {"1"}
+
+
+def test_the_spread_check_can_fail():
+    old = [100, 104, 96, 108, 92]  # s = 6.32, t = 4.60, so five new seeds may be 18.4 away
+    assert within_spread(old, [118] * 5) and not within_spread(old, [119] * 5)
+    assert within_spread([500] * 5, [480]) and not within_spread([500] * 5, [470])
+
+
+def test_a_killed_experiment_goes_on_and_a_failed_run_stops_no_other(tmp_path):
+    variants = '[[variant]]\nname = "sound"\n[[variant]]\nname = "faulty"\n'
+    variants += 'env = "gym:tests.toys:NanCoin-v0"'
+    file, out = (
+        write(tmp_path, training("cartpole", f"seeds = 2\nmeasure.episodes = 1\n{variants}")),
+        tmp_path / "out",
+    )
+    process = start("experiment", file, "--out", out, "--workers=1")
+    wait_for(lambda: done(out) or process.poll() is not None)
+    process.kill()
+    process.communicate()
+    before = done(out)
+    assert len(before) == 1
+    code, text, _ = command("experiment", file, "--out", out, "--json")
+    assert code == 1 and before.items() < done(out).items()
+    assert ["NaN" in failure["error"] for failure in json.loads(text)["failed"]] == [True, True]
+    assert [(row["variant"], row["seed"]) for row in read_csv(out / "data.csv")] == [
+        ("sound", "0"),
+        ("sound", "1"),
+    ]
+
+
+def test_an_experiments_own_runs_play_a_round_robin(tmp_path):
+    rest = """seeds = 1
+measure = {what = "elo", episodes = 6}
+report.anchors = ["random"]
+[[variant]]
+name = "net"
+play.search = ["none", "gumbel"]
+[[variant]]
+planner = "random"
+[[variant]]
+planner = "alphabeta"
+"""
+    summary = muzero.experiment(
+        write(tmp_path, training("hex", rest, env="tictactoe")), tmp_path / "out"
+    )
+    elo = {row["variant"]: row["elo"][0] for row in summary["table"]}
+    assert elo["random"] == 0 and max(elo, key=elo.get) == "alphabeta"
+    assert len(read_csv(tmp_path / "out/matches.csv")) == 6
+    assert len(list((tmp_path / "out.runs").glob("*/weights.safetensors"))) == 1
+    verdict = muzero.reproduce(tmp_path / "out", tmp_path / "new", variant="random")
+    assert verdict["agrees"] and any(
+        row["figure"] == "score against alphabeta" for row in verdict["rows"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("rest", "complaint"),
+    [
+        (
+            '[[variant]]\nname="a"\n[[variant]]\nname="b"\nset.search.simulatons=1',
+            "line 7, in variant 'b'.*'search.simulations'",
+        ),
+        ("[grid]\nsearch.simulations = [4, 0]", "line 4.*search.simulations = 0"),
+        ("[grid]\nsearch.simulations = []", "line 4.*no values"),
+        ('[[variant]]\nplanner = "uct:c=-1"', "line 4.*c = '-1'"),
+        ('[[variant]]\nplay.search = "pcut"', "line 3.*pcut"),
+        ('env = "cartpol"', "line 3.*Did you mean 'cartpole'"),
+        ('measure.env = "tictactoe"', "do not fit tictactoe"),
+        ("measure.episods = 3", "line 3.*'episodes'"),
+        ('measure.what = "elo"', "line 3.*two-player"),
+        ("seeds = [1, 1]", "line 3.*none twice"),
+        ("seeds = 1000000000", "over the limit"),
+        (
+            "[grid]\n" + "".join(f"k{i} = {list(range(10))}\n" for i in range(9)),
+            "1,000,000,000 points",
+        ),
+        ('slurm.partition = "a\\n#SBATCH --wrap=x"', "line 3.*slurm.partition"),
+        ('[[variant]]\nname = "a"\n[[variant]]\nname = "a"', "line 6.*two variants"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_place_before_any_run(tmp_path, rest, complaint):
+    file = write(tmp_path, f'question = "?"\npreset = "cartpole"\n{rest}')
+    with pytest.raises(muzero.UserError, match=complaint):
+        muzero.experiment(file, tmp_path / "out", executor="never reached")
+    assert list(tmp_path.iterdir()) == [file]
+
+
+def test_a_dry_run_lists_the_work_and_writes_nothing(tmp_path):
+    file = write(tmp_path, training("cartpole", "seeds = 2\ngrid.discount = [0.9, 0.8]"))
+    jobs = muzero.experiment(file, tmp_path / "out", dry_run=True)["jobs"]
+    assert [(job["job"], job["seed"]) for job in jobs] == [
+        (f"discount={d}", s) for s in (0, 1) for d in (0.9, 0.8)
+    ]
+    assert list(tmp_path.iterdir()) == [file]
+
+
+def test_a_stored_plan_needs_no_preset(tmp_path, monkeypatch):
+    plan = load_plan(write(tmp_path, training("cartpole-puct", "")))
+    (tmp_path / "config.toml").write_text(plan.to_toml())
+    monkeypatch.setattr(config, "PRESETS", tmp_path / "gone")
+    assert read_plan(tmp_path / "config.toml") == plan
+
+
+@pytest.fixture
+def slurm(tmp_path_factory):
+    if not (shutil.which("slurmctld") and shutil.which("munged") and os.geteuid() == 0):
+        pytest.skip("needs root and Debian's slurmctld, slurmd, slurm-client and munge")
+    folder = tmp_path_factory.mktemp("slurm")
+    env = {"SLURM_CONF": str(folder / "slurm.conf")}
+
+    def client(*arguments):
+        return subprocess.run(
+            arguments, env=os.environ | env, capture_output=True, text=True
+        ).stdout
+
+    with subprocess.Popen(["bash", ROOT / "tests/slurm.sh", folder]) as cluster:
+        try:
+            wait_for(lambda: (folder / "ready").exists() or cluster.poll() is not None, 60)
+            assert cluster.poll() is None, "Slurm did not start"
+            yield env, client
+        finally:
+            cluster.terminate()
+
+
+def test_under_slurm_a_preempted_job_resumes_and_a_killed_call_goes_on(tmp_path, slurm):
+    env, client = slurm
+    text = training("cartpole", "seeds = 2\nmeasure.episodes = 1\nslurm.parallel = 1", steps=24_000)
+    call = ["experiment", write(tmp_path, text), "--out", tmp_path / "out", "--executor=slurm"]
+    process = start(*call, env=env)
+    wait_for(lambda: done(tmp_path / "out") or process.poll() is not None)
+    process.send_signal(signal.SIGKILL)
+    assert (before := done(tmp_path / "out")), process.communicate()
+    wait_for(lambda: any(p.stat().st_size for p in tmp_path.glob("out.runs/*seed1/metrics.jsonl")))
+    (job,) = client("squeue", "-h", "-t", "running", "-o", "%i").split()
+    client("scontrol", "requeue", job)
+    (summary,) = (folder / "summary.json" for folder in tmp_path.glob("out.runs/*seed1"))
+    wait_for(summary.exists)
+    assert not json.loads(summary.read_text())["finished"]
+
+    process = start(*call, env=env)
+    # Slurm holds a requeued job back for two minutes, unless told otherwise.
+    wait_for(
+        lambda: (
+            client("scontrol", "update", f"job={job}", "StartTime=now") is None
+            or process.poll() is not None
+        )
+    )
+    assert process.returncode == 0, process.communicate()
+    assert before.items() < done(tmp_path / "out").items()
+    assert len(list(tmp_path.glob("out.runs/slurm/*_submission.sh"))) == 1
+    assert muzero.reproduce(tmp_path / "out", tmp_path / "local")["agrees"]

@@ -1,0 +1,148 @@
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import mctx
+import numpy as np
+import pytest
+
+from muzero.search import mctx_api
+from tests.helpers import python
+
+QUIET = {
+    "muzero_policy": {"dirichlet_fraction": 0.0},
+    "gumbel_muzero_policy": {"gumbel_scale": 0.0},
+}
+
+
+def problem(batch, actions, seed=0):
+    keys = jax.random.split(jax.random.key(seed), 5)
+    params = jax.random.normal(keys[0], (actions, 6)), jax.random.normal(keys[1], (6, actions + 2))
+    root = mctx.RootFnOutput(
+        prior_logits=jax.random.normal(keys[2], (batch, actions)),
+        value=jax.random.normal(keys[3], (batch,)),
+        embedding={"x": jax.random.normal(keys[4], (batch, 6)), "depth": jnp.zeros(batch, int)},
+    )
+    return params, root
+
+
+def recurrent_fn(params, key, action, state):
+    x = jnp.sin(2 * state["x"] + params[0][action])
+    out = x @ params[1]
+    step = mctx.RecurrentFnOutput(
+        reward=0.3 * out[:, 0],
+        discount=jnp.full(len(x), -0.9),
+        prior_logits=out[:, 2:],
+        value=out[:, 1],
+    )
+    return step, {"x": x, "depth": state["depth"] + 1}
+
+
+def run(library, policy, params, root, simulations=24, **options):
+    search = partial(
+        getattr(library, policy), recurrent_fn=recurrent_fn, num_simulations=simulations
+    )
+    return jax.jit(partial(search, **QUIET[policy] | options))(params, jax.random.key(1), root)
+
+
+def halved(tree, node):
+    return mctx.qtransform_by_parent_and_siblings(tree, node) / 2
+
+
+@pytest.mark.parametrize(
+    ("policy", "actions", "options"),
+    [
+        ("muzero_policy", 5, {}),
+        ("muzero_policy", 37, {"max_depth": 2, "pb_c_init": 2.0}),
+        (
+            "muzero_policy",
+            3,
+            {"qtransform": partial(mctx.qtransform_by_min_max, min_value=-9, max_value=9)},
+        ),
+        ("muzero_policy", 4, {"qtransform": halved}),
+        ("gumbel_muzero_policy", 5, {}),
+        ("gumbel_muzero_policy", 150, {"max_num_considered_actions": 6, "max_depth": 2}),
+        (
+            "gumbel_muzero_policy",
+            4,
+            {
+                "gumbel_scale": 1.0,
+                "qtransform": partial(mctx.qtransform_completed_by_mix_value, rescale_values=False),
+            },
+        ),
+    ],
+)
+def test_trees_equal_those_of_mctx(policy, actions, options):
+    params, root = problem(6, actions)
+    invalid = (np.random.default_rng(0).random((6, actions)) < 0.3) & (np.arange(actions) > 0)
+    ours, theirs = (
+        run(x, policy, params, root, invalid_actions=jnp.float32(invalid), **options)
+        for x in (mctx_api, mctx)
+    )
+    assert isinstance(ours, mctx.PolicyOutput) and isinstance(ours.search_tree, mctx.Tree)
+    np.testing.assert_array_equal(ours.action, theirs.action)
+    np.testing.assert_allclose(ours.action_weights, theirs.action_weights, atol=1e-4)
+    for (path, a), b in zip(
+        jax.tree.leaves_with_path(ours.search_tree),
+        jax.tree.leaves(theirs.search_tree),
+        strict=True,
+    ):
+        np.testing.assert_allclose(a, b, atol=1e-4, rtol=1e-4, err_msg=str(path))
+
+
+@pytest.mark.parametrize("policy", QUIET)
+def test_a_root_is_the_same_alone_batched_permuted_and_under_vmap(policy):
+    params, root = problem(5, 4)
+    whole = run(mctx_api, policy, params, root).action_weights
+    order = np.array([3, 0, 4, 1, 2])
+    permuted = run(mctx_api, policy, params, jax.tree.map(lambda x: x[order], root))
+    np.testing.assert_allclose(permuted.action_weights, whole[order], atol=1e-5)
+    alone = jax.vmap(lambda r: run(mctx_api, policy, params, r).action_weights[0])
+    np.testing.assert_allclose(alone(jax.tree.map(lambda x: x[:, None], root)), whole, atol=1e-5)
+
+
+@pytest.mark.parametrize("policy", QUIET)
+def test_the_accelerator_path_gives_the_same_tree(policy, monkeypatch):
+    inputs = problem(4, 20)
+    kernels = run(mctx_api, policy, *inputs)
+    monkeypatch.setenv("MUZERO_KERNELS", "0")
+    plain = run(mctx_api, policy, *inputs)
+    np.testing.assert_array_equal(
+        kernels.search_tree.children_visits, plain.search_tree.children_visits
+    )
+
+
+@pytest.mark.parametrize("policy", QUIET)
+def test_every_mask_gives_finite_weights_and_none_to_illegal_moves(policy):
+    invalid = (np.arange(15)[:, None] >> np.arange(4)) & 1
+    noise = {"dirichlet_fraction": 0.25} if policy == "muzero_policy" else {"gumbel_scale": 1.0}
+    with jax.debug_nans():
+        out = run(mctx_api, policy, *problem(15, 4), invalid_actions=jnp.asarray(invalid), **noise)
+    np.testing.assert_allclose(out.action_weights.sum(-1), 1, atol=1e-5)
+    assert not (out.action_weights * invalid).any()
+    assert not invalid[np.arange(15), out.action].any()
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="kernels are for the CPU")
+def test_the_walks_compile_to_kernels():
+    search = partial(mctx_api.gumbel_muzero_policy, recurrent_fn=recurrent_fn, num_simulations=50)
+    params, root = problem(64, 7)
+    text = jax.jit(search).lower(params, jax.random.key(0), root).as_text()
+    assert text.count("xla_cpu_small_call") >= 2
+
+
+def test_sharded_roots_give_the_same_policy():
+    python(
+        """
+import jax, numpy as np
+from tests.search.test_against_mctx import *
+params, root = problem(4, 5)
+mesh = jax.sharding.Mesh(np.array(jax.devices()), ("x",))
+split = jax.device_put(root, jax.NamedSharding(mesh, jax.P("x")))
+ours = run(mctx_api, "muzero_policy", params, split)
+theirs = run(mctx, "muzero_policy", params, root)
+np.testing.assert_allclose(ours.action_weights, theirs.action_weights)
+""",
+        JAX_NUM_CPU_DEVICES="2",
+        JAX_PLATFORMS="cpu",
+    )

@@ -1,0 +1,136 @@
+import math
+from functools import partial
+from types import SimpleNamespace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from muzero.models.simulator import simulator_model
+from muzero.search import loop, qscale, rowwise
+from muzero.search.gumbel import Gumbel, halving_schedule
+from muzero.search.puct import Noise, Puct
+from muzero.search.reuse import reroot
+from muzero.search.ucb import Ucb
+from muzero.types import Leaf
+from tests import toys
+
+RULES = [Puct(), Gumbel(), Ucb()]
+
+
+def search(
+    env,
+    rule,
+    simulations,
+    value=lambda terminal: 0.0 * terminal,
+    batch=1,
+    prior=None,
+    limits=loop.NO_LIMITS,
+):
+    logits = jnp.zeros((batch, env.num_actions)) + (
+        0 if prior is None else jnp.log(jnp.array(prior))
+    )
+    model = simulator_model(env, lambda seeds, states, terminal: (logits, value(terminal)))
+    states = jnp.zeros(batch, jnp.int32)
+    root = Leaf(states, logits, jnp.zeros(batch), jax.vmap(env.legal)(states))
+    return jax.jit(lambda key: loop.search(key, root, model, rule, simulations, limits))(
+        jax.random.key(0)
+    )
+
+
+def node(**fields):
+    fields = {
+        "index": 0,
+        "legal": [True] * 3,
+        "visits": 10,
+        "child_visits": [6, 3, 0],
+        "q": [0.5, -0.2, 0],
+    } | fields
+    return SimpleNamespace(**{name: jnp.array(value) for name, value in fields.items()})
+
+
+def test_puct_scores_match_the_formula():
+    rule = Puct(scale=partial(qscale.by_bounds, min_value=-1, max_value=1))
+    c = 1.25 + math.log((10 + 19653) / 19652)
+    wanted = [
+        q + c * p * math.sqrt(10) / (1 + n)
+        for q, p, n in [(0.75, 0.2, 6), (0.4, 0.5, 3), (0, 0.3, 0)]
+    ]
+    np.testing.assert_allclose(
+        rule.score(node(prior=[0.2, 0.5, 0.3]), Noise(jnp.uint32(0), None)), wanted, atol=1e-5
+    )
+
+
+def test_ucb_scores_match_the_formula_and_put_unvisited_moves_first():
+    scores = Ucb(1.4).score(node(return_spread=20.0), jnp.uint32(0))
+    wanted = [q + 1.4 * 10 * math.sqrt(math.log(10) / n) for q, n in [(0.5, 6), (-0.2, 3)]]
+    np.testing.assert_allclose(scores[:2], wanted, rtol=1e-5)
+    assert scores[2] > 1e20
+
+
+def test_sequential_halving_has_the_visits_of_the_paper():
+    schedule = halving_schedule(16, 200)
+    survivors = [schedule.count(visits) for visits in (2, 3, 8, 9, 20, 21, 48)]
+    assert survivors == [16, 8, 8, 4, 4, 2, 2]
+
+
+def test_gumbel_improves_on_the_prior_where_the_likeliest_moves_do_not():
+    bandit = toys.Table({0: [(0, 0, 0), (0, 0, 0), (0, 1, 0)]}, players=1)
+    found, _ = search(bandit, Gumbel(2, 1.0), 2, batch=2000, prior=[0.5, 0.3, 0.2])
+    assert np.mean(found.action == 2) > 0.4
+    assert search(bandit, Gumbel(2, 0.0), 2, prior=[0.5, 0.3, 0.2])[0].action != 2
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_rewards_on_the_way_are_backed_up_for_their_own_player(rule):
+    found, _ = search(toys.rewards_on_the_way(), rule, 3000)
+    assert found.action[0] == 1
+    assert found.q[0, 1] == pytest.approx(3, abs=0.1)
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_an_extra_turn_keeps_the_sign(rule):
+    found, _ = search(toys.extra_turn(), rule, 300)
+    assert found.action[0] == 1 and found.q[0, 1] > 0.9
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_nothing_grows_or_counts_below_a_terminal_and_no_edge_is_illegal(rule):
+    env = toys.Table({0: [(1, 0, -1), None, (1, 0, -1)], 1: [None, (0, -1, 0), None]})
+    clean, _ = search(env, rule, 40)
+    junk, tree = search(env, rule, 40, value=lambda terminal: jnp.where(terminal, jnp.nan, 0))
+    np.testing.assert_array_equal(clean.q, junk.q)
+    assert (tree.stats.visits > 0).sum() <= 5
+    assert not (tree.stats.child_visits * ~tree.leaf.legal).any()
+
+
+def test_limits_stop_the_tree_from_growing():
+    endless = toys.Table({0: [(0, 0, 1), (0, 0, 1)]}, players=1)
+    sizes = [
+        int((search(endless, Ucb(), 20, limits=limits)[1].stats.visits > 0).sum())
+        for limits in (loop.NO_LIMITS, loop.Limits(max_depth=2), loop.Limits(expand_after=9))
+    ]
+    # With expand_after, each child of the root waits out 9 of its 10 visits.
+    assert sizes == [21, 7, 5]
+
+
+def test_a_reused_subtree_keeps_its_statistics():
+    _, tree = search(toys.nim(), Ucb(), 60, batch=2)
+    children = tree.stats.children[0, :, 1]
+    kept, free = reroot(tree, children, 61)
+    for lane, child in enumerate(children):
+        np.testing.assert_array_equal(kept.stats.q[0, lane], tree.stats.q[child, lane])
+        assert kept.stats.visits[0, lane] == tree.stats.visits[child, lane]
+        for row in range(1, int((kept.stats.visits[:, lane] > 0).sum())):
+            assert kept.stats.children[kept.parent[row, lane], lane, kept.action[row, lane]] == row
+    assert not kept.stats.visits[int(free) :].any()
+
+
+@pytest.mark.parametrize("length", [1, 16, 17, 82, 129, 1000])
+def test_folded_reductions_equal_numpys(length):
+    row = np.random.default_rng(length).integers(-9, 9, length).astype(np.float32)
+    found = jax.jit(
+        lambda x: [f(x) for f in (rowwise.total, rowwise.highest, rowwise.lowest, rowwise.argmax)]
+    )(row)
+    assert found == [row.sum(), row.max(), row.min(), row.argmax()]

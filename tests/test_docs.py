@@ -1,0 +1,51 @@
+import json
+import re
+import runpy
+import shlex
+
+import pytest
+
+from muzero.runs.config import load_config
+from muzero.runs.experiments.source import load_plan
+from tests.helpers import ROOT, command
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(
+        rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL
+    )
+
+
+def test_the_reference_is_up_to_date():
+    page = runpy.run_path(ROOT / "docs/reference.py")["page"]()
+    assert (ROOT / "docs/reference.md").read_text("utf-8") == page
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8")):
+        assert (page.parent / target).exists(), target
+
+
+def test_an_own_environment_and_network_work_as_described(tmp_path):
+    for code in blocks("extending.md", "python"):
+        (tmp_path / code.split()[1]).write_text(code)
+    analyzed, trained = (
+        command(*shlex.split(line)[1:], "--json", cwd=tmp_path)
+        for line in blocks("extending.md", "sh")
+    )
+    assert json.loads(analyzed[1])["move"] == "2"
+    assert trained[0] == 0, trained[2]
+
+
+def test_the_python_and_toml_examples_work(tmp_path):
+    for code in blocks("commands.md", "python"):
+        exec(code)
+    (tmp_path / "a.toml").write_text(blocks("training.md", "toml")[0])
+    assert load_config(tmp_path / "a.toml").network.history == 2
+    unroll, variants, slurm = blocks("experiments.md", "toml")
+    for text, count in ((unroll + slurm, 3), (variants, 4)):
+        (tmp_path / "a.toml").write_text(text)
+        assert len(load_plan(tmp_path / "a.toml").variants) == count

@@ -1,0 +1,104 @@
+"""Tiny environments whose values are known by hand."""
+
+import threading
+from typing import ClassVar
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+
+import muzero
+
+
+class Table(muzero.Env):
+    """A game given as {state: [(next state, reward, discount) or None for each action]}."""
+
+    def __init__(self, moves, players=2, max_steps=10):
+        self.num_players, self.max_steps = players, max_steps
+        self.num_actions, self.size = len(moves[0]), max(moves) + 1
+        self.rows = np.zeros((self.size, self.num_actions, 4), np.float32)
+        for state, options in moves.items():
+            for action, move in enumerate(options):
+                self.rows[state, action] = (*move, 1) if move else 0
+
+    def reset(self, key):
+        return jnp.int32(0)
+
+    def step(self, state, action, key):
+        after, reward, discount, _ = jnp.asarray(self.rows)[state, action]
+        return muzero.Step(after.astype(jnp.int32), reward, discount)
+
+    def observe(self, state):
+        return jax.nn.one_hot(state, self.size)
+
+    def legal(self, state):
+        return jnp.asarray(self.rows)[state, :, 3] > 0
+
+
+def rewards_on_the_way():
+    """By hand: V3 = 4, V4 = 1, V1 = max(2 − 4, 0 − 1) = −1, V2 = max(1 − 1, 3 − 4) = 0.
+
+    So the first moves are worth 1 + 1 = 2 and 3 − 0 = 3.
+    """
+    return Table(
+        {
+            0: [(1, 1, -1), (2, 3, -1)],
+            1: [(3, 2, -1), (4, 0, -1)],
+            2: [(4, 1, -1), (3, 3, -1)],
+            3: [(0, 4, 0), (0, 0, 0)],
+            4: [(0, 1, 0), (0, -2, 0)],
+        }
+    )
+
+
+def extra_turn():
+    """Either move leads to a state whose mover wins. Only the second keeps the turn."""
+    return Table({0: [(1, 0, -1), (1, 0, 1)], 1: [(0, 1, 0), (0, -1, 0)]})
+
+
+def delayed_prize():
+    """0.3 at once, or 1 after the moves 1, 0, 1."""
+    return Table(
+        {0: [(0, 0.3, 0), (1, 0, 1)], 1: [(2, 0, 1), (0, 0, 0)], 2: [(0, 0, 0), (0, 1, 0)]}, 1
+    )
+
+
+def nim():
+    """Five stones, take one or two, and the last one wins. Taking two wins."""
+    moves = {taken: [(taken + n, 0, -1) for n in (1, 2)] for taken in range(3)}
+    return Table(moves | {3: [(4, 0, -1), (0, 1, 0)], 4: [(0, 1, 0), None]})
+
+
+class Coin(gymnasium.Env):
+    """Guess a fair coin, with a Dict observation, actions from 5, and one action masked."""
+
+    action_space = spaces.Discrete(3, start=5)
+    observation_space = spaces.Dict(time=spaces.Discrete(11), noise=spaces.Box(0, 1, (2,)))
+    info: ClassVar = {"action_mask": np.array([1, 0, 1], np.int8)}
+
+    def __init__(self, fault=""):
+        self.fault = fault
+        self.lock = threading.Lock() if fault == "lock" else None
+        print("a user's print")
+
+    def _observation(self):
+        return {"time": self.time, "noise": np.full(2, 0.5, np.float32)}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self._observation(), self.info
+
+    def step(self, action):
+        assert type(action) is int and action in (5, 7)
+        self.time += 1
+        reward = float((action == 5) == (self.np_random.random() < 0.5))
+        reward = np.nan if self.fault == "nan" else reward
+        return self._observation(), reward, self.time == 10, False, self.info
+
+
+for name, fault in (("Coin-v0", ""), ("NanCoin-v0", "nan"), ("LockedCoin-v0", "lock")):
+    if name not in gymnasium.registry:
+        gymnasium.register(name, Coin, kwargs={"fault": fault})

@@ -1,0 +1,67 @@
+import json
+import socket
+
+import muzero
+from tests.helpers import python, start
+
+
+def test_an_update_on_two_devices_equals_that_on_one():
+    python(
+        """
+import jax, numpy as np
+from muzero.runs.build import make_trainer
+from muzero.runs.config import load_config
+from muzero.training import replay
+from muzero.training.devices import SECOND_AXIS, WHOLE
+from tests.helpers import TINY
+
+one, two = (make_trainer(load_config("cartpole", TINY | {"devices": n})) for n in (1, 2))
+state, key = two.start(), jax.random.key(0)
+for _ in range(2):
+    state, _ = two.iterate(state)
+assert len(state.replay.reward.sharding.device_set) == 2
+state = two.to_host(state)
+assert not np.array_equal(state.replay.observation[:, :2], state.replay.observation[:, 2:])
+steps = replay.sample(state.replay, np.array([0, 20]), key, 8, 6, 6)
+batch = jax.device_get(jax.jit(one.learner.make_batch)(state.learner.weights, key, steps))
+splits = (WHOLE, SECOND_AXIS, WHOLE)
+results = [
+    t.devices.compile(t.learner.update, splits, WHOLE)(state.learner, batch, 0.01)
+    for t in (one, two)
+]
+for a, b in zip(*map(jax.tree.leaves, results), strict=True):
+    np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-6)
+before, after = (jax.tree.leaves(s.weights.params)[0] for s in (state.learner, results[1][0]))
+assert np.abs(before - after).max() > 1e-3
+""",
+        JAX_NUM_CPU_DEVICES="2",
+        JAX_PLATFORMS="cpu",
+    )
+
+
+def test_two_processes_learn_cartpole(tmp_path):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    options = ["--set=devices=2", "--set=steps=8000", "--coordinator", address, "--processes=2"]
+    processes = [
+        start(
+            "train",
+            "cartpole",
+            "--json",
+            "--out",
+            tmp_path,
+            *options,
+            f"--process-id={i}",
+            env={"JAX_PLATFORMS": "cpu"},
+        )
+        for i in range(2)
+    ]
+    try:
+        outputs = [process.communicate(timeout=400) for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    assert [process.returncode for process in processes] == [0, 0], outputs
+    assert len({json.loads(out)["params_sha256"] for out, _ in outputs}) == 1
+    assert muzero.evaluate(tmp_path, "gym:CartPole-v1", episodes=5)["mean_return"] > 150

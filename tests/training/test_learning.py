@@ -1,0 +1,183 @@
+import json
+import math
+
+import jax
+import numpy as np
+import pytest
+
+import muzero
+from muzero.envs.history import recalled, with_history
+from muzero.runs.build import make_policy, make_trainer
+from muzero.runs.config import load_config, presets
+from muzero.runs.env_names import make_task
+from tests import toys
+from tests.helpers import TINY
+
+SMALL = TINY | {
+    "steps": 4000,
+    "network.width": 32,
+    "network.latent": 8,
+    "network.value_limit": 2,
+    "search.simulations": 8,
+    "learn.updates": 8,
+    "learn.batch_size": 32,
+    "discount": 0.9,
+}
+
+
+@pytest.mark.parametrize(
+    ("toy", "changes", "value"),
+    [
+        ("delayed_prize", {}, 0.81),
+        ("nim", {"search.rule": "puct", "search.backend": "mctx"}, 0.81),
+        ("extra_turn", {"model": "simulator"}, 0.9),
+    ],
+)
+def test_planted_values_are_learned(tmp_path, toy, changes, value):
+    muzero.train(
+        "cartpole",
+        tmp_path,
+        overrides=SMALL | changes | {"env": f"py:tests.toys:{toy}", "collect.random_moves": 0.3},
+    )
+    (report,) = muzero.analyze(f"{tmp_path}:simulations=50", moves="")
+    assert report["move"] == "1"
+    assert report["moves"][1]["q"] == pytest.approx(value, abs=0.15)
+
+
+# Each preset goes through an update with some of the switches, so that all are covered.
+SWITCHES = {
+    "cartpole-puct": {"network.history": 3, "search.max_depth": 2, "targets.policy": "completed"},
+    "gym": {"env": "gym:tests.toys:Coin-v0", "network.history": 2},
+    "tictactoe": {
+        "network.torso": "resnet",
+        "network.channels": 2,
+        "network.blocks": 1,
+        "network.encoding": "digits",
+        "monitor": {"times": 1, "games": 2, "positions": 5, "opponent": "random"},
+    },
+    "connect-four": {
+        "network.history": 2,
+        "search.backend": "mctx",
+        "targets.policy": "visits",
+        "network.encoding": "signs",
+    },
+    "connect-four-muzero": {"env": "hex:size=3,swap=true", "network.encoding": "mover"},
+    "hex": {
+        "search.rollout_weight": 0.5,
+        "search.first_expand_after": 1,
+        "search.expand_after": 3,
+        "targets.policy": "values",
+        "network.encoding": "players",
+    },
+    "hex-alphago": {
+        "env": "hex:size=2",
+        "alphago.expert_simulations": 4,
+        "alphago.supervised_share": 0.3,
+        "alphago.reinforce_share": 0.3,
+    },
+}
+
+
+@pytest.mark.parametrize("preset", presets())
+def test_every_preset_and_switch_trains_loads_and_acts(preset, tmp_path):
+    changes = {key: v for key, v in TINY.items() if key != "monitor.times" or preset != "tictactoe"}
+    muzero.train(preset, tmp_path, overrides=changes | SWITCHES.get(preset, {}))
+    last = json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1])
+    assert math.isfinite(last["loss"])
+    assert ({"score", "mistake_rate"} <= last.keys()) == (preset == "tictactoe")
+    agent = muzero.load(tmp_path)
+    if preset == "gym":
+        assert agent.act({"time": 0, "noise": np.zeros(2)}, [0, 0, 1]) == 7
+        return
+    # `act` sees only its own turns' observations, yet must see the position as `plan` does.
+    episode, planned = agent.task.open(), []
+    position, plan = episode.reset(0), agent.plan
+    agent.plan = lambda p: planned.append(p) or plan(p)
+    for _ in range(2):
+        action = agent.act(np.asarray(position.observation))
+        assert type(action) is int and position.legal[action]
+        np.testing.assert_equal(
+            *jax.device_get([agent._inputs(p)[-1] for p in (planned[-1], position)])
+        )
+        position = episode.step(action).position
+        if agent.task.num_players == 2 and preset != "hex-alphago":
+            position = episode.step(int(np.flatnonzero(position.legal)[0])).position
+
+
+def test_history_is_the_same_in_training_and_in_a_live_episode():
+    task, key = make_task("tictactoe"), jax.random.key(0)
+    env, episode = with_history(task.simulator, 3), task.open()
+    state, position = env.reset(key), episode.reset(0)
+    for action in (4, 0, 8, 2):
+        np.testing.assert_array_equal(env.observe(state), recalled(position, 3).observation)
+        state, position = (
+            env.step(state, np.int32(action), key).state,
+            episode.step(action).position,
+        )
+
+
+def test_muzeros_search_never_touches_the_simulator(monkeypatch):
+    task = make_task("tictactoe")
+    policy = make_policy(load_config("tictactoe"), task)
+    position = jax.tree.map(lambda x: x[None], task.open().reset(0))
+    for method in ("step", "legal", "observe"):
+        monkeypatch.setattr(task.simulator, method, None)
+
+    def search(key):
+        weights = policy.network.init(key)
+        return policy.search(weights, key, policy.root(weights, position._replace(state=None)))[1]
+
+    tree = jax.jit(search)(jax.random.key(0))
+    assert tree.leaf.legal.all() and not tree.edge.terminal.any()
+
+
+def test_alphago_imitates_a_file_and_reinforce_then_corrects_it(tmp_path):
+    # In this nim the expert opens with the losing move, three times out of four.
+    (tmp_path / "games.txt").write_bytes(
+        b"\xef\xbb\xbfMoves\r\n0 0 0 1\r\n\r\n0,1,1\r\n0 1\r\n1 0 1\r\n"
+    )
+    changes = SMALL | {
+        "env": "py:tests.toys:nim",
+        "steps": 12_000,
+        "network.encoding": "native",
+        "collect.envs": 16,
+        "replay.capacity": 2000,
+        "targets.n_step": 5,
+        "alphago": {
+            "games": str(tmp_path / "games.txt"),
+            "supervised_share": 0.2,
+            "reinforce_share": 0.6,
+            "reinforce_rate": 0.005,
+        },
+    }
+    muzero.train("hex-alphago", tmp_path / "run", overrides=changes)
+
+    def chance_of_winning_move(prior):
+        (report,) = muzero.analyze(f"{tmp_path}/run:search=none,prior={prior}", moves="")
+        return report["moves"][1]["prior"], report["value"]
+
+    assert chance_of_winning_move("supervised")[0] == pytest.approx(0.25, abs=0.12)
+    assert chance_of_winning_move("reinforced")[0] > 0.7
+    assert muzero.analyze(f"{tmp_path}/run:search=none", moves="1")[0]["value"] < -0.5
+
+
+def test_a_learned_model_refuses_an_extra_turn():
+    trainer = make_trainer(load_config("cartpole", TINY | {"env": "py:tests.toys:extra_turn"}))
+    with pytest.raises(muzero.UserError, match="twice running"):
+        trainer.iterate(trainer.start())
+
+
+def test_a_target_outside_the_support_is_reported(tmp_path, capsys):
+    muzero.train("cartpole", tmp_path, overrides=TINY | {"network.value_limit": 2})
+    assert "value_limit = 2" in capsys.readouterr().err
+
+
+def test_policy_rollouts_follow_the_policy():
+    from muzero.models.rollout import policy_rollout
+
+    env, seeds = toys.rewards_on_the_way(), jax.random.bits(jax.random.key(0), (4000,))
+    states, terminal = np.full(4000, 4, np.int32), np.arange(4000) == 0
+    outcomes = policy_rollout(env, lambda _: np.log([0.8, 0.2]), seeds, states, terminal, 1.0)
+    assert outcomes[0] == 0 and outcomes.mean() == pytest.approx(0.8 - 0.4, abs=0.06)
+    outcomes = policy_rollout(env, lambda _: np.array([99.0, 0]), seeds, 0 * states, terminal, 0.5)
+    assert outcomes[1] == 1 - 0.5 * (2 - 0.5 * 4)

@@ -1,0 +1,159 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import muzero
+from muzero.networks.encoding import BoardEncoding
+from muzero.networks.moments import Moments
+from muzero.networks.support import Support, squash
+from muzero.runs.build import make_trainer
+from muzero.runs.config import load_config
+from muzero.runs.env_names import make_task
+from muzero.search.loop import Result
+from muzero.training import replay
+from muzero.training.targets import lambda_returns, unroll_targets
+from muzero.types import Leaf
+
+KEY = jax.random.key(0)
+
+
+def steps(length, **fields):
+    blank = replay.empty_replay(length, 1, (1,), 3)._replace(discount=jnp.ones((length, 1)))
+    return blank._replace(**{name: jnp.array(x)[:, None] for name, x in fields.items()})
+
+
+def returns(record, gamma=1.0, n=1, lam=1.0):
+    return lambda_returns(record, record.value, gamma, n, lam)[:, 0].tolist()
+
+
+def test_a_win_in_five_plies_alternates():
+    record = steps(
+        10, reward=[0, 0, 0, 0, 1.0] * 2, discount=[-1, -1, -1, -1, 0.0] * 2, value=[7.0] * 10
+    )
+    assert returns(record, n=5) == [1, -1, 1, -1, 1]
+
+
+@pytest.mark.parametrize(
+    ("discount", "truncated", "target"), [(1.0, True, 10), (0.0, False, 1), (0.0, True, 1)]
+)
+def test_a_time_limit_bootstraps_and_an_end_does_not(discount, truncated, target):
+    record = steps(
+        2,
+        reward=[1.0, 5],
+        discount=[discount, 1],
+        truncated=[truncated, False],
+        next_value=[10.0, 0],
+        value=[3.0, 3],
+    )
+    assert returns(record, gamma=0.9) == pytest.approx([target])
+
+
+def test_lambda_mixes_one_and_two_step_returns():
+    record = steps(3, reward=[1.0, 2, 0], value=[0.0, 10, 20])
+    assert returns(record, 0.5, 2, 0.25) == [0.75 * (1 + 5) + 0.25 * (1 + 1 + 5)]
+
+
+def test_a_value_target_stops_at_a_random_move():
+    record = steps(
+        4,
+        reward=[0, 0, 1.0, 0],
+        discount=[-1, -1, 0.0, 0],
+        value=[0, 0.5, 0, 0],
+        strayed=[False, True, False, False],
+    )
+    assert returns(record, n=3) == [-0.5]
+
+
+def test_the_unroll_keeps_the_last_reward_and_then_absorbs():
+    record = steps(5, action=[2, 1, 0, 0, 0], reward=[1.0, 2, 3, 4, 5], discount=[1, 0.0, 1, 1, 1])
+    targets = jax.tree.map(
+        lambda x: x[:, 0].tolist(), unroll_targets(KEY, record, jnp.full((5, 1), 9.0))
+    )
+    assert targets.action[:2] == [2, 1]
+    assert (targets.reward, targets.value) == ([1, 2, 0, 0], [9, 9, 0, 0, 0])
+    assert all(targets.value_known) and targets.in_episode == [True, True, False, False, False]
+
+
+def test_nothing_is_learned_past_a_truncation():
+    targets = unroll_targets(KEY, steps(3, truncated=[True, False, False]), jnp.ones((3, 1)))
+    assert targets.value_known[:, 0].tolist() == [True, False, False]
+    assert targets.reward_known[:, 0].tolist() == [True, False]
+
+
+def test_two_hot_round_trips():
+    support, values = Support(300.0, 61), jnp.array([-300, -17.5, -1, 0, 1e-3, 1, 3, 100, 300])
+    weights = support.encode(values)
+    np.testing.assert_allclose(weights.sum(-1), 1, atol=1e-5)
+    np.testing.assert_allclose(support.decode(jnp.log(weights)), values, rtol=1e-4, atol=1e-4)
+    assert squash(100.0) == pytest.approx(9.1499, abs=1e-4)
+
+
+def test_replay_gives_unbroken_recent_runs_over_ten_wraps():
+    ring = replay.empty_replay(8, 1, (1,), 3)
+    add, sample = jax.jit(replay.add), jax.jit(replay.sample, static_argnums=(3, 4, 5))
+    for written in range(3, 84, 3):
+        ring = add(ring, written - 3, steps(3, reward=np.arange(written - 3.0, written)))
+        drawn = sample(ring, jnp.array([max(0, written - 8), written]), KEY, 200, 3, 1).reward
+        assert (np.diff(drawn, axis=0) == 1).all()
+        assert (drawn.min(), drawn.max(), len(ring.reward)) == (max(0, written - 8), written - 1, 8)
+
+
+def test_running_moments_equal_those_of_all_the_data():
+    data, moments = np.random.default_rng(0).normal(5, 3, (60, 2)), Moments.empty((2,))
+    for part in np.split(data, [10, 45]):
+        moments = moments.merged(Moments(len(part), part.mean(0), part.var(0)))
+    np.testing.assert_allclose(moments[1:], [data.mean(0), data.var(0)], rtol=1e-5)
+
+
+def test_a_symmetry_moves_board_policy_and_action_together():
+    cell = jnp.broadcast_to(jnp.arange(9) == 1, (1, 64, 9))
+    blank = replay.empty_replay(1, 64, (3, 3, 3), 9)
+    record = blank._replace(
+        observation=blank.observation.at[:, :, 0, 1].set(1),
+        policy=cell,
+        legal=cell,
+        action=blank.action + 1,
+    )
+    image = replay.Symmetries(*muzero.make_env("tictactoe").symmetries()).applied(KEY, record)
+    assert set(image.action[0].tolist()) == {1, 3, 5, 7}
+    for field in (image.policy, image.legal, image.observation[..., 0].reshape(1, 64, 9)):
+        np.testing.assert_array_equal(field.argmax(-1), image.action)
+
+
+def test_board_encodings():
+    task = make_task("hex:size=2")
+    episode = task.open()
+    episode.reset(0)
+    seen = [episode.step(action) for action in (1, 3, 0)][-1].position.observation[None]
+
+    def planes(name):
+        encoding = BoardEncoding(name, task.simulator.transposed_actions())
+        return np.moveaxis(encoding.planes(seen)[0][0], -1, 0).tolist()
+
+    assert planes("digits") == [[[1, 1], [0, 2]]]
+    assert planes("signs") == [[[1, 1], [0, -1]]]
+    assert planes("players") == [[[1, 1], [0, 0]], [[0, 0], [0, 1]]]
+    assert planes("mover") == [[[0, 0], [0, 1]], [[1, 0], [1, 0]]]
+
+
+@pytest.mark.parametrize(
+    ("kind", "odds"),
+    [
+        ("visits", [3, 1, 0]),
+        ("values", [np.e, 1, 0]),
+        ("completed", np.exp(5.3 * np.array([0.1, 0, 0.04]))),
+    ],
+)
+def test_policy_targets(kind, odds):
+    changes = {"targets.policy": kind, "search.c_scale": 0.1}
+    actor = make_trainer(load_config("cartpole", changes)).stages[0].actor
+    root = Leaf(None, jnp.zeros((1, 3)), jnp.zeros(1), jnp.ones((1, 3), bool))
+    found = Result(None, None, None, jnp.array([[3, 1, 0]]), jnp.array([[0.1, 0, 0]]))
+    np.testing.assert_allclose(actor.policy_target(root, found)[0], odds / np.sum(odds), rtol=1e-5)
+
+
+def test_the_temperature_falls_over_the_run_and_ends_within_an_episode():
+    changes = {"collect": {"temperature": 2, "final_temperature": 0.25, "temperature_moves": 3}}
+    actor = make_trainer(load_config("cartpole-puct", changes)).stages[0].actor
+    assert actor.temperature(jnp.array([2, 3]), 0.5).tolist() == [1.25, 0]
