@@ -35,3 +35,16 @@ def pytest_configure(config):
     if worker and hasattr(os, "sched_setaffinity"):
         cores = sorted(os.sched_getaffinity(0))
         os.sched_setaffinity(0, {cores[int(worker.removeprefix("gw")) % len(cores)]})
+
+
+@pytest.fixture(autouse=True)
+def quick_compilation(request, monkeypatch):
+    """Tiny training runs spend their time compiling, so they skip most optimisation."""
+    import jax
+
+    quick = request.path.parent.name == "runs" or request.path.stem in (
+        "test_learning",
+        "test_docs",
+    )
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(quick))
+    jax.config.update("jax_disable_most_optimizations", quick)

@@ -92,7 +92,12 @@ def choose_task(env: str | Env | None, *specs: str) -> Task:
 
 def search_settings(trained: SearchSettings, options: Mapping[str, Any]) -> SearchSettings:
     changes = {"rule" if key == "search" else key: value for key, value in options.items()}
-    return SearchSettings.parse(trained.model_dump() | changes)
+    try:
+        return SearchSettings.parse(trained.model_dump() | changes)
+    except SettingError as error:
+        if error.key == "rule" and "search" in options:
+            raise SettingError("search", str(error).replace("rule", "search", 1)) from None
+        raise
 
 
 def make_planner(spec: str, task: Task) -> Planner:

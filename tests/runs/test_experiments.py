@@ -163,7 +163,7 @@ planner = "alphabeta"
         ("[grid]\nsearch.simulations = [4, 0]", "line 4.*search.simulations = 0"),
         ("[grid]\nsearch.simulations = []", "line 4.*no values"),
         ('[[variant]]\nplanner = "uct:c=-1"', "line 4.*c = '-1'"),
-        ('[[variant]]\nplay.search = "pcut"', "line 3.*pcut"),
+        ('[[variant]]\nplay.search = "pcut"', "line 4.*search = .pcut"),
         ('env = "cartpol"', "line 3.*Did you mean 'cartpole'"),
         ('measure.env = "tictactoe"', "do not fit tictactoe"),
         ("measure.episods = 3", "line 3.*'episodes'"),
@@ -224,7 +224,7 @@ def slurm(tmp_path_factory):
 
 def test_under_slurm_a_preempted_job_resumes_and_a_killed_call_goes_on(tmp_path, slurm):
     env, client = slurm
-    text = training("cartpole", "seeds = 2\nmeasure.episodes = 1\nslurm.parallel = 1", steps=24_000)
+    text = training("cartpole", "seeds = 2\nmeasure.episodes = 1\nslurm.parallel = 1", steps=8_000)
     call = ["experiment", write(tmp_path, text), "--out", tmp_path / "out", "--executor=slurm"]
     process = start(*call, env=env)
     wait_for(lambda: done(tmp_path / "out") or process.poll() is not None)

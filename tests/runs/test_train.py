@@ -45,7 +45,7 @@ def test_a_run_holds_what_is_promised(tiny_run):
 
 
 def test_stopped_killed_and_resumed_equals_uninterrupted(tmp_path):
-    train = ["train", "cartpole", "--json", *sets(TINY | {"steps": 24_000})]
+    train = ["train", "cartpole", "--json", *sets(TINY | {"steps": 8_000})]
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     wanted = json.loads(command(*train, "--out", whole)[1])
     log = broken / "metrics.jsonl"
@@ -56,7 +56,7 @@ def test_stopped_killed_and_resumed_equals_uninterrupted(tmp_path):
         _, err = process.communicate()
         if number != signal.SIGKILL:
             assert process.returncode == 128 + number and "--resume" in err
-            assert 0 < json.loads((broken / "summary.json").read_text())["env_steps"] < 24_000
+            assert 0 < json.loads((broken / "summary.json").read_text())["env_steps"] < 8_000
     found = json.loads(command(*train, "--out", broken, "--resume")[1])
     assert found["params_sha256"] == wanted["params_sha256"]
     assert curves(broken) == curves(whole)

@@ -164,7 +164,7 @@ def write_results(
             {"variant": name, **{k: list(v) for k, v in row.items()}} for name, row in table.items()
         ],
         "failed": failed,
-        "wall_seconds": round(seconds, 1),
+        "last_call_seconds": round(seconds, 1),
         "job_seconds": round(sum(result["seconds"] for result in results), 1),
         "made_by": [made for i, made in enumerate(made_by) if made not in made_by[:i]],
     }
