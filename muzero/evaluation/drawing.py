@@ -10,15 +10,18 @@ from PIL import Image
 
 from muzero.planners.base import Branch
 
-_LINE, _LETTER, _GAP, _TOP = 15, 7.3, 12, 58
-_STYLE = """text { font: 12px monospace; text-anchor: middle }
-.caption { font: 13px sans-serif; text-anchor: start }
+_HEIGHT, _LETTER, _GAP, _RUN, _TOP = 20, 7.3, 5, 50, 56
+_MARGIN = 12
+_STYLE = """text { font: 12px monospace }
+.caption { font: 13px sans-serif }
 .move { font-weight: bold }
-rect, line { fill: white; stroke: #555 }
+rect { fill: white; stroke: #555 }
 rect.page { stroke: none }
-rect.chosen, line.chosen { fill: #fdf1dc; stroke: #d55e00; stroke-width: 2 }
-rect.pruned, line.pruned { stroke: #aaa; stroke-dasharray: 4 3 }
-text.pruned { fill: #888 }"""
+rect.chosen, path.chosen { fill: #fdf1dc; stroke: #d55e00; stroke-width: 2 }
+rect.pruned, path.pruned { stroke: #aaa; stroke-dasharray: 4 3 }
+text.pruned { fill: #888 }
+path.plain { stroke: #555 }
+path[d][class] { fill: none }"""
 
 
 def _text(x: float, y: float, kind: str, words: str) -> str:
@@ -26,51 +29,51 @@ def _text(x: float, y: float, kind: str, words: str) -> str:
     return f'<text x="{x:.1f}" y="{y:.1f}" class="{kind}">{escape(printable)}</text>'
 
 
+def _details(branch: Branch) -> str:
+    return "pruned" if branch.pruned else ", ".join(branch.lines)
+
+
+def _kind(branch: Branch) -> str:
+    return "pruned" if branch.pruned else "chosen" if branch.chosen else "plain"
+
+
 def tree_svg(root: Branch, title: str, legend: str) -> str:
-    """Leaves side by side, and each parent centred over its children."""
+    """From left to right, a leaf a row, and each parent level with its first child."""
     levels = [[root]]
     while deeper := [child for branch in levels[-1] for child in branch.children]:
         levels.append(deeper)
-
-    def lines_of(branch: Branch) -> list[str]:
-        return [branch.move or "root", *(["pruned"] if branch.pruned else branch.lines)]
-
-    texts = [lines_of(branch) for level in levels for branch in level]
-    width = _LETTER * max(len(line) for lines in texts for line in lines) + 10
-    height = _LINE * max(map(len, texts)) + 8
-    rise = height + 44
+    moves = [_LETTER * (max(len(b.move or "root") for b in level) + 3) for level in levels]
+    widths = [
+        move + _LETTER * (max(len(_details(b)) for b in level) + 1)
+        for move, level in zip(moves, levels, strict=True)
+    ]
     edges: list[str] = []
     boxes: list[str] = []
-    leaves = 0
 
-    def kind_of(branch: Branch) -> str:
-        return "pruned" if branch.pruned else "chosen" if branch.chosen else "plain"
+    def place(branch: Branch, depth: int, x: float, y: float) -> float:
+        """Returns the y below the subtree."""
+        kind, right, middle = _kind(branch), x + widths[depth], y + _HEIGHT / 2
+        box = f'x="{x:.1f}" y="{y}" width="{widths[depth]:.1f}" height="{_HEIGHT}" rx="4"'
+        boxes.append(f'<rect {box} class="{kind}"/>')
+        boxes.append(_text(x + _LETTER, middle + 4, f"{kind} move", branch.move or "root"))
+        boxes.append(_text(x + moves[depth], middle + 4, kind, _details(branch)))
+        below = y
+        for child in branch.children:
+            path = f"M{right:.1f} {middle} h{_RUN / 2} V{below + _HEIGHT / 2} h{_RUN / 2}"
+            # Siblings share a trunk, where the chosen move's edge must lie on top.
+            edges.insert(len(edges) * child.chosen, f'<path d="{path}" class="{_kind(child)}"/>')
+            below = place(child, depth + 1, right + _RUN, below)
+        return max(below, y + _HEIGHT + _GAP)
 
-    def place(branch: Branch, y: float) -> float:
-        nonlocal leaves
-        below = [place(child, y + rise) for child in branch.children]
-        x = (below[0] + below[-1]) / 2 if below else _GAP + (width + _GAP) * leaves + width / 2
-        leaves += not below
-        for child, end in zip(branch.children, below, strict=True):
-            ends = f'x1="{x:.1f}" y1="{y + height}" x2="{end:.1f}" y2="{y + rise}"'
-            edges.append(f'<line {ends} class="{kind_of(child)}"/>')
-        box = f'x="{x - width / 2:.1f}" y="{y}" width="{width:.1f}" height="{height}" rx="5"'
-        boxes.append(f'<rect {box} class="{kind_of(branch)}"/>')
-        for row, line in enumerate(lines_of(branch)):
-            boxes.append(
-                _text(x, y + _LINE * (row + 1), kind_of(branch) + " move" * (not row), line)
-            )
-        return x
-
-    place(root, _TOP)
-    wide = max(_GAP + (width + _GAP) * leaves, 2 * _GAP + 7.5 * max(len(title), len(legend)))
-    size = f'width="{wide:.0f}" height="{_TOP + rise * len(levels) - 30}"'
+    tall = place(root, 0, _MARGIN, _TOP) + _MARGIN
+    wide = max(sum(widths) + _RUN * (len(widths) - 1), 7.5 * max(len(title), len(legend)))
+    size = f'width="{wide + 2 * _MARGIN:.0f}" height="{tall:.0f}"'
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" {size}>',
         f"<style>{_STYLE}</style>",
         f'<rect class="page" {size}/>',
-        _text(_GAP, 20, "caption", title),
-        _text(_GAP, 40, "caption", legend),
+        _text(_MARGIN, 20, "caption", title),
+        _text(_MARGIN, 40, "caption", legend),
     ]
     return "\n".join([*parts, *edges, *boxes, "</svg>\n"])
 

@@ -10,7 +10,7 @@ from muzero.planners.base import Branch
 from muzero.search.negamax import Visit
 from muzero.search.tree import NO_NODE, ROOT, Tree
 
-MOST_DRAWN = 40
+MOST_DRAWN = 50
 Path = tuple[int, ...]
 
 

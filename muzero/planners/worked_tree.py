@@ -39,5 +39,10 @@ def solve_lists(tree: Sequence[Any], pruning: bool) -> tuple[TreeSolution, Branc
     branches = dict(zip(env.paths, env.branches, strict=True))
     root = Branch("", [f"{solution.value:.3g}"], chosen=True)
     return solution, outline_trace(
-        found.trace, env.max_steps, root, found.action, lambda p: list(range(branches[p])), str
+        found.trace,
+        env.max_steps,
+        root,
+        found.action,
+        lambda p: list(range(branches[p])),
+        "#{}".format,
     )

@@ -46,7 +46,8 @@ def _torso(name: str, task: Task) -> Any:
 
 def _encoding(name: str, task: Task) -> BoardEncoding | None:
     env = task.simulator
-    if name == "native":
+    # Any other game is observed from the mover's side already.
+    if name == "native" or (name == "mover" and not isinstance(env, BoardGame)):
         return None
     if not isinstance(env, BoardGame):
         raise SettingError(

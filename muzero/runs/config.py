@@ -34,7 +34,8 @@ class MonitorSettings(Settings):
     games: int = Field(default=20, ge=0, le=100_000)
     """Games in each test."""
     positions: int = Field(default=0, ge=0, le=100_000)
-    """Solved positions to count mistakes on: all of a game that has no more, else random ones."""
+    """Solved positions to count mistakes on: all of a game that has no more, else random ones
+    from the second half of a game, if it offers a `key`."""
 
 
 class Config(Settings):

@@ -14,7 +14,7 @@ from muzero.planners.policy import Policy
 from muzero.runs.config import MonitorSettings
 from muzero.runs.planner_names import make_planner
 from muzero.settings import SettingError
-from muzero.types import Task
+from muzero.types import Task, offers
 
 # Small games are graded whole. Counting the positions of a large one would only waste time.
 _MOST_ACTIONS_TO_COUNT = 9
@@ -38,7 +38,9 @@ class Monitor:
     def _solved(self) -> tuple[Judge, list[Case]]:
         judge, count = Judge(self.task), self.settings.positions
         small = self.task.num_actions <= _MOST_ACTIONS_TO_COUNT
-        return judge, (small and judge.all_cases(count)) or judge.sampled_cases(count)
+        # Without a transposition table few positions would be solved, and slowly.
+        sampled = count * offers(judge.task.env, "key")
+        return judge, (small and judge.all_cases(count)) or judge.sampled_cases(sampled)
 
     def test(self, weights: Weights) -> dict[str, float]:
         """The share of the points taken from the opponent, and the share of mistakes."""

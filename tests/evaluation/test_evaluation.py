@@ -110,7 +110,7 @@ def test_a_bad_line_is_named(tmp_path, line, complaint):
 def test_trees_are_valid_svg_with_names_as_text(tmp_path):
     env, path = toys.nim(), tmp_path / "tree.svg"
     env.action_name = lambda action: ("<one>", "a&b")[action]
-    for planner, mark in (("uct:simulations=20", "N 20"), ("alphabeta", "pruned")):
+    for planner, mark in (("uct:simulations=20", "root"), ("alphabeta", "pruned")):
         muzero.analyze(planner, env, moves="", tree=path)
         assert {"<one>", "a&b", mark} <= {element.text for element in ET.parse(path).iter()}
 

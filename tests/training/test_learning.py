@@ -139,7 +139,6 @@ def test_alphago_imitates_a_file_and_reinforce_then_corrects_it(tmp_path):
     changes = SMALL | {
         "env": "py:tests.toys:nim",
         "steps": 12_000,
-        "network.encoding": "native",
         "collect.envs": 16,
         "replay.capacity": 2000,
         "targets.n_step": 5,
