@@ -17,11 +17,13 @@ from pathlib import Path
 from typing import Any
 
 FORMAT_VERSION = 1
-BATCH, ACTIONS, LATENT, WIDTH = 8, 7, 64, 128
+BATCH, ACTIONS, LATENT, WIDTH = 4, 7, 64, 128
+# A random model grows long chains, on which mctx needs many minutes for 8,000 simulations.
+MAX_DEPTH = 16
 SIMULATIONS = (16, 128, 1000, 8000)
 POLICIES = {"gumbel": "gumbel_muzero_policy", "puct": "muzero_policy"}
 GAMES = {"connect-four": "connect_four", "hex:size=7": "hex(board_size=7)"}
-UCT_SIMULATIONS, UCT_BATCH, MATCH_GAMES, DEPTH = 1000, 32, 200, 8
+UCT_SIMULATIONS, UCT_BATCH, MATCH_GAMES, DEPTH = 1000, 32, 200, 11
 PEER_C = 2**0.5
 
 Row = dict[str, Any]
@@ -73,7 +75,9 @@ def search_case(library: str, rule: str, simulations: int) -> Row:
         return step, state
 
     policy = getattr({"mctx": mctx, "ours": mctx_api}[library], POLICIES[rule])
-    search = jax.jit(lambda w, root: policy(w, keys[6], root, model, simulations).action_weights)
+    search = jax.jit(
+        lambda w, root: policy(w, keys[6], root, model, simulations, None, MAX_DEPTH).action_weights
+    )
     started = time.perf_counter()
     compiled = search.lower(layers, root).compile()
     compiling = time.perf_counter() - started
@@ -103,7 +107,7 @@ def search_benchmark() -> dict[str, list[Row]]:
                     )
                 rows.append(row | {"speed-up": row["mctx ms"] / row["ours ms"]})
                 print(rows[-1], file=sys.stderr)
-    return {f"One search of {BATCH} roots with {ACTIONS} actions and a four-layer model": rows}
+    return {f"{BATCH} roots, {ACTIONS} actions, a four-layer model, depth ≤ {MAX_DEPTH}": rows}
 
 
 def alphabeta_row() -> Row:

@@ -15,7 +15,7 @@ from jax import Array, lax
 from muzero.kernel import fused, read, write
 from muzero.search import rowwise, transposition
 from muzero.search.transposition import Entry
-from muzero.types import Env, offers
+from muzero.types import Env, Step, offers
 
 INF = jnp.inf
 
@@ -102,7 +102,7 @@ class Negamax:
             return lax.while_loop(
                 lambda m: (m.frame.remaining == 0) & (m.ply > 0),
                 lambda m: self._leave(m, job),
-                self._enter(machine, job),
+                self._sweep(self._enter(machine, job), job),
             )
 
         def run(machine: Machine) -> Machine:
@@ -162,22 +162,49 @@ class Negamax:
             return list_moves(frame)
         return _unless_settled(frame, list_moves)
 
+    def _try_next(self, frame: Frame) -> tuple[Frame, Array, Step]:
+        """Make the most promising untried move. The step's reward is its score."""
+        action = rowwise.argmax_of_numbers(frame.untried)
+        step = self.env.step(frame.state, action, jax.random.key(0))
+        untried = jnp.where(jnp.arange(self.env.num_actions) == action, -INF, frame.untried)
+        step = Step(step.state, jnp.float32(self.env.score(step)), jnp.float32(step.discount))
+        return frame._replace(untried=untried, remaining=frame.remaining - 1), action, step
+
+    def _sweep(self, machine: Machine, job: Job) -> Machine:
+        """Finish a node whose children all lie on the horizon. Most nodes are such children, and
+        this spares them the stack."""
+        if self.exact:
+            return machine
+        frame = machine.frame
+        is_last = (machine.ply + 1 >= job.depth) & (machine.ply >= job.trace_depth)
+
+        # The loop carries only what it changes, which is markedly faster.
+        def evaluate(carried: tuple[Array, ...]) -> tuple[Array, ...]:
+            untried, remaining, best, best_action, nodes, open_ended = carried
+            now = frame._replace(
+                untried=untried, remaining=remaining, best=best, best_action=best_action
+            )
+            now, action, (state, reward, discount) = self._try_next(now)
+            estimate = jnp.where(discount == 0, 0, jnp.float32(self.env.heuristic(state)))
+            now = _consider(now, action, reward + discount * estimate)
+            return *now[-4:], nodes + 1, open_ended | (discount != 0)
+
+        start: tuple[Array, ...] = (*frame[-4:], machine.nodes, machine.hit_horizon)
+        *done, nodes, hit_horizon = lax.while_loop(lambda c: is_last & (c[1] > 0), evaluate, start)
+        return machine._replace(
+            frame=Frame(*frame[:-4], *done), nodes=nodes, hit_horizon=hit_horizon
+        )
+
     def _enter(self, machine: Machine, job: Job) -> Machine:
         """Push the current node, and make its most promising untried move."""
-        env, parent, ply = self.env, machine.frame, machine.ply + 1
-        action = rowwise.argmax(parent.untried)
-        parent = parent._replace(
-            untried=jnp.where(jnp.arange(env.num_actions) == action, -INF, parent.untried),
-            remaining=parent.remaining - 1,
-        )
-        step = env.step(parent.state, action, jax.random.key(0))
-        reward, discount = jnp.float32(env.score(step)), jnp.float32(step.discount)
+        env, ply = self.env, machine.ply + 1
+        parent, action, (state, reward, discount) = self._try_next(machine.frame)
 
         alpha, beta = jnp.float32(-INF), jnp.float32(INF)
         if self.pruning:
             low, high = jnp.maximum(parent.alpha, parent.best) - reward, parent.beta - reward
             alpha, beta = jnp.where(discount < 0, -high, low), jnp.where(discount < 0, -low, high)
-        child = self._leaf(step.state, jnp.float32(0), alpha, beta)
+        child = self._leaf(state, jnp.float32(0), alpha, beta)
         child = child._replace(action=action, reward=reward, discount=discount)
 
         def estimate(child: Frame) -> Frame:
@@ -228,16 +255,20 @@ class Negamax:
         trace = write(machine.trace, jnp.stack([jnp.float32(x) for x in visit]), row)
 
         parent = jax.tree.map(lambda rows: read(rows, ply - 1), machine.stack)
-        value = child.reward + child.discount * child.best
-        better = (value > parent.best) | (parent.best_action < 0)
-        parent = parent._replace(
-            best=jnp.where(better, value, parent.best),
-            best_action=jnp.where(better, child.action, parent.best_action),
-            remaining=jnp.where(value >= parent.beta, 0, parent.remaining),
-        )
+        parent = _consider(parent, child.action, child.reward + child.discount * child.best)
         return machine._replace(
             frame=parent, ply=ply - 1, table=table, trace=trace, traced=machine.traced + recorded
         )
+
+
+def _consider(frame: Frame, action: Array, value: Array) -> Frame:
+    """Keep a move if it is the best so far, and cut off the rest if it reaches beta."""
+    better = (value > frame.best) | (frame.best_action < 0)
+    return frame._replace(
+        best=jnp.where(better, value, frame.best),
+        best_action=jnp.where(better, action, frame.best_action),
+        remaining=jnp.where(value >= frame.beta, 0, frame.remaining),
+    )
 
 
 def _unless_settled(frame: Frame, proceed: Any) -> Frame:

@@ -49,3 +49,16 @@ def argmax(row: Array) -> Array:
         return jnp.argmax(row).astype(jnp.int32)
     row = lax.optimization_barrier(row)
     return lowest(jnp.where(row < highest(row), length - 1, jnp.arange(length, dtype=jnp.int32)))
+
+
+def argmax_of_numbers(row: Array) -> Array:
+    """`argmax` for a row with no NaN.
+
+    A short one is unrolled, which needs no loop and no branch.
+    """
+    if row.shape[0] > 2 * _WIDTH:
+        return argmax(row)
+    index, best = jnp.int32(0), row[0]
+    for i in range(1, row.shape[0]):
+        index, best = jnp.where(row[i] > best, i, index), jnp.where(row[i] > best, row[i], best)
+    return index
