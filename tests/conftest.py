@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from tests.helpers import TINY
+from tests.helpers import CORES, TINY
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -32,9 +32,8 @@ def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     # A core for each pytest-xdist worker: XLA's small programs run faster that way.
     worker = os.environ.get("PYTEST_XDIST_WORKER")
-    if worker and hasattr(os, "sched_setaffinity"):
-        cores = sorted(os.sched_getaffinity(0))
-        os.sched_setaffinity(0, {cores[int(worker.removeprefix("gw")) % len(cores)]})
+    if worker and CORES:
+        os.sched_setaffinity(0, {CORES[int(worker.removeprefix("gw")) % len(CORES)]})
 
 
 @pytest.fixture(autouse=True)

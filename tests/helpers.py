@@ -5,6 +5,8 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
+# Read before conftest.py pins this process to one of them.
+CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
 TINY = {
     "steps": 400,
     "search.simulations": 4,

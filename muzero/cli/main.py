@@ -1,5 +1,6 @@
 """The `muzero` command. Each subcommand parses its arguments, calls one function and prints."""
 
+import os
 import signal
 import sys
 from collections.abc import Callable
@@ -36,9 +37,15 @@ def _call(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
     from muzero.runs.process import cache_compilations
 
     cache_compilations()
-    # What a user's environment prints must not end up among the results.
-    with redirect_stdout(sys.stderr):
-        return function(*args, **options)
+    # What a user's environment or a C library prints must not end up among the results.
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            return function(*args, **options)
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
 
 
 def _version(asked: bool) -> None:

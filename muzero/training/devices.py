@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jax import Array, lax
 from jax.experimental import multihost_utils
+from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from muzero.errors import UserError
@@ -42,7 +43,11 @@ class Devices:
 
     def mean(self, values: Any) -> Any:
         """Inside a compiled function: the mean over devices."""
-        return lax.pmean(values, _AXIS) if self.count > 1 else values
+        if self.count == 1:
+            return values
+        # One exchange for all arrays: each costs a round trip between hosts.
+        flat, unflatten = ravel_pytree(values)
+        return unflatten(lax.pmean(flat, _AXIS))
 
     def own_key(self, key: Array) -> Array:
         """Inside a compiled function: a different key on each device."""

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 
+import numpy as np
 import pytest
 
 import muzero
@@ -99,7 +100,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(run, monkeypatch):
     before = files(run)
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(muzero.UserError, match="No space left"):
-        arrays.save(run / "checkpoint.safetensors", {"x": [1.0]}, keep_as=run / "previous")
+        arrays.save(run / "checkpoint.safetensors", {"x": np.ones(1)}, keep_as=run / "previous")
     assert files(run) == before
 
 
