@@ -90,6 +90,9 @@ class Learner:
         encoded, values = self.network.represent(weights, steps.observation), steps.value
         if settings.bootstrap == "network":
             values = self.network.evaluate(weights, encoded)[1]
+        elif self.network.has_dynamics:
+            # Imagined rewards can add up to more than any real return, which is no cause to warn.
+            values = jnp.clip(values, -self.network.support.limit, self.network.support.limit)
         returns = lambda_returns(steps, values, self.gamma, settings.n_step, settings.td_lambda)
         targets = unroll_targets(key, steps, returns)
         return Batch(
