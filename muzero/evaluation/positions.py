@@ -14,6 +14,8 @@ from muzero.types import Position, Task
 
 MOST_LINES = 1_000_000
 _SEPARATORS = re.compile(r"[\s,;\"']+")
+# A spreadsheet's #REF! or #N/A stands where a position was lost, and is no comment.
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A)")
 _HEADERS = ("moves", "position", "positions", "game", "games")
 
 
@@ -105,7 +107,7 @@ def position_lines(path: Path) -> Iterator[tuple[str, str]]:
         raise UserError(f"{path} is over the limit of {MOST_LINES:,} lines")
     found = False
     for number, line in enumerate(lines, 1):
-        text = line.partition("#")[0].strip()
+        text = _COMMENT.split(line)[0].strip()
         fields = [field for field in _SEPARATORS.split(text.lower()) if field]
         # A pair of quotes is the start position.
         if (fields or '""' in text) and (found or not fields or fields[0] not in _HEADERS):

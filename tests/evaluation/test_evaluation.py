@@ -95,6 +95,7 @@ def test_a_positions_file_as_people_save_it(tmp_path, encoding):
     [
         ("448", "cannot read the move '8'"),
         ("1111111", "'1' is illegal here .move 7"),
+        ("#REF!,3", "cannot read the move"),
         ("1212121", "already over"),
         ("12121212", "after the end"),
         ("44 0 0 0 0 - 0 0 0", "full columns"),
