@@ -92,21 +92,17 @@ def search_case(library: str, rule: str, simulations: int) -> Row:
     }
 
 
-def search_benchmark() -> dict[str, list[Row]]:
+def search_benchmark(rule: str) -> dict[str, list[Row]]:
     rows = []
     for cores in (1, 2):
-        for rule in POLICIES:
-            for simulations in SIMULATIONS:
-                row: Row = {"cores": cores, "rule": rule, "simulations": simulations}
-                for library in ("mctx", "ours"):
-                    case = json.dumps([cores, library, rule, simulations])
-                    row |= json.loads(
-                        subprocess.check_output(
-                            [sys.executable, __file__, "search", "--case", case]
-                        )
-                    )
-                rows.append(row | {"speed-up": row["mctx ms"] / row["ours ms"]})
-                print(rows[-1], file=sys.stderr)
+        for simulations in SIMULATIONS:
+            row: Row = {"cores": cores, "rule": rule, "simulations": simulations}
+            for library in ("mctx", "ours"):
+                case = json.dumps([cores, library, rule, simulations])
+                command = [sys.executable, __file__, "search", "--case", case]
+                row |= json.loads(subprocess.check_output(command))
+            rows.append(row | {"speed-up": row["mctx ms"] / row["ours ms"]})
+            print(rows[-1], file=sys.stderr)
     return {f"{BATCH} roots, {ACTIONS} actions, a four-layer model, depth ≤ {MAX_DEPTH}": rows}
 
 
@@ -248,9 +244,13 @@ def save(name: str, tables: dict[str, list[Row]], out: Path) -> None:
 
 
 def main() -> None:
-    benchmarks = {"search": search_benchmark, "planners": planners_benchmark}
+    benchmarks = {
+        "search": lambda: search_benchmark(arguments.rule),
+        "planners": planners_benchmark,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=benchmarks)
+    parser.add_argument("--rule", choices=POLICIES, default="gumbel", help="for search")
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks"))
     parser.add_argument("--case", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
