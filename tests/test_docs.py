@@ -9,7 +9,7 @@ from muzero.runs.config import load_config
 from muzero.runs.experiments.source import load_plan
 from tests.helpers import ROOT, command
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "results/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
