@@ -32,7 +32,9 @@ Row = dict[str, Any]
 def use_cores(count: int) -> None:
     """XLA sizes its thread pool when it loads, so JAX is imported only after this."""
     if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
+        if len(cores := sorted(os.sched_getaffinity(0))) < count:
+            sys.exit(f"this measurement needs {count} cores, and may use only {len(cores)}")
+        os.sched_setaffinity(0, cores[:count])
 
 
 def seconds(function: Callable[[], Any]) -> float:
