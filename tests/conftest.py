@@ -1,16 +1,16 @@
 import os
 import signal
 
+import jax
 import pytest
 
+import muzero
 from tests.helpers import CORES, TINY
 
 
 @pytest.fixture(scope="session", autouse=True)
 def compilation_cache(tmp_path_factory):
     """One cache for this process and those it starts, outside the user's home."""
-    import jax
-
     folder = str(tmp_path_factory.getbasetemp().parent / "muzero-compiled")
     folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", folder)
     jax.config.update("jax_compilation_cache_dir", folder)
@@ -20,9 +20,8 @@ def compilation_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_run(tmp_path_factory):
     """A finished CartPole run. Copy it before changing it."""
-    import muzero
-
     folder = tmp_path_factory.mktemp("run") / "tiny"
+    jax.config.update("jax_disable_most_optimizations", True)
     muzero.train("cartpole", folder, overrides=TINY)
     return folder
 
@@ -39,11 +38,8 @@ def pytest_configure(config):
 @pytest.fixture(autouse=True)
 def quick_compilation(request, monkeypatch):
     """Tiny training runs spend their time compiling, so they skip most optimisation."""
-    import jax
-
-    quick = request.path.parent.name == "runs" or request.path.stem in (
-        "test_learning",
-        "test_docs",
-    )
+    # The search and the games are tested as users run them, and so is anything that runs for long.
+    quick = request.path.parent.name not in ("search", "envs", "planners")
+    quick &= "two_processes" not in request.node.name
     monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(quick))
     jax.config.update("jax_disable_most_optimizations", quick)

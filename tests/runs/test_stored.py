@@ -70,6 +70,10 @@ def test_every_result_builds_and_matches_its_experiment(folder):
     )
 
 
+def test_every_experiment_file_is_valid():
+    assert all(load_plan(path).variants for path in ROOT.glob("experiments/*.toml"))
+
+
 @pytest.mark.parametrize("run", muzero.available()["pretrained"])
 def test_pretrained_runs_are_small_and_play_well(run):
     assert sum(path.stat().st_size for path in (ROOT / "muzero" / run).iterdir()) < 3e6
