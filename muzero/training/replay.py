@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
 
 class Record(NamedTuple):
@@ -25,7 +26,7 @@ class Record(NamedTuple):
 def empty_replay(length: int, lanes: int, observation: tuple[int, ...], actions: int) -> Record:
     """Every field is [length, lanes, ...]."""
 
-    def field(*shape: int, dtype: type = jnp.float32) -> Array:
+    def field(*shape: int, dtype: DTypeLike = jnp.float32) -> Array:
         return jnp.zeros((length, lanes, *shape), dtype)
 
     return Record(
