@@ -9,23 +9,29 @@ if TYPE_CHECKING:
     from muzero.planners.agent import Agent
     from muzero.runs.commands import analyze, available, evaluate, grade, play, solve_tree
     from muzero.runs.compare import compare
+    from muzero.runs.diagnose import diagnose
     from muzero.runs.env_names import make_env
     from muzero.runs.experiments.reproduce import reproduce
     from muzero.runs.experiments.run import experiment
     from muzero.runs.planner_names import load
     from muzero.runs.train import train
+    from muzero.search.rule import Rule
+    from muzero.search.tree import Node
     from muzero.types import Env, Step
 
 __version__ = "0.1.0"
 __all__ = [
     "Agent",
     "Env",
+    "Node",
+    "Rule",
     "Step",
     "UserError",
     "analyze",
     "available",
     "check_env",
     "compare",
+    "diagnose",
     "evaluate",
     "experiment",
     "grade",
@@ -45,11 +51,14 @@ _HOMES = {
     "planners.agent": ("Agent",),
     "runs.commands": ("analyze", "available", "evaluate", "grade", "play", "solve_tree"),
     "runs.compare": ("compare",),
+    "runs.diagnose": ("diagnose",),
     "runs.env_names": ("make_env",),
     "runs.experiments.reproduce": ("reproduce",),
     "runs.experiments.run": ("experiment",),
     "runs.planner_names": ("load",),
     "runs.train": ("train",),
+    "search.rule": ("Rule",),
+    "search.tree": ("Node",),
     "types": ("Env", "Step"),
 }
 

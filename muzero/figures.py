@@ -14,6 +14,14 @@ HEADINGS = {
     "ms_per_move": "ms per move",
     "train_seconds": "Training, s",
 }
+SWAPS = {
+    "none": "nothing",
+    "dynamics": "dynamics",
+    "rewards": "rewards",
+    "legal": "legal moves",
+    "terminals": "terminals",
+    "all": "all four",
+}
 TIMINGS = ("ms_per_move", "train_seconds")
 
 
@@ -25,10 +33,14 @@ def with_interval(value: float, low: float, high: float) -> str:
     return number(value) + (f" [{number(low)}, {number(high)}]" if low != high else "")
 
 
-def cell(row: Mapping[str, Sequence[float]], key: str, main: str) -> str:
-    """A (value, low, high) of a table's row. Costs are shown without their interval."""
+def cell(row: Mapping[str, Sequence[float]], key: str) -> str:
+    """A (value, low, high) of a table's row.
+
+    Only the row's first figure and its curves get their interval.
+    """
     if key not in row:
         return ""
+    main = next(name for name in HEADINGS if name in row)
     return (
         with_interval(*row[key]) if key == main or key.startswith("curve_") else number(row[key][0])
     )

@@ -5,6 +5,7 @@ walk. A call tagged `xla_cpu_small_call` is instead emitted as one machine-code 
 branches included. The tag changes speed only: where it cannot be used, the same code runs untagged.
 """
 
+import math
 import os
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -172,3 +173,9 @@ def random_word(seed: Array, counter: Any) -> Array:
 def random_below(word: Array, limit: Array) -> Array:
     """Turn a random uint32 into an integer in [0, limit), for limits under 2**16."""
     return (((word >> 16) * limit.astype(jnp.uint32)) >> 16).astype(jnp.int32)
+
+
+def random_shares(seed: Array, shape: tuple[int, ...]) -> Array:
+    """Uniform numbers strictly between 0 and 1, from the stream `seed`."""
+    words = random_word(seed, jnp.arange(math.prod(shape)).reshape(shape))
+    return ((words >> 9).astype(jnp.int32) + 0.5) * 2.0**-23

@@ -13,6 +13,11 @@ Share = Annotated[float, pydantic.Field(ge=0, le=1)]
 Seed = Annotated[int, pydantic.Field(ge=0, lt=2**31)]
 
 
+def added(default: Any, **limits: Any) -> Any:
+    """Declare a key that the first release did not have: see `Settings.identity`."""
+    return pydantic.Field(default=default, json_schema_extra={"added": True}, **limits)
+
+
 class SettingError(UserError):
     """A wrong key or value. `key` is dotted, so that a caller can find it in a file."""
 
@@ -47,6 +52,16 @@ class Settings(pydantic.BaseModel):
         if not key:
             raise SettingError(key, reason)
         raise SettingError(key, f"{key} = {repr(given)[:60]}: {reason[0].lower()}{reason[1:]}")
+
+    def identity(self) -> dict[str, Any]:
+        """The values, less added keys at their default, so that every release names a job alike."""
+        values = self.model_dump()
+        for name, field in type(self).model_fields.items():
+            if isinstance(value := getattr(self, name), Settings):
+                values[name] = value.identity()
+            elif field.json_schema_extra and value == field.default:
+                del values[name]
+        return values
 
     @classmethod
     def described(cls) -> Iterator[tuple[str, pydantic.fields.FieldInfo]]:

@@ -13,6 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from muzero.actions import Actions, Choice, from_space
+
 LONGEST_HISTORY = 32
 
 
@@ -20,7 +22,7 @@ class Leaf(NamedTuple):
     """What a model says about a batch of B states."""
 
     state: Any  # any pytree of [B, ...]
-    logits: Any  # [B, A], or None from a model with no prior
+    logits: Any  # [B, A], or a `Distribution`'s outputs, or None from a model with no prior
     value: Array  # [B]
     legal: Array  # [B, A] bool
 
@@ -33,7 +35,7 @@ class Edge(NamedTuple):
     terminal: Array  # [B] bool; search stops at such a state
 
 
-# (key, states, actions [B]) -> the step taken and the states reached
+# (key, states, actions [B, ...]) -> the step taken and the states reached
 Model = Callable[[Array, Any, Array], tuple[Edge, Leaf]]
 
 
@@ -48,13 +50,17 @@ class Step(NamedTuple):
 class Env(ABC):
     """A simulator as pure, unbatched JAX functions of a state, which is any pytree of arrays."""
 
-    num_actions: int
+    num_actions: int = 0
+    action_space: Any = None
+    """In place of `num_actions`: Gymnasium's Box or MultiDiscrete. An action is then a vector."""
     num_players: int = 1
     """1, or 2 for a zero-sum game with perfect information."""
     max_steps: int = 1000
     """Episodes are truncated after this many steps."""
     deterministic: bool = True
     """False if `step` uses its key."""
+    pixel_max: int = 0
+    """If observations are images [rows, columns, ...] of whole numbers: the largest, up to 255."""
     rules: str = ""
     """A line that `play` shows at the start."""
 
@@ -133,6 +139,20 @@ def offers(env: Env, aid: str) -> bool:
     return getattr(type(env), aid) is not getattr(Env, aid)
 
 
+def actions_of(env: Env) -> Actions:
+    if env.num_actions:
+        return Choice(int(env.num_actions))
+    return from_space(env.action_space, type(env).__name__)
+
+
+class Image(NamedTuple):
+    """How the numbers of an observation, in order, make up a picture of bytes."""
+
+    shape: tuple[int, ...]  # rows, columns and perhaps channels
+    brightest: int
+    channels_first: bool = False
+
+
 class Position(NamedTuple):
     """What a planner is asked about."""
 
@@ -140,9 +160,13 @@ class Position(NamedTuple):
     observation: Any
     legal: Any  # [A] bool
     past: tuple[Any, ...] = ()  # earlier observations, newest first
+    actions: tuple[Any, ...] = ()  # those that led here, newest first
 
-    def then(self, later: "Position") -> "Position":
-        return later._replace(past=(self.observation, *self.past)[: LONGEST_HISTORY - 1])
+    def then(self, action: Any, later: "Position") -> "Position":
+        return later._replace(
+            past=(self.observation, *self.past)[: LONGEST_HISTORY - 1],
+            actions=(action, *self.actions)[:LONGEST_HISTORY],
+        )
 
 
 class Outcome(NamedTuple):
@@ -162,7 +186,7 @@ class Episode(Protocol):
     position: Position
 
     def reset(self, seed: int) -> Position: ...
-    def step(self, action: int) -> Outcome: ...
+    def step(self, action: Any) -> Outcome: ...
     def picture(self) -> np.ndarray: ...
     def close(self) -> None: ...
 
@@ -171,13 +195,15 @@ class Task(Protocol):
     """An environment of either kind, JAX or Gymnasium."""
 
     name: str
-    num_actions: int
+    actions: Actions
+    num_actions: int  # 0 where actions are vectors
     num_players: int
     observation_shape: tuple[int, ...]
+    image: Image | None
     simulator: Env | None
 
     def open(self, pictures: bool = False) -> Episode: ...
-    def action_name(self, action: int) -> str: ...
+    def action_name(self, action: Any) -> str: ...
 
     def encode(self, observation: Any) -> np.ndarray:
         """A raw observation as the float32 array that networks take."""
@@ -185,5 +211,5 @@ class Task(Protocol):
     def legal_from(self, observation: np.ndarray) -> np.ndarray:
         """[A] The actions that an encoded observation does not rule out."""
 
-    def decode(self, action: int) -> Any:
-        """An action index as the environment's own `step` takes it."""
+    def decode(self, action: Any) -> Any:
+        """An action as the environment's own `step` takes it."""

@@ -99,6 +99,49 @@ class Coin(gymnasium.Env):
         return self._observation(), reward, self.time == 10, False, self.info
 
 
-for name, fault in (("Coin-v0", ""), ("NanCoin-v0", "nan"), ("LockedCoin-v0", "lock")):
+class Aim(gymnasium.Env):
+    """One step, which pays more the nearer the action is to `best`."""
+
+    observation_space = spaces.Discrete(1)
+
+    def __init__(self, space, best=0, scale=1):
+        self.action_space, self.best, self.scale = space, best, scale
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        return 0, -np.abs((action - self.best) / self.scale).mean(), True, False, {}
+
+
+class Lamp(gymnasium.Env):
+    """Images with the channels first."""
+
+    action_space = spaces.Discrete(2)
+    observation_space = spaces.Box(0, 255, (3, 20, 14), np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros((3, 20, 14), np.uint8), {}
+
+    def step(self, action):
+        return np.full((3, 20, 14), 255 * action, np.uint8), 1.0 * action, False, False, {}
+
+
+_LOPSIDED = spaces.Box(np.array([[0.1], [10]]), np.array([[2.3], [20]]), dtype=np.float64)
+for name, make, arguments in (
+    ("Coin-v0", Coin, {}),
+    ("NanCoin-v0", Coin, {"fault": "nan"}),
+    ("LockedCoin-v0", Coin, {"fault": "lock"}),
+    ("Aim-v0", Aim, {"space": _LOPSIDED, "best": [[0.5], [17]], "scale": [[1], [5]]}),
+    (
+        "Dials-v0",
+        Aim,
+        {"space": spaces.MultiDiscrete([3, 5], start=[-1, 4]), "best": [-1, 7], "scale": 2},
+    ),
+    ("UnboundedAim-v0", Aim, {"space": spaces.Box(0, np.inf, (2,))}),
+    ("Switches-v0", Aim, {"space": spaces.MultiBinary(3)}),
+    ("Lamp-v0", Lamp, {}),
+):
     if name not in gymnasium.registry:
-        gymnasium.register(name, Coin, kwargs={"fault": fault})
+        gymnasium.register(name, make, kwargs=arguments)

@@ -14,6 +14,7 @@ from typer import Argument, Option
 import muzero
 from muzero.cli import show
 from muzero.errors import UserError
+from muzero.files import fresh_folder
 from muzero.progress import say
 
 app = typer.Typer(
@@ -140,9 +141,7 @@ def compare(
     json: Json = False,
 ) -> None:
     """Compare planners on the same start states, or in a round robin."""
-    from muzero.runs.compare import fresh_folder
-
-    out = out or fresh_folder(env or "runs")
+    out = out or fresh_folder(f"compare-{env or 'runs'}")
     rows = _call(
         muzero.compare, env, planners or (), episodes=episodes, seed=seed, opening=opening, out=out
     )
@@ -194,6 +193,38 @@ def play(
 
     cache_compilations()
     muzero.play(planner, env, second=second, seed=seed)
+
+
+@app.command()
+def diagnose(
+    run: Annotated[str, Argument(help="A MuZero run, such as runs/cp or pretrained/cartpole.")],
+    out: Annotated[
+        Path | None, Option(help="For the report; by default runs/diagnose-NAME.")
+    ] = None,
+    env: Env = None,
+    episodes: Annotated[
+        int | None, Option(help="For each point; by default up to 10, or 100 games.")
+    ] = None,
+    seed: Seed = 0,
+    depth: Annotated[int, Option(help="Steps imagined along the agent's own play.")] = 10,
+    most_simulations: Annotated[int, Option(help="The end of the scaling curves.")] = 1000,
+    opponent: Annotated[
+        str | None, Option(help="In a game; by default the run's monitor.opponent.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Show what a learned model gets wrong, and what that costs."""
+    out = out or fresh_folder(f"diagnose-{Path(run).name}")
+    options = {
+        "env": env,
+        "episodes": episodes,
+        "seed": seed,
+        "depth": depth,
+        "most_simulations": most_simulations,
+        "opponent": opponent,
+    }
+    show.result(_call(muzero.diagnose, run, out, **options), json, show.diagnosis)
+    say(f"The report is {out / 'report.html'}")
 
 
 @app.command()

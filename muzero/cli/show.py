@@ -100,6 +100,16 @@ def grades(report: Row) -> None:
             print(f"and {rest:,} more, which --json lists")
 
 
+def diagnosis(report: Row) -> None:
+    keys = ("depth", "reward_error", "value_error", "policy_error")
+    headings = [key.replace("_", " ").capitalize() for key in keys]
+    _table(headings, ([row[key] for key in keys] for row in report["by_depth"]), texts=0)
+    for part, text in report["findings"].items():
+        print(f"{part.capitalize()}: {text}")
+    for note in report["notes"]:
+        print(note)
+
+
 def jobs(listing: Row) -> None:
     rows = (
         [j["job"], j["seed"], f"{j['train_steps']:,}", len(j["variants"]), "done" * j["done"]]
@@ -112,9 +122,7 @@ def jobs(listing: Row) -> None:
 def findings(summary: Row) -> None:
     print(summary["question"])
     keys = [key for key in HEADINGS if any(key in row for row in summary["table"])]
-    rows = (
-        [row["variant"], *(cell(row, key, keys[0]) for key in keys)] for row in summary["table"]
-    )
+    rows = ([row["variant"], *(cell(row, key) for key in keys)] for row in summary["table"])
     _table(["Variant", *(HEADINGS[key] for key in keys)], rows)
     _failures(summary)
 

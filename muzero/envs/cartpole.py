@@ -64,3 +64,12 @@ class CartPole(Env):
         tip = (x + pole * math.sin(angle), ground - pole * math.cos(angle))
         draw.line((x, ground, *tip), "#c98a4b", 7)
         return np.asarray(image)
+
+
+class CartPoleWithoutVelocities(CartPole):
+    """Only the position and the angle are observed, so it takes a history to balance."""
+
+    state_from = Env.state_from
+
+    def observe(self, state: Array) -> Array:
+        return state[::2]

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from muzero.errors import UserError
-from muzero.types import Env, offers
+from muzero.types import Env, actions_of, offers
 
 _MOST_STEPS = 200
 
@@ -27,7 +27,14 @@ def check_env(env: Any, episodes: int = 10) -> None:
 
 
 def _declarations(env: Env) -> Iterator[str]:
-    for name in ("num_actions", "max_steps"):
+    has_vectors = not env.num_actions and env.action_space is not None
+    if has_vectors and actions_of(env).listed:
+        yield "for a Discrete action_space, set num_actions to its size"
+    if has_vectors and offers(env, "legal"):
+        yield "legal() needs num_actions: vectors of actions have no mask"
+    if not (isinstance(env.pixel_max, int) and 0 <= env.pixel_max <= 255):
+        yield f"pixel_max must be an int from 0 to 255, not {env.pixel_max!r}"
+    for name in ("num_actions", "max_steps")[has_vectors:]:
         value = getattr(env, name, None)
         if not isinstance(value, int | np.integer) or value < 1:
             yield f"{name} must be a positive int, not {value!r}"
@@ -50,7 +57,7 @@ def _layout(tree: Any) -> Any:
 def _shapes(env: Env) -> Iterator[str]:
     key = jax.random.key(0)
     state = _traced(env.reset, key)
-    step = _traced(env.step, state, jnp.int32(0), key)
+    step = _traced(env.step, state, actions_of(env).random(key, ()), key)
     if getattr(step, "_fields", None) != ("state", "reward", "discount"):
         yield "step() must return muzero.Step(state, reward, discount)"
         return
@@ -71,8 +78,10 @@ def _shapes(env: Env) -> Iterator[str]:
                 f"{name} must be {dtype or 'a number'} of shape {list(shape)}, not "
                 f"{_layout(result)}"
             )
-    if not hasattr(_traced(env.observe, state), "shape"):
+    if not hasattr(observation := _traced(env.observe, state), "shape"):
         yield "observe() must return one array"
+    elif env.pixel_max and observation.ndim not in (2, 3):
+        yield "with pixel_max, observe() must return [rows, columns] or [rows, columns, channels]"
 
 
 def _play(env: Env, episodes: int) -> Iterator[str]:
@@ -83,7 +92,7 @@ def _play(env: Env, episodes: int) -> Iterator[str]:
         return step, jnp.stack(same).all()
 
     look = jax.jit(lambda state: (env.observe(state), env.legal(state)))
-    random = np.random.default_rng(0)
+    random, actions = np.random.default_rng(0), actions_of(env)
     discounts, turn_passed, ended = ((0, 1), (0, 1, -1))[env.num_players - 1], False, False
     for episode in range(episodes):
         state = env.reset(jax.random.key(episode))
@@ -91,10 +100,15 @@ def _play(env: Env, episodes: int) -> Iterator[str]:
             observation, legal = look(state)
             if not np.isfinite(observation).all():
                 yield "observe() returned NaN or infinity"
-            if not np.any(legal):
+            if env.pixel_max and not np.isin(observation, range(env.pixel_max + 1)).all():
+                yield "observe() returned other than whole numbers from 0 to pixel_max"
+            if not actions.listed:
+                action = actions.spread(random.random(actions.shape, np.float32))
+            elif np.any(legal):
+                action = np.int32(random.choice(np.flatnonzero(legal)))
+            else:
                 yield "legal() allows no action in a state that is not finished"
                 break
-            action = np.int32(random.choice(np.flatnonzero(legal)))
             (state, reward, discount), same = advance(state, action, random.integers(2**31))
             if not np.isfinite(reward):
                 yield "step() returned a NaN or infinite reward"

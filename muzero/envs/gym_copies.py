@@ -84,8 +84,11 @@ class Copies:
     def _rollout(self, env: gymnasium.Env, legal: np.ndarray) -> float:
         total, weight, steps = 0.0, 1.0, 0
         while steps != self.horizon:
-            choices = legal.nonzero()[0]
-            action = int(choices[int(self.random.random() * len(choices))])
+            if self.task.num_actions:
+                choices = legal.nonzero()[0]
+                action = choices[int(self.random.random() * len(choices))]
+            else:
+                action = self.task.actions.spread(self.random.random(self.task.actions.shape))
             _, reward, terminated, truncated, info = env.step(self.task.decode(action))
             total, weight, steps = total + weight * float(reward), weight * self.gamma, steps + 1
             if terminated or truncated:
@@ -93,7 +96,7 @@ class Copies:
             legal = self.task.legal(info, False)
         return total
 
-    def _expand(self, handle: int, action: int) -> list[float]:
+    def _expand(self, handle: int, action: Any) -> list[float]:
         env = self._copy(self.positions[handle].state)
         observation, reward, terminated, truncated, info = env.step(self.task.decode(action))
         # No estimate exists to bootstrap from, and nothing more can be earned after the time limit.
@@ -105,8 +108,8 @@ class Copies:
         child = self._keep(Position(env, self.task.encode(observation), legal))
         return [child, float(reward), over, sum(returns) / self.rollouts, *legal]
 
-    def _expand_all(self, request: Any) -> tuple[np.ndarray, np.ndarray]:
-        handles, actions = np.asarray(request).tolist()
+    def _expand_all(self, handles: Any, actions: Any) -> tuple[np.ndarray, np.ndarray]:
+        handles, actions = np.asarray(handles).tolist(), np.asarray(actions).tolist()
         rows = np.zeros((len(handles), 4 + self.task.num_actions))
         # An exception cannot cross the compiled loop, so it waits for `raise_failure`.
         if self.failure is None:
@@ -126,7 +129,7 @@ class Copies:
             jax.ShapeDtypeStruct(handles.shape, np.int32),
             jax.ShapeDtypeStruct((*handles.shape, 3 + self.task.num_actions), np.float32),
         )
-        children, rows = io_callback(self._expand_all, shapes, jax.numpy.stack([handles, actions]))
+        children, rows = io_callback(self._expand_all, shapes, handles, actions)
         reward, over, value = rows[:, :3].T
         edge = Edge(reward, self.gamma * (1 - over), over > 0)
         return edge, Leaf(children, None, value, rows[:, 3:] > 0)

@@ -1,4 +1,4 @@
-"""Any Gymnasium environment with discrete actions as a task."""
+"""Any Gymnasium environment as a task."""
 
 from typing import Any
 
@@ -6,8 +6,9 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from muzero.actions import from_space
 from muzero.errors import UserError, unknown
-from muzero.types import Env, Outcome, Position
+from muzero.types import Env, Image, Outcome, Position
 
 # For environments registered without a time limit, where a poor policy might never finish.
 DEFAULT_TIME_LIMIT = 10_000
@@ -26,6 +27,15 @@ def _make(env_id: str, **options: Any) -> gymnasium.Env:
     return env
 
 
+def _image(space: Any) -> Image | None:
+    if not (isinstance(space, spaces.Box) and space.dtype in (np.uint8, bool)):
+        return None
+    if len(space.shape) not in (2, 3):
+        return None
+    channels_first = len(space.shape) == 3 and space.shape[0] < min(*space.shape[1:], 5)
+    return Image(space.shape, max(int(space.high.max()), 1), channels_first)
+
+
 class GymTask:
     num_players = 1
     simulator: Env | None = None
@@ -33,9 +43,10 @@ class GymTask:
     def __init__(self, env_id: str) -> None:
         self.name, self.env_id = f"gym:{env_id}", env_id
         with _make(env_id) as env:
-            actions, self.observation_space = env.action_space, env.observation_space
-        if not isinstance(actions, spaces.Discrete):
-            raise UserError(f"{self.name} has actions {actions}. Only Discrete ones are supported")
+            self.action_space: Any = env.action_space
+            self.observation_space = env.observation_space
+        self.actions = from_space(self.action_space, self.name)
+        self.image = _image(self.observation_space)
         try:
             self.observation_shape: tuple[int, ...] = (spaces.flatdim(self.observation_space),)
         except (ValueError, NotImplementedError):
@@ -43,15 +54,15 @@ class GymTask:
                 f"{self.name} has observations {self.observation_space}, "
                 "which cannot be flattened to a fixed size"
             ) from None
-        self.num_actions, self.first_action = int(actions.n), int(actions.start)
+        self.num_actions = self.actions.listed
         self.all_legal = np.ones(self.num_actions, bool)
 
     def open(self, pictures: bool = False) -> "GymEpisode":
         options = {"render_mode": "rgb_array"} if pictures else {}
         return GymEpisode(self, _make(self.env_id, **options))
 
-    def action_name(self, action: int) -> str:
-        return str(self.decode(action))
+    def action_name(self, action: Any) -> str:
+        return str(self.decode(action)) if self.num_actions else self.actions.name(action)
 
     def encode(self, observation: Any) -> np.ndarray:
         return np.array(spaces.flatten(self.observation_space, observation), np.float32)
@@ -59,13 +70,26 @@ class GymTask:
     def legal_from(self, observation: np.ndarray) -> np.ndarray:
         return self.all_legal
 
-    def decode(self, action: int) -> int:
-        return self.first_action + action
+    def decode(self, action: Any) -> Any:
+        space = self.action_space
+        if self.num_actions:
+            return int(space.start) + int(action)
+        action = np.array(action, space.dtype).reshape(space.shape)
+        # A bound of another precision may round outwards in float32.
+        return (
+            np.clip(action, space.low, space.high, out=action)
+            if isinstance(space, spaces.Box)
+            else action
+        )
 
     def legal(self, info: dict[str, Any], finished: bool) -> np.ndarray:
         """[A] from `info["action_mask"]`, if there is one."""
         if finished or info.get("action_mask") is None:
             return self.all_legal
+        if not self.num_actions:
+            raise UserError(
+                f"{self.name} gave an action_mask, which only Discrete actions can have"
+            )
         mask = np.array(info["action_mask"], bool)
         if mask.shape != (self.num_actions,):
             raise UserError(
@@ -90,10 +114,11 @@ class GymEpisode:
         )
         return self.position
 
-    def step(self, action: int) -> Outcome:
+    def step(self, action: Any) -> Outcome:
         observation, reward, terminated, truncated, info = self.env.step(self.task.decode(action))
         legal = self.task.legal(info, terminated or truncated)
-        self.position = self.position.then(Position(self.env, self.task.encode(observation), legal))
+        reached = Position(self.env, self.task.encode(observation), legal)
+        self.position = self.position.then(action, reached)
         return Outcome(self.position, float(reward), float(not terminated), bool(truncated))
 
     def picture(self) -> np.ndarray:

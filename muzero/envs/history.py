@@ -1,11 +1,14 @@
 """The last few observations, stacked on a new last axis: newest first, zeros before the start."""
 
+import math
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from muzero.actions import Actions
 from muzero.types import Env, Position, Step
 
 
@@ -14,39 +17,72 @@ class State(NamedTuple):
     frames: Array
 
 
-class WithHistory(Env):
-    def __init__(self, env: Env, length: int) -> None:
-        self.env, self.length = env, length
-        self.num_actions, self.num_players = env.num_actions, env.num_players
-        self.max_steps, self.deterministic = env.max_steps, env.deterministic
+@dataclass(frozen=True)
+class History:
+    """With `actions`, a frame is the flat observation followed by the action that led to it."""
 
-    def _pushed(self, inner: Any, frames: Array) -> State:
-        newest = self.env.observe(inner).astype(jnp.float32)[..., None]
-        return State(inner, jnp.concatenate([newest, frames[..., :-1]], -1))
+    length: int = 1
+    actions: Actions | None = None
+
+    @property
+    def is_kept(self) -> bool:
+        return self.length > 1 or self.actions is not None
+
+    def _features(self, action: Any) -> Any:
+        assert self.actions is not None
+        if action is None:
+            return 0 * self.actions.features(np.zeros(self.actions.shape, self.actions.dtype))
+        return self.actions.features(action)
+
+    def frame(self, observation: Any, action: Any, xp: Any) -> Any:
+        """`xp` is NumPy or its JAX twin."""
+        if self.actions is None:
+            return observation
+        return xp.concatenate([xp.ravel(observation), self._features(action)])
+
+    def shape(self, observation: tuple[int, ...]) -> tuple[int, ...]:
+        if self.actions is not None:
+            observation = (math.prod(observation) + len(self._features(None)),)
+        return observation + (self.length,) * self.is_kept
+
+    def wrap(self, env: Env) -> Env:
+        return _WithHistory(env, self) if self.is_kept else env
+
+    def recalled(self, position: Position) -> Position:
+        """A position of a live episode as `wrap` would have it."""
+        if not self.is_kept:
+            return position._replace(past=(), actions=())
+        seen = [position.observation, *position.past][: self.length]
+        actions = [*map(np.asarray, position.actions[: self.length]), None]
+        frames: Any = [self.frame(o, a, np) for o, a in zip(seen, actions, strict=False)]
+        frames = np.stack(frames + [np.zeros_like(frames[0])] * (self.length - len(frames)), -1)
+        frames = frames.astype(np.float32)
+        return Position(State(position.state, frames), frames, position.legal)
+
+
+class _WithHistory(Env):
+    def __init__(self, env: Env, history: History) -> None:
+        self.env, self.history = env, history
+        self.num_actions, self.action_space = env.num_actions, env.action_space
+        self.num_players, self.max_steps = env.num_players, env.max_steps
+        self.deterministic = env.deterministic
+
+    def _pushed(self, inner: Any, action: Array | None, frames: Array) -> State:
+        newest = self.history.frame(self.env.observe(inner).astype(jnp.float32), action, jnp)
+        return State(inner, jnp.concatenate([newest[..., None], frames[..., :-1]], -1))
 
     def reset(self, key: Array) -> State:
         inner = self.env.reset(key)
-        return self._pushed(inner, jnp.zeros((*self.env.observe(inner).shape, self.length)))
+        return self._pushed(
+            inner, None, jnp.zeros(self.history.shape(self.env.observe(inner).shape))
+        )
 
     def step(self, state: State, action: Array, key: Array) -> Step:
         step = self.env.step(state.inner, action, key)
-        return step._replace(state=self._pushed(step.state, state.frames))
+        return step._replace(state=self._pushed(step.state, action, state.frames))
 
     def observe(self, state: State) -> Array:
         return state.frames
 
     def legal(self, state: State) -> Array:
         return self.env.legal(state.inner)
-
-
-def with_history(env: Env, length: int) -> Env:
-    return env if length == 1 else WithHistory(env, length)
-
-
-def recalled(position: Position, length: int) -> Position:
-    """A position of a live episode as `with_history` would have it."""
-    if length == 1:
-        return position._replace(past=())
-    seen = [position.observation, *position.past, *[np.zeros_like(position.observation)] * length]
-    frames: Any = np.stack(seen[:length], -1)
-    return Position(State(position.state, frames), frames, position.legal)

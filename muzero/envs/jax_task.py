@@ -8,7 +8,7 @@ from jax import Array
 
 from muzero.envs.board import BoardGame
 from muzero.errors import UserError
-from muzero.types import Env, Outcome, Position, offers
+from muzero.types import Env, Image, Outcome, Position, actions_of, offers
 
 
 class JaxTask:
@@ -16,9 +16,11 @@ class JaxTask:
         self.name = name
         self.env = env
         self.simulator: Env | None = env
+        self.actions = actions_of(env)
         self.num_actions, self.num_players = env.num_actions, env.num_players
         shape = jax.eval_shape(lambda: env.observe(env.reset(jax.random.key(0)))).shape
         self.observation_shape: tuple[int, ...] = shape
+        self.image = Image(shape, env.pixel_max) if env.pixel_max else None
         self.compiled_reset = jax.jit(lambda seed: self._position(env.reset(jax.random.key(seed))))
         self.compiled_step = jax.jit(self._step)
 
@@ -34,8 +36,8 @@ class JaxTask:
             raise UserError(f"{self.name} cannot be drawn: it has no picture() method")
         return JaxEpisode(self)
 
-    def action_name(self, action: int) -> str:
-        return self.env.action_name(action)
+    def action_name(self, action: Any) -> str:
+        return self.env.action_name(int(action)) if self.num_actions else self.actions.name(action)
 
     def encode(self, observation: Any) -> np.ndarray:
         return np.asarray(observation, np.float32)
@@ -47,8 +49,8 @@ class JaxTask:
             raise UserError(f"{self.name} has illegal moves, so pass an action_mask")
         return np.ones(self.num_actions, bool)
 
-    def decode(self, action: int) -> int:
-        return action
+    def decode(self, action: Any) -> Any:
+        return int(action) if self.num_actions else np.array(action, self.actions.dtype)
 
 
 class JaxEpisode:
@@ -63,12 +65,13 @@ class JaxEpisode:
         self.position = self.task.compiled_reset(self.seed)
         return self.position
 
-    def step(self, action: int) -> Outcome:
+    def step(self, action: Any) -> Outcome:
         self.time += 1
+        action = np.asarray(action, self.task.actions.dtype)
         position, reward, discount = self.task.compiled_step(
-            self.position.state, np.int32(action), self.seed, np.int32(self.time)
+            self.position.state, action, self.seed, np.int32(self.time)
         )
-        self.position = self.position.then(position)
+        self.position = self.position.then(action, position)
         truncated = self.time >= self.task.env.max_steps
         return Outcome(self.position, float(reward), float(discount), truncated)
 

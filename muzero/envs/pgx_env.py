@@ -29,6 +29,7 @@ class PgxEnv(Env):
         self.num_actions, self.num_players = self.game.num_actions, self.game.num_players
         if self.num_players > 2:
             raise UserError(f"pgx:{name} has {self.num_players} players; the limit is two")
+        self.pixel_max = int(name.startswith("minatar"))
         self.deterministic = not name.startswith(_CHANCE)
 
     def reset(self, key: Array) -> Any:

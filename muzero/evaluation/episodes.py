@@ -13,7 +13,20 @@ import numpy as np
 from muzero.errors import UserError
 from muzero.planners.base import Decision, Planner, RandomPlanner
 from muzero.progress import progress_bar
-from muzero.types import Episode, Position
+from muzero.types import Episode, Outcome, Position, Task
+
+Turn = tuple[Position, Any, Outcome]  # with the action taken
+
+# Random first moves, without which two deterministic players would repeat one game.
+GAME_OPENING = 2
+
+
+def usual_opening(task: Task) -> int:
+    """No opening for one player, or in a game that it might use up."""
+    env = task.simulator
+    return GAME_OPENING * (
+        env is not None and env.num_players == 2 and env.max_steps > 4 * GAME_OPENING
+    )
 
 
 @dataclass
@@ -81,6 +94,7 @@ def play_episode(
     seed: int,
     opening: int = 0,
     watch: Callable[[Episode], Any] = lambda _: None,
+    turns: list[Turn] | None = None,
 ) -> float:
     """Play to the end, add each player's return to its list, and give the first seat's."""
     task = seats[0].planner.task
@@ -90,8 +104,10 @@ def play_episode(
     total = 0.0
     watch(episode)
     while True:
-        outcome = episode.step(seats[seat].plan(position).action)
+        outcome = episode.step(action := seats[seat].plan(position).action)
         watch(episode)
+        if turns is not None:
+            turns.append((position, action, outcome))
         if not math.isfinite(outcome.reward):
             raise UserError(f"{task.name} returned a NaN or infinite reward")
         total += -outcome.reward if seat else outcome.reward
@@ -111,14 +127,15 @@ def play_episodes(
     opening: int = 0,
     seat: str = "both",
     frames: list[np.ndarray] | None = None,
+    shown: bool = True,
 ) -> None:
     """With `seat="both"` each opening is played from both sides.
 
-    `frames` gets the first episode.
+    `frames` gets the first episode. `shown` is for the progress bar.
     """
     with (
         closing(player.planner.task.open(pictures=frames is not None)) as episode,
-        progress_bar(player.name, episodes) as bar,
+        progress_bar(player.name, episodes, shown) as bar,
     ):
         for i in range(episodes):
             seats, start = [player], i

@@ -164,3 +164,41 @@ def by_budget(panels: Sequence[Panel]) -> bytes:
     ):
         _draw_panel(left, right, panel)
     return _png(figure)
+
+
+def errors_by_depth(series: Mapping[str, Sequence[Mapping[str, Any]]], trained: int) -> bytes:
+    figure = Figure((11, 3.3), layout="constrained")
+    for axes, kind in zip(figure.subplots(1, 3), ("reward", "value", "policy"), strict=True):
+        for (name, rows), marker in zip(series.items(), _MARKERS, strict=False):
+            errors = np.array([row[f"{kind}_error"] for row in rows], float)
+            axes.plot(
+                [row["depth"] for row in rows], errors, marker=marker, markersize=4, label=name
+            )
+        axes.axvline(trained, color="gray", linestyle="--")
+        axes.set(title=f"{kind.capitalize()} error", xlabel="Depth", ylim=(0, None))
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+    figure.axes[0].legend(frameon=False)
+    return _png(figure)
+
+
+def strength_by_simulations(rows: Sequence[Mapping[str, Any]]) -> bytes:
+    figure = Figure((11, 3.7), layout="constrained")
+    panels = (
+        ("mean_return", "interval", "Return"),
+        ("gain", "gain_interval", "Gain, on the same starts"),
+    )
+    for axes, (key, interval, title) in zip(figure.subplots(1, 2), panels, strict=True):
+        for truth, label, style in (
+            ("none", "learned model", "o-"),
+            ("all", "true simulator", "s--"),
+        ):
+            if own := [row for row in rows if row["truth"] == truth]:
+                ys = [Estimate(row[key], *row[interval]) for row in own]
+                xs = [row["simulations"] for row in own]
+                axes.errorbar(
+                    xs, [y.value for y in ys], _errors(ys), fmt=style, capsize=3, label=label
+                )
+        axes.set(xlabel="Simulations per move", title=title)
+        _log_axis(axes, [row["simulations"] for row in rows])
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right upper", frameon=False)
+    return _png(figure)

@@ -44,6 +44,8 @@ class Notation:
             yield from parts if word not in self.actions and "".join(parts) == word else [word]
 
     def action(self, word: str, position: Position) -> int:
+        if not self.actions:
+            raise UserError(f"{self.task.name} has {self.task.actions}, which have no notation")
         if word not in self.actions:
             names = list(self.actions)
             raise UserError(

@@ -32,6 +32,17 @@ def estimate(values: Sequence[float] | np.ndarray, statistic: str = "mean") -> E
     return Estimate(value, *map(float, found.confidence_interval))
 
 
+def paired_lead(mine: Sequence[float], theirs: Sequence[float]) -> int:
+    """+1 or −1 if one is clearly ahead on the starts that both played, else 0.
+
+    By a sign-flip test at 5%. With few differences, a bootstrap interval would claim too much.
+    """
+    gaps = np.array([a - b for a, b in zip(mine, theirs, strict=False) if a != b])
+    flipped = np.random.default_rng(0).choice([-1, 1], (RESAMPLES, len(gaps))) @ gaps
+    as_large = np.abs(flipped) >= abs(gaps.sum()) * (1 - 1e-9)
+    return int(np.sign(gaps.sum())) if as_large.mean() < 0.05 else 0
+
+
 def elo(points: np.ndarray) -> np.ndarray:
     """[P] Bradley-Terry ratings with mean 0, from the points [P, P] that each took off each.
 

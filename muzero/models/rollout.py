@@ -7,22 +7,27 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from muzero.kernel import map_lanes, random_word
+from muzero.kernel import map_lanes, random_shares, random_word
 from muzero.models.simulator import Evaluator, step_key
-from muzero.types import Env, offers
+from muzero.types import Env, actions_of, offers
 
 
 def random_rollout(env: Env, state: Any, seed: Array, horizon: int, gamma: float) -> Array:
     """Σ (Π γ·d) · r over at most `horizon` uniformly random legal moves."""
     if offers(env, "playout") and horizon >= env.max_steps and gamma == 1:
         return jnp.float32(env.playout(state, seed))
-    actions = jnp.arange(env.num_actions)
+    actions = actions_of(env)
+
+    def pick(state: Any, time: Array) -> Array:
+        if not actions.listed:
+            return actions.spread(random_shares(random_word(seed, time), actions.shape))
+        words = random_word(seed, time * actions.listed + jnp.arange(actions.listed))
+        draws = (words >> 1).astype(jnp.int32)
+        return jnp.argmax(jnp.where(env.legal(state), draws, -1)).astype(jnp.int32)
 
     def move(walk: tuple[Any, Array, Array, Array]) -> tuple[Any, Array, Array, Array]:
         state, time, weight, total = walk
-        draws = (random_word(seed, time * env.num_actions + actions) >> 1).astype(jnp.int32)
-        action = jnp.argmax(jnp.where(env.legal(state), draws, -1)).astype(jnp.int32)
-        state, reward, discount = env.step(state, action, step_key(seed, time))
+        state, reward, discount = env.step(state, pick(state, time), step_key(seed, time))
         return (
             state,
             time + 1,

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from muzero.envs.history import recalled
 from muzero.errors import UserError
+from muzero.models.sampled import Drawn, in_slot
 from muzero.networks.network import Weights
 from muzero.planners.base import Branch, Decision, Planner
 from muzero.planners.outline import outline_tree
@@ -22,18 +22,23 @@ _NODES_PER_BATCH = 65_536
 
 def _search(
     policy: Policy, weights: Weights, key: Array, position: Position
-) -> tuple[Array, Tree | None]:
-    """One position's result as one array [6, A], since each array fetched costs time."""
+) -> tuple[tuple[Array, Array | None], Tree | None]:
+    """One position's result as one array [7, A], since each array fetched costs time.
+
+    Also the drawn actions, if any.
+    """
     batch = jax.tree.map(lambda x: x[None], position)
-    root = policy.root(weights, batch)
+    root = policy.root(key, policy.leaf(weights, batch))
     found, tree = policy.search(weights, key, root)
     prior = jax.nn.softmax(mask_logits(root.logits, root.legal))
-    rows = (found.action, found.value, prior, found.weights, found.visits, found.q)
-    return jnp.stack([jnp.broadcast_to(row[0], position.legal.shape) for row in rows]), tree
+    rows = (found.action, found.value, prior, found.weights, found.visits, found.q, root.legal)
+    table = jnp.stack([jnp.broadcast_to(row[0], prior.shape[1:]) for row in rows])
+    return (table, root.state.actions[0] if isinstance(root.state, Drawn) else None), tree
 
 
 def _choose(policy: Policy, weights: Weights, key: Array, positions: Position) -> Array:
-    return policy.search(weights, key, policy.root(weights, positions))[0].action
+    root = policy.root(key, policy.leaf(weights, positions))
+    return in_slot(root.state, policy.search(weights, key, root)[0].action)
 
 
 _batched = jax.jit(_choose, static_argnums=0)
@@ -57,7 +62,7 @@ class Agent(Planner):
         policy.require_memory(1)
         self.policy, self.weights = policy, jax.device_put(weights)
         self.env = task.simulator or env
-        self.last: Position | None = None
+        self.last: tuple[Position, Any] | None = None  # and the action taken there
 
     def reset(self, seed: int = 0) -> None:
         super().reset(seed)
@@ -78,17 +83,22 @@ class Agent(Planner):
                 f"expected one observation of shape {task.observation_shape}, got {encoded.shape}"
             )
         legal = task.legal_from(encoded) if action_mask is None else np.asarray(action_mask, bool)
-        if legal.shape != (task.num_actions,) or not legal.any():
+        if action_mask is not None and not task.num_actions:
+            raise UserError(f"{task.name} has {task.actions}, which take no action_mask")
+        if task.num_actions and (legal.shape != (task.num_actions,) or not legal.any()):
             raise UserError(
                 f"action_mask must have {task.num_actions} entries, and allow an action"
             )
         position = Position(None, encoded, legal)
-        self.last = position = self.last.then(position) if self.last else position
+        position = self.last[0].then(self.last[1], position) if self.last else position
         action = self.plan(position).action
+        self.last = position, action
         if task.num_players == 2 and self.policy.network.settings.history > 1:
             # The opponent's turn is part of the history, and is never shown to `act`.
-            between = _observe_after(self.env, self._state(position), np.int32(action))
-            self.last = position.then(Position(None, between, None))
+            between = _observe_after(
+                self.env, self._state(position), np.asarray(action, task.actions.dtype)
+            )
+            self.last = position.then(action, Position(None, between, None)), action
         return task.decode(action)
 
     def _state(self, position: Position) -> Any:
@@ -102,12 +112,12 @@ class Agent(Planner):
         return _state_from(self.env, position.observation)
 
     def _inputs(self, position: Position) -> tuple[Any, ...]:
-        state = None if self.policy.simulator is None else self._state(position)
-        position = recalled(position._replace(state=state), self.policy.network.settings.history)
+        state = self._state(position) if self.policy.needs_state else None
+        position = self.policy.history.recalled(position._replace(state=state))
         return self.policy, self.weights, self.next_key(), position
 
     def plan(self, position: Position) -> Decision:
-        return self._decision(_without_tree(*self._inputs(position)))
+        return self._decision(*_without_tree(*self._inputs(position)))
 
     def choose(self, positions: Sequence[Position], seed: int) -> Iterator[int]:
         """In batches, which is several times faster. The last is padded, to compile only once."""
@@ -123,11 +133,11 @@ class Agent(Planner):
         rows, tree = _with_tree(*self._inputs(position))
         if tree is None:
             raise UserError("drawing a tree needs a search, on backend=native")
-        decision = self._decision(rows)
+        decision = self._decision(*rows)
         return decision, outline_tree(tree, decision.action, self.task.action_name)
 
-    def _decision(self, rows: Array) -> Decision:
-        action, value, prior, weights, visits, q = np.asarray(rows)
+    def _decision(self, rows: Array, drawn: Array | None) -> Decision:
+        action, value, prior, weights, visits, q, legal = np.asarray(rows)
         if not np.isfinite(value[0]):
             raise UserError("the network's value is NaN. Does the observation hold NaN?")
         moves = {"prior": prior}
@@ -137,4 +147,5 @@ class Agent(Planner):
                 "visits": visits.astype(int),
                 "q": np.where(visits, q, np.nan),
             }
-        return Decision(int(action[0]), float(value[0]), int(visits.sum()), moves, {})
+        decision = Decision(int(action[0]), float(value[0]), int(visits.sum()), moves, {})
+        return decision if drawn is None else decision.among(drawn, legal)

@@ -60,6 +60,11 @@ class AlphaBeta(Planner):
                 f"minimax and alphabeta need a deterministic JAX environment, and {task.name} is "
                 "not one. Try uct"
             )
+        if not task.num_actions:
+            raise UserError(
+                f"minimax and alphabeta try every action, and {task.name} has "
+                f"{task.actions}. Try uct"
+            )
         self.env, self.settings = (env := task.simulator), settings
         exact = settings.depth is None and settings.seconds is None
         if exact and env.num_players == 1 and env.max_steps > _LONGEST_EXACT_TASK:

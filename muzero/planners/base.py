@@ -12,11 +12,23 @@ from muzero.types import Position, Task
 
 
 class Decision(NamedTuple):
-    action: int
+    action: Any
     value: float | None  # for the player to move
     nodes: int  # simulations, or nodes of an exact search
     moves: dict[str, Any]  # statistics by name, each [A]
     extra: dict[str, Any]
+    drawn: dict[int, Any] | None = (
+        None  # after a sampled search: the action in each slot of `moves`
+    )
+
+    def among(self, actions: Any, is_used: Any) -> "Decision":
+        """For a choice of slot: with the actions [K, ...] that the slots stand for."""
+        actions = np.asarray(actions)
+        drawn = {
+            int(i): actions[i] if actions.ndim > 1 else int(actions[i])
+            for i in np.flatnonzero(is_used)
+        }
+        return self._replace(action=drawn[self.action], drawn=drawn)
 
 
 @dataclass
@@ -63,6 +75,9 @@ class Planner(ABC):
 
 class RandomPlanner(Planner):
     def plan(self, position: Position) -> Decision:
+        random, actions = np.random.default_rng(self.next_key()), self.task.actions
+        if not actions.listed:
+            action = actions.spread(random.random(actions.shape, np.float32))
+            return Decision(action, None, 0, {}, {}, {0: action})
         choices = np.flatnonzero(position.legal)
-        action = choices[np.random.default_rng(self.next_key()).integers(len(choices))]
-        return Decision(int(action), None, 0, {}, {})
+        return Decision(int(choices[random.integers(len(choices))]), None, 0, {}, {})

@@ -2,10 +2,12 @@
 
 import heapq
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
 
+from muzero.models.sampled import Drawn
 from muzero.planners.base import Branch
 from muzero.search.negamax import Visit
 from muzero.search.tree import NO_NODE, ROOT, Tree
@@ -14,9 +16,11 @@ MOST_DRAWN = 50
 Path = tuple[int, ...]
 
 
-def outline_tree(tree: Tree, chosen: int, name: Callable[[int], str]) -> Branch:
+def outline_tree(tree: Tree, chosen: Any, name: Callable[[Any], str]) -> Branch:
     """The most visited nodes of the first lane. Q is for the player who made the move."""
     stats, prior = jax.tree.map(lambda x: np.asarray(x)[:, 0], (tree.stats, tree.prior))
+    state = tree.leaf.state
+    drawn = np.asarray(state.actions)[:, 0] if isinstance(state, Drawn) else None
     root = Branch("", [f"N {stats.visits[ROOT] - 1}", f"V {stats.value[ROOT]:.3g}"], chosen=True)
     frontier: list[tuple[int, int, int, Branch]] = []
 
@@ -32,8 +36,9 @@ def outline_tree(tree: Tree, chosen: int, name: Callable[[int], str]) -> Branch:
         lines = [f"N {stats.child_visits[node, action]}", f"Q {stats.q[node, action]:.3g}"]
         if prior is not None:
             lines.append(f"P {prior[node, action]:.2f}")
-        is_best = action == chosen if node == ROOT else not parent.children
-        parent.children.append(Branch(name(action), lines, chosen=parent.chosen and is_best))
+        move = action if drawn is None else drawn[node, action]
+        is_best = np.array_equal(move, chosen) if node == ROOT else not parent.children
+        parent.children.append(Branch(name(move), lines, chosen=parent.chosen and is_best))
         offer_children(stats.children[node, action], parent.children[-1])
     return root
 

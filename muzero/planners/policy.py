@@ -1,64 +1,28 @@
 """A network plus search: the one policy that both training and evaluation run."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from pydantic import Field
 
+from muzero.envs.history import History
 from muzero.errors import require_memory
 from muzero.models.learned import learned_model
 from muzero.models.rollout import policy_rollout
+from muzero.models.sampled import DEFAULT_SAMPLES, Drawn, Sampling
 from muzero.models.simulator import simulator_model
 from muzero.networks.network import Latent, Network, Weights
+from muzero.planners.settings import SearchSettings
 from muzero.search import loop, qscale
 from muzero.search.gumbel import Gumbel
 from muzero.search.puct import Puct
+from muzero.search.rule import Rule
 from muzero.search.tree import Tree, mask_logits, tree_bytes
-from muzero.settings import AnyCase, Settings, Share
 from muzero.types import Env, Leaf, Model, Position
-
-
-class SearchSettings(Settings):
-    rule: Annotated[Literal["gumbel", "puct", "none"], AnyCase] = "gumbel"
-    """The selection rule. `none` plays the policy network alone, and cannot be trained with."""
-    simulations: int = Field(default=8, ge=1, le=1_000_000)
-    """Simulations per move."""
-    backend: Annotated[Literal["native", "mctx"], AnyCase] = "native"
-    """Whose search runs."""
-    max_depth: int = Field(default=0, ge=0, le=1_000_000)
-    """Deepest node below the root; 0 for no limit."""
-    prior_temperature: float = Field(default=1.0, gt=0)
-    """The policy's logits are divided by this inside the search."""
-    considered: int = Field(default=16, ge=1, le=1024)
-    """Gumbel: root actions that enter sequential halving."""
-    c_visit: float = Field(default=50.0, ge=0)
-    """Gumbel: σ(Q) = (c_visit + max N) · c_scale · Q."""
-    c_scale: float = Field(default=0.1, gt=0)
-    """Gumbel: see `c_visit`."""
-    rescale_q: bool = True
-    """Gumbel: stretch each node's Q-values to fill [0, 1] first."""
-    c_init: float = Field(default=1.25, ge=0)
-    """PUCT: the weight of the prior is c_init + ln((N + c_base + 1) / c_base)."""
-    c_base: float = Field(default=19652.0, gt=0)
-    """PUCT: see `c_init`."""
-    q_range: Annotated[Literal["siblings", "limits"], AnyCase] = "siblings"
-    """PUCT: Q is scaled to [0, 1] by the values at the node, or by ±network.value_limit."""
-    dirichlet_alpha: float = Field(default=0.3, gt=0)
-    """PUCT, in training: concentration of the root noise."""
-    dirichlet_fraction: Share = 0.25
-    """PUCT, in training: share of the root prior that is noise."""
-    rollout_weight: Share = 0.0
-    """λ: a leaf is worth (1 − λ) · value + λ · a rollout by the policy. Needs the simulator."""
-    expand_after: int = Field(default=1, ge=1, le=1_000_000)
-    """Visits that a leaf needs before it is expanded."""
-    first_expand_after: int = Field(default=0, ge=0, le=1_000_000)
-    """If not 0, training starts from this and moves linearly to `expand_after`."""
-    prior: Annotated[Literal["supervised", "reinforced"], AnyCase] = "supervised"
-    """AlphaGo: which policy gives the priors and plays the rollouts."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +32,21 @@ class Policy:
     discount: float  # γ, negative for two players
     simulator: Env | None = None  # what search plans with; None for the learned model
     explore: bool = False
+    history: History = History()  # noqa: RUF009 (it is frozen)
+    carries_outcome: bool = False  # trained with targets.outcome_as_value
+    make_rule: Callable[[SearchSettings], Rule] | None = None  # a user's own
+
+    @property
+    def needs_state(self) -> bool:
+        return self.simulator is not None
+
+    @property
+    def sampling(self) -> Sampling | None:
+        s = self.settings
+        if not s.samples and self.network.actions.listed:
+            return None
+        count = s.samples or DEFAULT_SAMPLES
+        return Sampling(self.network.distribution, count, s.sample_temperature, s.correction)
 
     @property
     def completed_q(self) -> qscale.QScale:
@@ -80,7 +59,9 @@ class Policy:
         )
 
     @property
-    def rule(self) -> Puct | Gumbel:
+    def rule(self) -> Rule:
+        if self.make_rule:
+            return self.make_rule(self.settings)
         s, noise, limit = self.settings, float(self.explore), self.network.settings.value_limit
         if s.rule != "puct":
             return Gumbel(s.considered, noise, self.completed_q)
@@ -93,17 +74,21 @@ class Policy:
         chosen = weights.of(self.settings.prior) if weights.kept else weights
         return self.network.assess(chosen, observation)[0]
 
+    def _prior(self, outputs: Array) -> Array:
+        return self.network.distribution.tempered(outputs, self.settings.prior_temperature)
+
     def _evaluate(self, weights: Weights, state: Latent) -> tuple[Array, Array]:
         logits, value = self.network.evaluate(weights, state)
-        return logits / self.settings.prior_temperature, value
+        return self._prior(logits), value
 
     def _assess(self, weights: Weights, observation: Array) -> tuple[Array, Array]:
         logits, value = self.network.assess(weights, observation)
         if weights.kept:
             logits = self._logits(weights, observation)
-        return logits / self.settings.prior_temperature, value
+        return self._prior(logits), value
 
-    def root(self, weights: Weights, positions: Position) -> Leaf:
+    def leaf(self, weights: Weights, positions: Position) -> Leaf:
+        """What the network says of real positions."""
         if self.simulator is not None:
             return Leaf(
                 positions.state, *self._assess(weights, positions.observation), positions.legal
@@ -111,15 +96,21 @@ class Policy:
         state = self.network.represent(weights, positions.observation)
         return Leaf(state, *self._evaluate(weights, state), positions.legal)
 
+    def root(self, key: Array, leaf: Leaf) -> Leaf:
+        """A leaf as search sees it. `sampled.in_slot` gives the action behind a result's slot."""
+        if self.settings.rule != "none":
+            return self.sampling.slots(key, leaf) if self.sampling else leaf
+        if self.network.actions.listed:
+            return leaf
+        only, zero = self.network.distribution.mode(leaf.logits), jnp.zeros((len(leaf.value), 1))
+        return Leaf(Drawn(leaf.state, only[:, None]), zero, leaf.value, zero == 0)
+
     def model(self, weights: Weights) -> Model:
         if self.simulator is not None:
             return self._simulator_model(self.simulator, weights)
-
-        def dynamics(state: Latent, action: Array) -> tuple[Latent, Array]:
-            state, reward = self.network.dynamics(weights, state, action)
-            return state, self.network.support.decode(reward)
-
-        return learned_model(dynamics, partial(self._evaluate, weights), self.discount)
+        return learned_model(
+            partial(self.network.imagine, weights), partial(self._evaluate, weights), self.discount
+        )
 
     def _simulator_model(self, env: Env, weights: Weights) -> Model:
         gamma, mix = abs(self.discount), self.settings.rollout_weight
@@ -151,11 +142,15 @@ class Policy:
             zeros = jnp.zeros_like(prior)
             return loop.Result(prior.argmax(-1), prior, root.value, zeros.astype(int), zeros), None
         model, depth = self.model(weights), s.max_depth or None
+        if self.sampling:
+            model = self.sampling.wrap(model)
         if s.backend == "mctx":
             # Importing mctx takes a second, which the default backend need not pay.
             from muzero.search import mctx_backend
 
-            return mctx_backend.search(key, root, model, self.rule, s.simulations, depth), None
+            rule = self.rule
+            assert isinstance(rule, Puct | Gumbel)
+            return mctx_backend.search(key, root, model, rule, s.simulations, depth), None
         wait: Any = s.expand_after
         if s.first_expand_after and progress is not None:
             wait = jnp.round(s.first_expand_after + progress * (wait - s.first_expand_after))
@@ -165,7 +160,7 @@ class Policy:
         def one_root() -> Leaf:
             state, row = (
                 jnp.zeros(self.network.settings.latent),
-                jnp.zeros(self.network.num_actions),
+                jnp.zeros(self.sampling.count if self.sampling else self.network.actions.listed),
             )
             if self.simulator is not None:
                 state = self.simulator.reset(jax.random.key(0))

@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -12,10 +12,12 @@ import numpy as np
 from jax import Array, lax
 from pydantic import Field
 
+from muzero.distributions import distribution_for
 from muzero.envs.gym_copies import Copies
 from muzero.envs.gym_task import GymTask
 from muzero.errors import UserError, require_memory
 from muzero.models.rollout import rollout_evaluator
+from muzero.models.sampled import DEFAULT_SAMPLES, Sampling
 from muzero.models.simulator import simulator_model
 from muzero.planners.base import Branch, Decision, Planner
 from muzero.planners.outline import outline_tree
@@ -24,7 +26,7 @@ from muzero.search.reuse import find_state, reroot
 from muzero.search.rule import most_visited
 from muzero.search.tree import NO_NODE, ROOT, Tree, new_tree, tree_bytes
 from muzero.search.ucb import Ucb
-from muzero.settings import Settings
+from muzero.settings import Settings, added
 from muzero.types import Env, Leaf, Model, Position, Task
 
 DEFAULT_SIMULATIONS = 200
@@ -54,9 +56,14 @@ class UctSettings(Settings):
     expand_after: int = Field(default=1, ge=1, lt=2**31)
     """Visits that a leaf needs before it is expanded."""
     reuse: bool = True
-    """Keep the subtree of the position reached. Has no effect where steps are random."""
+    """Keep the subtree of the position reached. Not where steps are random or actions drawn."""
     trees: int = Field(default=1, ge=1, le=4096)
     """Independent trees whose root visits are summed: root-parallel search."""
+    samples: int = added(0, ge=0, le=1024)
+    """Actions drawn uniformly at each node.
+
+    0 takes all discrete actions, and draws 16 of others.
+    """
 
 
 @dataclass(frozen=True)
@@ -66,22 +73,27 @@ class _Program:
     source: Env | Copies
     settings: UctSettings
     capacity: int
+    sampling: Sampling | None
 
     @property
     def model(self) -> Model:
-        if isinstance(self.source, Copies):
-            return self.source.model
         s = self.settings
-        evaluate = rollout_evaluator(self.source, s.rollouts, s.horizon, s.discount)
-        return simulator_model(self.source, evaluate, s.discount)
+        if isinstance(self.source, Copies):
+            model: Model = self.source.model
+        else:
+            evaluate = rollout_evaluator(self.source, s.rollouts, s.horizon, s.discount)
+            model = simulator_model(self.source, evaluate, s.discount)
+        return self.sampling.wrap(model) if self.sampling else model
 
-    def root(self, state: Any, legal: Array) -> Leaf:
-        one = Leaf(state, None, jnp.zeros(()), legal)
-        return jax.tree.map(lambda x: jnp.broadcast_to(x, (self.settings.trees, *x.shape)), one)
+    def root(self, state: Any, legal: Array, key: Any = None) -> Leaf:
+        """All trees get the same drawn actions, so that their visits can be summed."""
+        one = jax.tree.map(lambda x: x[None], Leaf(state, None, jnp.zeros(()), legal))
+        one = self.sampling.slots(key, one) if self.sampling else one
+        return jax.tree.map(lambda x: jnp.broadcast_to(x, (self.settings.trees, *x.shape[1:])), one)
 
     @partial(jax.jit, static_argnums=0)
-    def plant(self, state: Any, legal: Array) -> Tree:
-        return new_tree(self.root(state, legal), self.capacity)
+    def plant(self, state: Any, legal: Array, key: Any) -> Tree:
+        return new_tree(self.root(state, legal, key), self.capacity)
 
     @partial(jax.jit, static_argnums=0, donate_argnames="tree")
     def replant(self, tree: Tree, state: Any, legal: Array, room: Array) -> tuple[Tree, Array]:
@@ -126,7 +138,13 @@ class Uct(Planner):
         self.copies = None
         if isinstance(task, GymTask):
             self.copies = Copies(task, settings.rollouts, settings.horizon, settings.discount)
-        self.reuses = settings.reuse and (task.simulator is None or task.simulator.deterministic)
+        self.sampling = None
+        if settings.samples or not task.num_actions:
+            self.sampling = Sampling(
+                distribution_for(task.actions), settings.samples or DEFAULT_SAMPLES
+            )
+        repeats = not self.sampling and (task.simulator is None or task.simulator.deterministic)
+        self.reuses = settings.reuse and repeats
         self.tree: Tree | None = None
         self.program: _Program | None = None
         self.budget = 0
@@ -140,8 +158,9 @@ class Uct(Planner):
     def _prepare(self, state: Any, legal: Any) -> _Program:
         s, source = self.settings, self.copies or self.task.simulator
         assert source is not None
-        program = _Program(source, s.model_copy(update={"simulations": None, "seconds": None}), 1)
-        row = tree_bytes(jax.eval_shape(program.root, state, legal), 1)
+        unlimited = s.model_copy(update={"simulations": None, "seconds": None})
+        program = _Program(source, unlimited, 1, self.sampling)
+        row = tree_bytes(jax.eval_shape(program.root, state, legal, np.zeros(2, np.uint32)), 1)
         self.budget = s.simulations or DEFAULT_SIMULATIONS
         if s.seconds:
             fits = min(s.seconds * _TIMED_NODES_PER_SECOND / s.trees, _TIMED_TREE_BYTES / row / 2)
@@ -152,7 +171,7 @@ class Uct(Planner):
             # Few sizes mean few compilations.
             capacity = 4 ** math.ceil(math.log(max(capacity, 64), 4))
         require_memory(2 * row * capacity, "the search tree", "simulations or trees")
-        return _Program(source, program.settings, capacity)
+        return replace(program, capacity=capacity)
 
     def _start(self, position: Position) -> tuple[_Program, Tree, int]:
         old, self.tree = (self.tree if self.reuses else None), None
@@ -161,7 +180,7 @@ class Uct(Planner):
             state = np.int32(self.copies.root(position, _child_handles(old)))
         program = self.program = self.program or self._prepare(state, legal)
         if old is None:
-            return program, program.plant(state, legal), 1
+            return program, program.plant(state, legal, self.sampling and self.next_key()), 1
         tree, free = program.replant(old, state, legal, np.int32(self.room))
         if self.copies:
             self.copies.retain(np.array(tree.leaf.state)[: int(free)].ravel().tolist())
@@ -196,12 +215,18 @@ class Uct(Planner):
             raise UserError(f"{self.task.name} returned a NaN or infinite reward")
         self.tree, action = tree, int(choice.argmax())
         moves = {"visits": visits.astype(int), "q": np.where(visits > 0, q, np.nan)}
-        return Decision(action, float(q[action]), done * self.settings.trees, moves, {})
+        decision = Decision(action, float(q[action]), done * self.settings.trees, moves, {})
+        return decision.among(*_root_slots(tree)) if self.sampling else decision
 
     def outline(self, position: Position) -> tuple[Decision, Branch]:
         decision = self.plan(position)
         assert self.tree is not None
         return decision, outline_tree(self.tree, decision.action, self.task.action_name)
+
+
+@jax.jit
+def _root_slots(tree: Tree) -> tuple[Array, Array]:
+    return tree.leaf.state.actions[ROOT, 0], tree.leaf.legal[ROOT, 0]
 
 
 def _child_handles(tree: Tree | None) -> list[int]:

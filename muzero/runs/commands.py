@@ -95,6 +95,7 @@ def _report(task: Task, case: Case, decision: Decision) -> dict[str, Any]:
         entry = entry.item() if isinstance(entry, np.generic) else entry
         return None if isinstance(entry, float) and math.isnan(entry) else entry
 
+    listed = decision.drawn or {a: a for a in np.flatnonzero(case.position.legal).tolist()}
     return {
         "position": case.moves,
         "move": task.action_name(decision.action),
@@ -102,8 +103,8 @@ def _report(task: Task, case: Case, decision: Decision) -> dict[str, Any]:
         "nodes": decision.nodes,
         **decision.extra,
         "moves": [
-            {"move": task.action_name(a)} | {k: plain(v[a]) for k, v in decision.moves.items()}
-            for a in np.flatnonzero(case.position.legal).tolist()
+            {"move": task.action_name(a)} | {k: plain(v[i]) for k, v in decision.moves.items()}
+            for i, a in listed.items()
         ],
     }
 
@@ -211,6 +212,8 @@ def play(
     task = choose_task(env, str(planner))
     if task.simulator is None or task.num_players != 2:
         raise UserError(f"play needs a two-player game. To watch {task.name}, use eval --gif")
+    if not task.num_actions:
+        raise UserError(f"play needs moves that can be typed, and {task.name} has {task.actions}")
     return play_in_terminal(
         make_planner(str(planner), task), task.simulator, not second, seed, ask, tell
     )

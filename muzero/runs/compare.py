@@ -1,13 +1,11 @@
 """Several planners on the same start states, or in a round robin."""
 
-import itertools
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from muzero.errors import UserError
-from muzero.evaluation.episodes import Player, play_episodes, round_robin
+from muzero.evaluation.episodes import GAME_OPENING, Player, play_episodes, round_robin
 from muzero.evaluation.plots import Panel, Point, by_budget
 from muzero.evaluation.statistics import Estimate, elo_with_intervals
 from muzero.files import write_atomically, write_csv, write_json, writing
@@ -17,7 +15,6 @@ from muzero.runs.planner_names import choose_task, find_run, join, make_planner,
 from muzero.types import Env, Task
 
 FORMAT_VERSION = 1
-GAME_OPENING = 2
 _BUDGETS = ("simulations", "depth", "seconds")
 _COLUMNS = ("planner", "mean_return", "low", "high", "nodes_per_move", "ms_per_move", "elo")
 
@@ -28,11 +25,13 @@ def line_up(task: Task) -> list[str]:
     if env is None:
         return ["random", "uct:simulations=5,horizon=30", "uct:simulations=25,horizon=30"]
     planners = ["random"]
-    if env.deterministic:
+    if env.deterministic and env.num_actions:
         depths = (4, 8, 12) if env.num_actions <= 3 else (2, 4) if env.num_actions <= 30 else (2,)
         planners += [f"alphabeta:depth={depth}" for depth in depths]
     budgets = (10, 100) if task.name.startswith("pgx:") else (10, 100, 400)
-    planners += [f"uct:simulations={count}" for count in budgets]
+    # Random continuous actions soon wash out the one being valued.
+    short = "" if env.num_actions else ",samples=4,horizon=15"
+    planners += [f"uct:simulations={count}{short}" for count in budgets]
     for run in pretrained():
         if load_config(find_run(run).config).env in (task.name, f"{task.name}:size=5"):
             planners += [f"{run}:search=none", f"{run}:simulations=8", f"{run}:simulations=64"]
@@ -42,13 +41,6 @@ def line_up(task: Task) -> list[str]:
 def _series(spec: str) -> str:
     name, options = split(spec)
     return join(name, {key: value for key, value in options.items() if key not in _BUDGETS})
-
-
-def fresh_folder(task_name: str) -> Path:
-    """The first of runs/compare-ENV, runs/compare-ENV-2, ... that does not exist."""
-    stem = "runs/compare-" + re.sub(r"\W+", "-", task_name)
-    names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
-    return next(path for path in map(Path, names) if not path.exists())
 
 
 def compare(

@@ -3,6 +3,7 @@
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -11,8 +12,8 @@ from pydantic import Field, model_validator
 
 from muzero.errors import UserError, unknown
 from muzero.files import check_version, read_text, read_toml
-from muzero.networks.network import NetworkSettings
-from muzero.planners.policy import SearchSettings
+from muzero.networks.settings import NetworkSettings
+from muzero.planners.settings import SearchSettings
 from muzero.settings import AnyCase, Seed, SettingError, Settings, flatten, nest
 from muzero.training.alphago import AlphaGoSettings
 from muzero.training.settings import (
@@ -24,6 +25,13 @@ from muzero.training.settings import (
 
 FORMAT_VERSION = 1
 PRESETS = Path(__file__).parent / "presets"
+_OF_A_LEARNED_MODEL = (
+    "network.value_prefix",
+    "network.swap_halves",
+    "targets.outcome_as_value",
+    "learn.reconstruction_weight",
+)
+_OF_SELF_PLAY = ("replay.reanalyse", "replay.priority", "targets.shorten_every")
 
 
 class MonitorSettings(Settings):
@@ -72,6 +80,12 @@ class Config(Settings):
         window = self.targets.unroll + self.targets.n_step + 1
         if self.search.rule == "none":
             raise SettingError("search.rule", "search.rule = 'none' gives no policy to learn from")
+        if self.search.truth != "none":
+            raise SettingError(
+                "search.truth",
+                "search.truth is for diagnosing a trained run. To train on the simulator, "
+                "set model = 'simulator'",
+            )
         if self.steps < envs:
             raise SettingError("steps", f"steps = {self.steps} is less than collect.envs = {envs}")
         if self.replay.capacity < (least := envs * max(window, self.collect.steps)):
@@ -85,6 +99,7 @@ class Config(Settings):
                 "devices", f"devices = {self.devices} must divide collect.envs and learn.batch_size"
             )
         self.check_search(self.search)
+        self._check_switches()
         if self.alphago.enabled:
             if self.model != "simulator" or self.network.normalize_observations:
                 raise SettingError(
@@ -98,6 +113,23 @@ class Config(Settings):
                 )
         return self
 
+    def _check_switches(self) -> None:
+        def refuse(keys: tuple[str, ...], reason: str) -> None:
+            for key in keys:
+                if attrgetter(key)(self):
+                    raise SettingError(key, f"{key} {reason}")
+
+        if self.model == "simulator":
+            refuse(_OF_A_LEARNED_MODEL, "is part of a learned model, so it needs model = 'learned'")
+        if self.alphago.enabled:
+            refuse(
+                _OF_SELF_PLAY, "needs self-play with search, which AlphaGo's pipeline has none of"
+            )
+        if self.discount != 1:
+            refuse(("targets.outcome_as_value",), "needs discount = 1, or the outcome would fade")
+        if self.network.latent % 2:
+            refuse(("network.swap_halves",), "needs an even network.latent")
+
     @property
     def shortened(self) -> CollectSettings:
         """`collect`, cut down if the whole run is shorter than one iteration."""
@@ -110,11 +142,17 @@ class Config(Settings):
             raise SettingError("search.rollout_weight", "rollouts need model = 'simulator'")
         if search.backend == "mctx" and max(search.expand_after, search.first_expand_after) > 1:
             raise SettingError("search.expand_after", "the mctx backend has no expand_after")
+        if search.backend == "mctx" and search.rule.startswith("py:"):
+            raise SettingError("search.rule", "a rule of your own needs backend = 'native'")
+        if search.truth != "none" and self.model != "learned":
+            raise SettingError(
+                "search.truth", "truth replaces a learned model, and this run has none"
+            )
         if search.prior == "reinforced" and not self.alphago.enabled:
             raise SettingError("search.prior", "only AlphaGo has a reinforced policy")
 
     def to_toml(self) -> str:
-        return tomli_w.dumps(self.model_dump())
+        return tomli_w.dumps(self.model_dump(exclude_none=True))
 
 
 def presets() -> dict[str, str]:

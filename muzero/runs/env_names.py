@@ -7,12 +7,13 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from muzero.envs.cartpole import CartPole
+from muzero.envs.cartpole import CartPole, CartPoleWithoutVelocities
 from muzero.envs.check import check_env
 from muzero.envs.connect_four import ConnectFour
 from muzero.envs.gym_task import GymTask
 from muzero.envs.hex import Hex
 from muzero.envs.jax_task import JaxTask
+from muzero.envs.pendulum import Pendulum
 from muzero.envs.pgx_env import PgxEnv
 from muzero.envs.tictactoe import TicTacToe
 from muzero.errors import UserError, unknown
@@ -25,18 +26,28 @@ class HexOptions(Settings):
     swap: bool = False
 
 
+class CartPoleOptions(Settings):
+    velocities: bool = True
+
+
+def _cartpole(velocities: bool) -> Env:
+    return CartPole() if velocities else CartPoleWithoutVelocities()
+
+
 _BUILT_IN: dict[str, tuple[Callable[..., Env], type[Settings]]] = {
-    "cartpole": (CartPole, Settings),
+    "cartpole": (_cartpole, CartPoleOptions),
+    "pendulum": (Pendulum, Settings),
     "tictactoe": (TicTacToe, Settings),
     "connect-four": (ConnectFour, Settings),
     "hex": (Hex, HexOptions),
 }
 ENVIRONMENTS = {
-    "cartpole": "CartPole-v1, in JAX",
+    "cartpole": "CartPole-v1, in JAX. With velocities=false, both are hidden",
+    "pendulum": "Pendulum-v1, in JAX",
     "tictactoe": "Tic-tac-toe",
     "connect-four": "Connect Four",
     "hex:size=5": "Hex, sizes 2 to 13, with swap=true as an option",
-    "gym:ID": "Any Gymnasium environment with discrete actions, such as gym:Acrobot-v1",
+    "gym:ID": "Any Gymnasium environment, such as gym:Acrobot-v1",
     "pgx:NAME": "A pgx game with perfect information, such as pgx:othello",
     "py:MODULE:FACTORY": "Your own muzero.Env",
 }

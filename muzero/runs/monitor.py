@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from muzero.errors import UserError
-from muzero.evaluation.episodes import Player, play_episodes
+from muzero.evaluation.episodes import Player, play_episodes, usual_opening
 from muzero.evaluation.grading import Judge, grade_cases
 from muzero.evaluation.positions import Case
 from muzero.networks.network import Weights
@@ -18,7 +18,6 @@ from muzero.types import Task, offers
 
 # Small games are graded whole. Counting the positions of a large one would only waste time.
 _MOST_ACTIONS_TO_COUNT = 9
-_OPENING = 2
 
 
 class Monitor:
@@ -47,10 +46,15 @@ class Monitor:
         agent, found, env = Agent(self.task, self.policy, weights), {}, self.task.simulator
         if self.settings.games:
             player = Player("test", agent)
-            opening = _OPENING * (env is not None and env.max_steps > 4 * _OPENING)
-            play_episodes(player, self.opponent, self.settings.games, 0, opening)
+            play_episodes(player, self.opponent, self.settings.games, 0, usual_opening(self.task))
             found["score"] = float(np.mean(np.sign(player.returns) + 1) / 2)
-        if self.settings.positions and env and env.deterministic and self._solved[1]:
+        if (
+            self.settings.positions
+            and env
+            and env.deterministic
+            and env.num_actions
+            and self._solved[1]
+        ):
             judge, cases = self._solved
             found["mistake_rate"] = len(grade_cases(agent, judge, cases, 0)[1]) / len(cases)
         return found

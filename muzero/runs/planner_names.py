@@ -2,8 +2,8 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,11 @@ from muzero.errors import UserError, unknown
 from muzero.planners.agent import Agent
 from muzero.planners.alphabeta import AlphaBeta, AlphaBetaSettings, MinimaxSettings
 from muzero.planners.base import Planner, RandomPlanner
-from muzero.planners.policy import Policy, SearchSettings
+from muzero.planners.policy import Policy
+from muzero.planners.settings import SearchSettings
 from muzero.planners.uct import Uct, UctSettings
 from muzero.runs import arrays
-from muzero.runs.build import make_policy
+from muzero.runs.build import make_policy, with_search
 from muzero.runs.config import Config, load_config
 from muzero.runs.env_names import make_task
 from muzero.runs.folder import RunFolder
@@ -38,7 +39,10 @@ def pretrained() -> list[str]:
 
 def split(spec: str) -> tuple[str, dict[str, str]]:
     """The name and the options. A run's path may itself hold a colon."""
-    name, colon, options = spec.strip().rpartition(":")
+    # The colons of a value such as py:MODULE:FACTORY separate nothing.
+    head, *own = re.split(r"(=\s*py:)", spec.strip(), maxsplit=1, flags=re.IGNORECASE)
+    name, colon, options = head.rpartition(":")
+    options += "".join(own)
     if not colon or os.path.exists(spec) or ("=" not in options and name.lower() not in PLANNERS):
         return spec.strip(), {}
     return name.strip(), parse_options(options)
@@ -49,11 +53,18 @@ def join(name: str, options: Mapping[str, Any]) -> str:
     return f"{name}:{text}" if text else name
 
 
+def spelled_out(search: SearchSettings, trained: SearchSettings) -> dict[str, Any]:
+    """The options that make a run, trained with `trained`, search as `search` says."""
+    return {key: getattr(search, key) for key in search.identity() | trained.identity()}
+
+
 def resolved_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """All of a planner's options, defaults included."""
     if name.lower() not in PLANNERS:
-        return search_settings(load_config(find_run(name).config).search, options).model_dump()
-    return PLANNERS[name.lower()][0].parse(options).model_dump(exclude_none=True)
+        trained = load_config(find_run(name).config).search
+        return spelled_out(search_settings(trained, options), trained)
+    values = PLANNERS[name.lower()][0].parse(options).identity()
+    return {key: value for key, value in values.items() if value is not None}
 
 
 def resolved_spec(spec: str) -> str:
@@ -116,7 +127,7 @@ def make_planner(spec: str, task: Task) -> Planner:
 def _misfit(config: Config, task: Task, name: str) -> str:
     return (
         f"the weights of {name}, trained on {config.env}, do not fit {task.name}, which has "
-        f"{task.num_actions} actions and observations of shape {task.observation_shape}"
+        f"{task.actions} and observations of shape {task.observation_shape}"
     )
 
 
@@ -129,7 +140,7 @@ def fitted_policy(
     """
     borrows = config.model == "simulator" and not task.simulator
     own = make_task(config.env) if borrows or strict else task
-    if (own.num_actions, own.observation_shape) != (task.num_actions, task.observation_shape):
+    if (own.actions, own.observation_shape) != (task.actions, task.observation_shape):
         raise UserError(_misfit(config, task, name))
     planned = own if borrows else task
     try:
@@ -156,7 +167,7 @@ def _agent(name: str, options: Mapping[str, str], task: Task | None) -> Agent:
         )
     except arrays.Misfit as error:
         raise UserError(f"{_misfit(config, task, name)}: {error.detail}") from None
-    return Agent(task, replace(policy, settings=search), weights, simulator)
+    return Agent(task, with_search(policy, search, task, simulator), weights, simulator)
 
 
 def load(run: str | Path, env: str | Env | None = None) -> Agent:

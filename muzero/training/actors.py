@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from muzero.actions import Actions
+from muzero.models.sampled import by_action, in_slot
 from muzero.networks.network import Weights
 from muzero.planners.policy import Policy
 from muzero.search.loop import Result
@@ -25,10 +27,11 @@ class Turn(NamedTuple):
 
 
 class Move(NamedTuple):
-    action: Array  # [B]
-    policy: Array  # [B, A] to be learned
+    action: Array  # [B, ...]
+    policy: Array  # [B, A] to be learned; or [B, K], over `candidates`
     value: Array  # [B] the actor's own estimate
     strayed: Array  # [B] the action is not the actor's choice, so what follows does not value it
+    candidates: Any = None  # [B, K, D] where actions are vectors
 
 
 # (weights, key, turn, progress of training from 0 to 1) -> move
@@ -39,13 +42,18 @@ def draw(key: Array, logits: Any, legal: Array) -> Array:
     return jax.random.categorical(key, mask_logits(logits, legal)).astype(jnp.int32)
 
 
-def explore(key: Array, move: Move, turn: Turn, settings: CollectSettings) -> Move:
+def explore(
+    key: Array, move: Move, turn: Turn, settings: CollectSettings, actions: Actions
+) -> Move:
     """Put random moves in place of some."""
     if not (settings.random_moves or settings.random_opening):
         return move
     chance_key, action_key = jax.random.split(key)
     random = jax.random.bernoulli(chance_key, settings.random_moves, turn.time.shape)
     random |= turn.time < turn.dice % (settings.random_opening + 1)
+    if not actions.listed:
+        action = jnp.where(random[:, None], actions.random(action_key, random.shape), move.action)
+        return move._replace(action=action, strayed=random)
     action = jnp.where(random, draw(action_key, 0.0, turn.position.legal), move.action)
     return move._replace(action=action, strayed=action != move.action)
 
@@ -70,10 +78,10 @@ class SearchActor:
 
     def __call__(self, weights: Weights, key: Array, turn: Turn, progress: Array) -> Move:
         search_key, visits_key, explore_key = jax.random.split(key, 3)
-        root = self.policy.root(weights, turn.position)
+        root = self.policy.root(search_key, self.policy.leaf(weights, turn.position))
         found, _ = self.policy.search(weights, search_key, root, progress)
         action = found.action
-        if self.policy.settings.rule == "puct":
+        if self.policy.settings.rule != "gumbel":
             temperature = self.temperature(turn.time, progress)
             logits = jnp.log(jnp.maximum(found.visits, 1)) / jnp.maximum(temperature, 1e-3)[:, None]
             action = jnp.where(temperature > 0, draw(visits_key, logits, found.visits > 0), action)
@@ -81,8 +89,13 @@ class SearchActor:
         # value.
         share = jnp.where(found.visits > 0, found.weights + 1e-12, 0)
         value = (share * found.q).sum(-1) / share.sum(-1)
-        move = Move(action, self.policy_target(root, found), value, jnp.zeros(action.shape, bool))
-        return explore(explore_key, move, turn, self.settings)
+        target, actions = self.policy_target(root, found), self.policy.network.actions
+        move = Move(in_slot(root.state, action), target, value, jnp.zeros(value.shape, bool))
+        if not actions.listed:
+            move = move._replace(candidates=root.state.actions)
+        elif self.policy.sampling:
+            move = move._replace(policy=by_action(root.state, target, actions.listed))
+        return explore(explore_key, move, turn, self.settings, actions)
 
     def temperature(self, time: Array, progress: Array) -> Array:
         s = self.settings
@@ -90,7 +103,7 @@ class SearchActor:
         return jnp.where((s.temperature_moves == 0) | (time < s.temperature_moves), now, 0)
 
     def policy_target(self, root: Leaf, found: Result) -> Array:
-        """[B, A]"""
+        """[B, slots]"""
         kind, total = self.targets.policy, found.visits.sum(-1)
         if kind == "visits":
             return found.visits / total[:, None]

@@ -6,6 +6,7 @@ Each stage goes on from the network that the last one left. The two policies are
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -26,7 +27,7 @@ from muzero.training.loss import Batch
 from muzero.training.replay import Record
 from muzero.training.settings import CollectSettings
 from muzero.training.stage import Stage
-from muzero.types import Env, Leaf
+from muzero.types import Env, Leaf, actions_of
 
 
 class AlphaGoSettings(Settings):
@@ -64,7 +65,9 @@ def uct_expert(env: Env, simulations: int, settings: CollectSettings) -> Actor:
         root = Leaf(state, None, jnp.zeros(turn.time.shape), turn.position.legal)
         model = simulator_model(env, rollout_evaluator(env))
         found, _ = loop.search(search_key, root, model, Ucb(), simulations)
-        return explore(explore_key, _move(found.action, turn.time >= 0, turn), turn, settings)
+        return explore(
+            explore_key, _move(found.action, turn.time >= 0, turn), turn, settings, actions_of(env)
+        )
 
     return act
 
@@ -119,8 +122,8 @@ def _value_games(
 class _Reinforce(Learner):
     """Cross-entropy towards z · (the move made) has the gradient −z · ∇log p(move)."""
 
-    def make_batch(self, weights: Weights, key: Array, steps: Record) -> Batch:
-        batch = super().make_batch(weights, key, steps)
+    def make_batch(self, weights: Weights, key: Array, steps: Record, age: Any = 0) -> Batch:
+        batch = super().make_batch(weights, key, steps, age)
         targets = batch.targets
         return batch._replace(
             targets=targets._replace(policy=targets.policy * targets.value[..., None])
@@ -131,8 +134,8 @@ class _Reinforce(Learner):
 class _FitValue(Learner):
     """Only positions from which the reinforced policy played on count."""
 
-    def make_batch(self, weights: Weights, key: Array, steps: Record) -> Batch:
-        batch = super().make_batch(weights, key, steps)
+    def make_batch(self, weights: Weights, key: Array, steps: Record, age: Any = 0) -> Batch:
+        batch = super().make_batch(weights, key, steps, age)
         return batch._replace(targets=batch.targets._replace(value_known=~steps.strayed[:1]))
 
 
@@ -163,7 +166,7 @@ def stages(settings: AlphaGoSettings, expert: Actor, learner: Learner, longest: 
     policy_only = learner.settings.model_copy(update={"value_weight": 0.0})
     cautious = {"learning_rate": settings.reinforce_rate, "updates": settings.reinforce_updates}
     outcomes = learner.targets.model_copy(update={"td_lambda": 1.0, "bootstrap": "search"})
-    shared = (outcomes, learner.gamma, learner.devices)
+    shared = (outcomes, learner.replay, learner.gamma, learner.devices)
     # Without symmetries: a mirrored move is not one that the policy drew, as REINFORCE assumes.
     reinforce = _Reinforce(network, policy_only.model_copy(update=cautious), *shared)
     return [

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from muzero.envs.history import recalled
+from muzero.envs.history import History
 from muzero.networks.network import Weights
 from muzero.training.actors import Actor, Move, Turn
 from muzero.training.devices import FIRST_AXIS, SECOND_AXIS, WHOLE, Devices
@@ -40,6 +40,7 @@ def _record(position: Position, move: Move, reward: Any, discount: Any, truncate
     return Record(
         observation=position.observation,
         legal=position.legal,
+        state=position.state,
         reward=reward,
         discount=discount,
         truncated=truncated,
@@ -59,8 +60,16 @@ class JaxCollector:
 
     resumable = True
 
-    def __init__(self, env: Env, actor: Actor, settings: CollectSettings, devices: Devices) -> None:
+    def __init__(
+        self,
+        env: Env,
+        keeps_states: bool,
+        actor: Actor,
+        settings: CollectSettings,
+        devices: Devices,
+    ) -> None:
         self.env, self.actor, self.settings, self.devices = env, actor, settings, devices
+        self.keeps_states = keeps_states
         self.lanes = settings.envs // devices.count
         self._start = devices.compile(lambda k: self._fresh(devices.own_key(k)), WHOLE, FIRST_AXIS)
         self._collect = devices.compile(
@@ -106,7 +115,8 @@ class JaxCollector:
                 self._fresh(reset_key),
                 _Episodes(reached, time + 1, dice),
             )
-            record = _record(positions, move, reward, discount, truncated)
+            kept = positions if self.keeps_states else positions._replace(state=None)
+            record = _record(kept, move, reward, discount, truncated)
             return episodes, Experience(record, observe(reached))
 
         keys = jax.random.split(self.devices.own_key(key), self.settings.steps)
@@ -119,7 +129,12 @@ class HostCollector:
     resumable = False
 
     def __init__(
-        self, task: Task, history: int, actor: Actor, settings: CollectSettings, devices: Devices
+        self,
+        task: Task,
+        history: History,
+        actor: Actor,
+        settings: CollectSettings,
+        devices: Devices,
     ) -> None:
         self.history, self.settings, self.devices = history, settings, devices
         self.live = [task.open() for _ in range(settings.envs)]
@@ -148,16 +163,14 @@ class HostCollector:
         return episodes, self.devices.put(experience, SECOND_AXIS)
 
     def _batch(self, positions: Any) -> Position:
-        _, observations, legal, _ = zip(
-            *(recalled(p, self.history) for p in positions), strict=True
-        )
+        _, observations, legal, *_ = zip(*map(self.history.recalled, positions), strict=True)
         return Position(None, np.stack(observations), np.stack(legal))
 
     def _step(self, weights: Weights, key: Array, step: int, progress: Any) -> Experience:
         positions, time, dice = zip(*self.turns, strict=True)
         turn = Turn(self._batch(positions), np.int32(time), np.uint32(dice))
         move = jax.tree.map(np.asarray, self._act(weights, key, np.int32(step), turn, progress))
-        outcomes = [e.step(int(a)) for e, a in zip(self.live, move.action, strict=True)]
+        outcomes = [e.step(a) for e, a in zip(self.live, move.action, strict=True)]
         for lane, out in enumerate(outcomes):
             self.turns[lane] = (
                 self._fresh(lane) if out.over else Turn(out.position, time[lane] + 1, dice[lane])

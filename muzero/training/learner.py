@@ -16,8 +16,8 @@ from muzero.training import replay as ring
 from muzero.training.collect import Experience
 from muzero.training.devices import Devices
 from muzero.training.loss import Batch, unroll_loss
-from muzero.training.replay import Record, Symmetries
-from muzero.training.settings import LearnSettings, TargetSettings
+from muzero.training.replay import Record, Starts, Symmetries
+from muzero.training.settings import LearnSettings, ReplaySettings, TargetSettings
 from muzero.training.targets import lambda_returns, unroll_targets
 
 Metrics = dict[str, Array]
@@ -35,6 +35,7 @@ class Learner:
     network: Network
     settings: LearnSettings
     targets: TargetSettings
+    replay: ReplaySettings
     gamma: float
     devices: Devices
     symmetries: Symmetries | None = None
@@ -77,12 +78,12 @@ class Learner:
         records = experience.records._replace(next_value=next_value)
         seen, average = records.observation, self.devices.mean
         mean = average(seen.mean((0, 1)))
-        count = jnp.float32(records.action.size * self.devices.count)
+        count = jnp.float32(records.reward.size * self.devices.count)
         moments = Moments(count, mean, average(((seen - mean) ** 2).mean((0, 1))))
         return weights.moments.merged(moments), ring.add(replay, written, records)
 
-    def make_batch(self, weights: Weights, key: Array, steps: Record) -> Batch:
-        """[window, B] stored steps -> inputs and targets."""
+    def make_batch(self, weights: Weights, key: Array, steps: Record, age: Any = 0) -> Batch:
+        """[window, B] stored steps, `age` environment steps old -> inputs and targets."""
         settings = self.targets
         if self.symmetries:
             key, symmetry_key = jax.random.split(key)
@@ -93,39 +94,63 @@ class Learner:
         elif self.network.has_dynamics:
             # Imagined rewards can add up to more than any real return, which is no cause to warn.
             values = jnp.clip(values, -self.network.support.limit, self.network.support.limit)
-        returns = lambda_returns(steps, values, self.gamma, settings.n_step, settings.td_lambda)
-        targets = unroll_targets(key, steps, returns)
+        n, horizon = settings.n_step, None
+        if settings.shorten_every:
+            horizon = jnp.maximum(n - age // settings.shorten_every, 1)
+        returns = lambda_returns(steps, values, self.gamma, n, settings.td_lambda, horizon)
+        targets = unroll_targets(
+            key, steps, returns, self.network.actions, settings.outcome_as_value
+        )
         return Batch(
-            steps.observation[:1], steps.legal[:1], encoded.vector[1 : self.unroll + 1], targets
+            steps.observation[: self.unroll + 1],
+            steps.legal[:1],
+            encoded.vector[1 : self.unroll + 1],
+            targets,
         )
 
     def update(
         self, state: LearnerState, batch: Batch, rate: Array
-    ) -> tuple[LearnerState, Metrics]:
-        """One gradient step."""
+    ) -> tuple[LearnerState, tuple[Metrics, Array]]:
+        """One gradient step. Also gives its metrics, and [B] the errors of the values."""
 
-        def loss(params: Any) -> tuple[Array, Metrics]:
+        def loss(params: Any) -> tuple[Array, Any]:
             weights = state.weights._replace(params=params)
             return unroll_loss(self.network, self.settings, weights, batch)
 
         params = state.weights.params
-        gradients, metrics = self.devices.mean(jax.grad(loss, has_aux=True)(params))
+        gradients, (metrics, errors) = jax.grad(loss, has_aux=True)(params)
+        gradients, metrics = self.devices.mean((gradients, metrics))
         changes, optimizer = self._optimizer.update(gradients, state.optimizer, params)
         params = jax.tree.map(lambda old, change: old + rate * change, params, changes)
-        return LearnerState(state.weights._replace(params=params), optimizer), metrics
+        return LearnerState(state.weights._replace(params=params), optimizer), (metrics, errors)
 
     def learn(
         self, state: LearnerState, replay: Record, usable: Array, key: Array, rate: Array
-    ) -> tuple[LearnerState, Metrics]:
-        """One iteration's gradient steps, and their mean metrics."""
-        size = self.settings.batch_size // self.devices.count
+    ) -> tuple[LearnerState, Metrics, Array | None]:
+        """One iteration's gradient steps, their mean metrics, and the replay's new priorities."""
+        updates, size = self.settings.updates, self.settings.batch_size // self.devices.count
+        envs = replay.reward.shape[1] * self.devices.count
 
-        def step(state: LearnerState, keys: Array) -> tuple[LearnerState, Metrics]:
-            steps = ring.sample(replay, usable, keys[0], size, self.window, self.observed)
-            return self.update(state, self.make_batch(state.weights, keys[1], steps), rate)
+        def step(
+            state: LearnerState, given: tuple[Array, Starts | None]
+        ) -> tuple[LearnerState, Any]:
+            keys, starts = given
+            starts = starts or ring.uniform_starts(replay, usable, keys[0], size, self.window)
+            steps = ring.runs_from(replay, starts, self.window, self.observed)
+            batch = self.make_batch(state.weights, keys[1], steps, (usable[1] - starts.row) * envs)
+            if starts.chance is not None:
+                weight = starts.chance**-self.replay.priority_correction
+                batch = batch._replace(weight=weight / weight.mean())
+            return self.update(state, batch, rate)
 
-        keys = jax.random.split(self.devices.own_key(key), (self.settings.updates, 2))
-        state, metrics = lax.scan(step, state, keys)
+        keys, starts = jax.random.split(self.devices.own_key(key), (updates, 2)), None
+        if alpha := self.replay.priority:
+            # Drawn for all updates at once, since each draw reads every priority.
+            starts = ring.prioritised_starts(
+                replay, usable, keys[0, 0], (updates, size), self.window, alpha
+            )
+        state, (metrics, errors) = lax.scan(step, state, (keys, starts))
         # The last step's loss cannot show a NaN that the step itself put into the weights.
         damage = 0 * ravel_pytree(state.weights.params)[0].sum()
-        return state, {name: values.mean() + damage for name, values in metrics.items()}
+        means = {name: values.mean() + damage for name, values in metrics.items()}
+        return state, means, ring.with_errors(replay, starts, errors) if starts else None

@@ -15,16 +15,19 @@ from muzero.training.targets import Targets
 class Batch(NamedTuple):
     """Axis 1 of every field is the batch."""
 
-    observation: Array  # [1, B, ...] where the unroll starts
-    legal: Array  # [1, B, A] there
+    observation: Array  # [K + 1, B, ...]
+    legal: Array  # [1, B, A] where the unroll starts
     encoded: Array  # [K, B, latent] the real observations that follow, encoded
     targets: Targets
+    weight: Any = None  # [B] where positions were not drawn uniformly
 
 
 def unroll_loss(
     network: Network, settings: LearnSettings, weights: Weights, batch: Batch
-) -> tuple[Array, dict[str, Array]]:
-    """Cross-entropies for policy, value and reward, plus consistency; and each part by name.
+) -> tuple[Array, tuple[dict[str, Array], Array]]:
+    """Cross-entropies for policy, value and reward, plus consistency and reconstruction.
+
+    Also returns each part by name, and [B] the error of the first value.
 
     Step 0 has weight 1 and each later step 1 / K. Every part is a plain mean over the batch, so
     that the mean over devices equals the loss of the whole batch.
@@ -39,33 +42,47 @@ def unroll_loss(
         vector: Any = optax.scale_gradient(state.vector, 0.5)
         return state._replace(vector=vector), (state, reward)
 
+    def weighted(losses: Array, counted: Array) -> Array:
+        return losses * counted if batch.weight is None else losses * counted * batch.weight
+
     def later(losses: Array, counted: Array) -> Array:
-        return (losses * counted).mean(1).sum() / max(len(losses), 1)
+        return weighted(losses, counted).mean(1).sum() / max(len(losses), 1)
 
     def every(losses: Array, counted: Array) -> Array:
-        return (losses[0] * counted[0]).mean() + later(losses[1:], counted[1:])
+        return weighted(losses[0], counted[0]).mean() + later(losses[1:], counted[1:])
 
-    states, parts = network.represent(weights, batch.observation), {}
+    rewards = jnp.cumsum(targets.reward, 0) if network.prefix_steps else targets.reward
+    states, parts = network.represent(weights, batch.observation[:1]), {}
     if network.has_dynamics:
         first = jax.tree.map(lambda x: x[0], states)
         _, (imagined, reward_logits) = lax.scan(imagine, first, targets.action)
         states = jax.tree.map(lambda *x: jnp.concatenate(x), states, imagined)
-        reward_losses = entropy(reward_logits, support.encode(targets.reward))
+        reward_losses = entropy(reward_logits, support.encode(rewards))
         distances = ((imagined.vector - batch.encoded) ** 2).mean(-1)
         parts["reward_loss"] = later(reward_losses, targets.reward_known)
         parts["consistency_loss"] = later(distances, targets.in_episode[1:])
+    if network.has_decoder:
+        errors = network.decoding_error(weights, states, batch.observation)
+        parts["reconstruction_loss"] = every(errors, targets.in_episode)
     policy_logits, value_logits = network.predict(weights, states)
-    if not network.has_dynamics:
+    if not network.has_dynamics and targets.candidates is None:
         # The simulator masks illegal moves. A learned model has only its prior to avoid them by.
         policy_logits = jnp.where(batch.legal, policy_logits, -1e9)
     value_losses = entropy(value_logits, support.encode(targets.value))
-    parts["policy_loss"] = every(entropy(policy_logits, targets.policy), targets.in_episode)
+    if targets.candidates is None:
+        policy_losses = entropy(policy_logits, targets.policy)
+    else:
+        log_probs = network.distribution.log_prob(policy_logits, targets.candidates)
+        policy_losses = -(targets.policy * log_probs).sum(-1)
+    parts["policy_loss"] = every(policy_losses, targets.in_episode)
     parts["value_loss"] = every(value_losses, targets.value_known)
     loss = (
         parts["policy_loss"]
         + settings.value_weight * parts["value_loss"]
         + settings.reward_weight * parts.get("reward_loss", 0)
         + settings.consistency_weight * parts.get("consistency_loss", 0)
+        + settings.reconstruction_weight * parts.get("reconstruction_loss", 0)
     )
-    clipped = support.outside(jnp.concatenate([targets.value, targets.reward]))
-    return loss, {"loss": loss, **parts, "clipped_targets": clipped.mean()}
+    clipped = support.outside(jnp.concatenate([targets.value, rewards]))
+    value_errors = jnp.abs(support.decode(value_logits[0]) - targets.value[0])
+    return loss, ({"loss": loss, **parts, "clipped_targets": clipped.mean()}, value_errors)

@@ -5,7 +5,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import DTypeLike
+
+from muzero.actions import Actions
+
+LEAST_PRIORITY = 1e-3
 
 
 class Record(NamedTuple):
@@ -17,50 +20,95 @@ class Record(NamedTuple):
     reward: Array
     discount: Array  # +1, −1 or 0, without γ
     truncated: Array
-    policy: Array  # [A] the search's policy
+    policy: Array  # [A] the search's policy; or [K], over `candidates`
     value: Array  # the value that search found
     strayed: Array  # the action was a random one
     next_value: Array  # the network's value of the observation reached, used at truncation
+    candidates: Any = None  # [K, D] where actions are vectors
+    state: Any = None  # the simulator's, where Reanalyse needs it
+    priority: Any = None  # the last error of the network's value
 
 
-def empty_replay(length: int, lanes: int, observation: tuple[int, ...], actions: int) -> Record:
-    """Every field is [length, lanes, ...]."""
+def blank_step(observation: Any, actions: Actions, samples: int = 0) -> Record:
+    """The shapes and types of one step. `observation` has those of a stored observation."""
 
-    def field(*shape: int, dtype: DTypeLike = jnp.float32) -> Array:
-        return jnp.zeros((length, lanes, *shape), dtype)
+    def field(*shape: int, dtype: Any = jnp.float32) -> Any:
+        return jax.ShapeDtypeStruct(shape, dtype)
 
     return Record(
-        observation=field(*observation),
-        legal=field(actions, dtype=bool),
-        action=field(dtype=jnp.int32),
+        observation=observation,
+        legal=field(actions.listed, dtype=bool),
+        action=field(*actions.shape, dtype=actions.dtype),
         reward=field(),
         discount=field(),
         truncated=field(dtype=bool),
-        policy=field(actions),
+        policy=field(actions.listed or samples),
         value=field(),
         strayed=field(dtype=bool),
         next_value=field(),
+        candidates=None if actions.listed else field(samples, *actions.shape, dtype=actions.dtype),
     )
+
+
+def empty_replay(length: int, lanes: int, step: Record) -> Record:
+    """Every field is [length, lanes, ...]."""
+    return jax.tree.map(lambda x: jnp.zeros((length, lanes, *x.shape), x.dtype), step)
 
 
 def add(replay: Record, written: Array, records: Record) -> Record:
     """Store [T, lanes] records after the `written` rows added so far, over the oldest."""
-    rows = (written + jnp.arange(records.action.shape[0])) % replay.action.shape[0]
+    if replay.priority is not None:
+        # New steps come first, since nothing is known of their error.
+        highest = jnp.maximum(replay.priority.max(), LEAST_PRIORITY)
+        records = records._replace(priority=jnp.full(records.reward.shape, highest))
+    rows = (written + jnp.arange(len(records.reward))) % len(replay.reward)
     return jax.tree.map(lambda old, new: old.at[rows].set(new.astype(old.dtype)), replay, records)
 
 
-def sample(
-    replay: Record, usable: Array, key: Array, batch: int, window: int, observed: int
-) -> Record:
-    """[window, batch] Uniformly drawn runs of consecutive steps from rows [usable[0], usable[1]).
+class Starts(NamedTuple):
+    """Where B runs of consecutive steps begin. Rows are counted from the start of training."""
 
-    Rows are counted from the start of training. Only the first `observed` observations are read.
-    """
-    length, lanes = replay.action.shape
+    row: Array
+    lane: Array
+    chance: Any = None  # of being drawn, up to a factor, where that is not uniform
+
+
+def uniform_starts(replay: Record, usable: Array, key: Array, batch: int, window: int) -> Starts:
+    """Runs of `window` steps that lie within the rows [usable[0], usable[1])."""
+    lanes = replay.reward.shape[1]
     draw = jax.random.randint(key, (batch,), 0, (usable[1] - window + 1 - usable[0]) * lanes)
-    rows = (usable[0] + draw // lanes + jnp.arange(window)[:, None]) % length
-    counts = Record(*[window] * len(replay))._replace(observation=observed, legal=1)  # type: ignore[arg-type]
-    return jax.tree.map(lambda field, count: field[rows[:count], draw % lanes], replay, counts)
+    return Starts(usable[0] + draw // lanes, draw % lanes)
+
+
+def prioritised_starts(
+    replay: Record, usable: Array, key: Array, shape: tuple[int, ...], window: int, alpha: float
+) -> Starts:
+    """The same runs, each in proportion to priority^α."""
+    lanes = replay.reward.shape[1]
+    count = (usable[1] - window + 1 - usable[0]) * lanes
+    chances = jnp.roll(replay.priority, -usable[0], 0).ravel() ** alpha
+    below = jnp.cumsum(jnp.where(jnp.arange(chances.size) < count, chances, 0))
+    draw = jnp.minimum(
+        jnp.searchsorted(below, jax.random.uniform(key, shape) * below[-1]), count - 1
+    )
+    return Starts(usable[0] + draw // lanes, draw % lanes, chances[draw])
+
+
+def with_errors(replay: Record, starts: Starts, errors: Array) -> Array:
+    """The priorities, after the values at `starts` were found to be off by `errors`."""
+    where = starts.row % len(replay.priority), starts.lane
+    # Cleared first, so that of several errors for one position the largest always counts.
+    return replay.priority.at[where].set(0).at[where].max(errors + LEAST_PRIORITY)
+
+
+def runs_from(replay: Record, starts: Starts, window: int, observed: int) -> Record:
+    """[window, B] Only the first `observed` observations are read."""
+    rows = (starts.row + jnp.arange(window)[:, None]) % len(replay.reward)
+    steps = jax.tree.map(lambda field: field[rows, starts.lane], replay._replace(state=None))
+    return steps._replace(
+        observation=replay.observation[rows[:observed], starts.lane].astype(jnp.float32),
+        legal=replay.legal[rows[:1], starts.lane],
+    )
 
 
 class Symmetries(NamedTuple):

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from muzero.settings import AnyCase, Settings, Share
+from muzero.settings import AnyCase, Settings, Share, added
 
 
 class CollectSettings(Settings):
@@ -29,6 +29,12 @@ class ReplaySettings(Settings):
     """Most recent environment steps kept."""
     warmup: int = Field(default=500, ge=0)
     """Environment steps before the first update."""
+    reanalyse: float = added(0.0, ge=0, le=1000)
+    """Stored positions searched again for each new step, which renews their policy and value."""
+    priority: Share = added(0.0)
+    """α: a position is drawn in proportion to (the error of its value)^α. 0 is uniform."""
+    priority_correction: Share = added(0.5)
+    """β: the loss of a position drawn with chance P is weighted by P^−β."""
 
 
 class TargetSettings(Settings):
@@ -45,6 +51,11 @@ class TargetSettings(Settings):
     improved by completed Q. `rule` is `visits` under PUCT and `completed` under Gumbel."""
     value_temperature: float = Field(default=0.1, gt=0)
     """Temperature of that softmax of values."""
+    outcome_as_value: bool = added(False)
+    """A game's last reward is learned as the value of all states after it, not as a reward."""
+    shorten_every: int = added(0, ge=0, lt=2**31)
+    """Off-policy correction: a value target takes one reward fewer, down to one, for each so many
+    environment steps of its age. 0 for never."""
 
 
 class LearnSettings(Settings):
@@ -66,5 +77,7 @@ class LearnSettings(Settings):
     """Weight of the reward loss."""
     consistency_weight: float = Field(default=1.0, ge=0)
     """Weight of the squared distance from each imagined state to the encoding of the real one."""
+    reconstruction_weight: float = added(0.0, ge=0)
+    """Weight of the squared error of the observation, as read linearly off each state."""
     symmetries: bool = False
     """Show each sample under a random symmetry, if the game lists any."""

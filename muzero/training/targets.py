@@ -1,44 +1,57 @@
 """From a window of K + n + 1 stored steps to what the K-step unroll should predict."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from muzero.actions import Actions
 from muzero.training.replay import Record
 
 
 class Targets(NamedTuple):
     """Row k is unroll step k. Rows of `action` and `reward` lead into step k + 1."""
 
-    action: Array  # [K, B]
+    action: Array  # [K, B, ...]
     reward: Array  # [K, B]
     reward_known: Array  # [K, B]
     value: Array  # [K + 1, B]
     value_known: Array  # [K + 1, B] false after a truncation
     policy: Array  # [K + 1, B, A]
     in_episode: Array  # [K + 1, B] false after either kind of end
+    candidates: Any = None  # [K + 1, B, samples, D] what `policy` is over, if not all actions
 
 
-def lambda_returns(steps: Record, values: Array, gamma: float, n: int, lam: float) -> Array:
+def lambda_returns(
+    steps: Record, values: Array, gamma: float, n: int, lam: float, horizon: Any = None
+) -> Array:
     """[W] -> [W − n]: G(t) = r + γ·d·((1 − λ)·v(t+1) + λ·G(t+1)), cut off after n rewards.
 
     d is the signed discount. A truncated step bootstraps from the observation it reached. What
     follows a random move is left out: that step is worth what search found for it.
+    `horizon` [B] cuts each run off sooner than n.
     """
 
-    def lengthen(_: int, returns: Array) -> Array:
+    def lengthen(rewards: Array, returns: Array) -> Array:
         onward = jnp.roll((1 - lam) * values + lam * returns, -1, axis=0)
         onward = jnp.where(steps.truncated, steps.next_value, onward)
-        return jnp.where(steps.strayed, steps.value, steps.reward + gamma * steps.discount * onward)
+        longer = jnp.where(
+            steps.strayed, steps.value, steps.reward + gamma * steps.discount * onward
+        )
+        return longer if horizon is None else jnp.where(rewards < horizon, longer, returns)
 
     # Each pass spoils one more row at the end, where the roll wraps round.
     return lax.fori_loop(0, n, lengthen, values)[:-n]
 
 
-def unroll_targets(key: Array, steps: Record, returns: Array) -> Targets:
-    """Past termination the state is absorbing: any action, reward 0, value 0, no policy."""
+def unroll_targets(
+    key: Array, steps: Record, returns: Array, actions: Actions, carry: bool = False
+) -> Targets:
+    """Past termination the state is absorbing: any action, reward 0, value 0, no policy.
+
+    With `carry`, the last reward of a game is the value of those states instead, to each in turn.
+    """
     steps = jax.tree.map(lambda x: x[: returns.shape[0]], steps)
     terminated = steps.discount == 0
 
@@ -48,13 +61,19 @@ def unroll_targets(key: Array, steps: Record, returns: Array) -> Targets:
     in_episode = ~after(terminated | steps.truncated)
     absorbed = after(terminated & in_episode)
     known = in_episode | absorbed
-    any_action = jax.random.randint(key, steps.action.shape, 0, steps.policy.shape[-1])
+    any_action = actions.random(key, in_episode.shape)
+    reward, beyond = jnp.where(in_episode, steps.reward, 0), jnp.zeros(())
+    if carry:
+        outcome = jnp.where(terminated, reward, 0)
+        side = (-1.0) ** jnp.arange(len(reward))[:, None]
+        reward, beyond = reward - outcome, side * (side * outcome).sum(0)
     return Targets(
-        action=jnp.where(in_episode, steps.action, any_action)[:-1],
-        reward=jnp.where(in_episode, steps.reward, 0)[:-1],
+        action=jnp.where(in_episode.T, steps.action.T, any_action.T).T[:-1],
+        reward=reward[:-1],
         reward_known=known[:-1],
-        value=jnp.where(in_episode, returns, 0),
+        value=jnp.where(in_episode, returns, beyond),
         value_known=known,
         policy=steps.policy,
         in_episode=in_episode,
+        candidates=steps.candidates,
     )

@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from muzero.envs.history import with_history
+from muzero.actions import Box
 from muzero.errors import UserError, require_memory
 from muzero.planners.policy import Policy
 from muzero.progress import warn
@@ -15,13 +16,14 @@ from muzero.training import replay as ring
 from muzero.training.collect import Collector, Experience, HostCollector, JaxCollector
 from muzero.training.devices import FIRST_AXIS, SECOND_AXIS, WHOLE, fetch
 from muzero.training.learner import LearnerState
+from muzero.training.reanalyse import reanalyse
 from muzero.training.replay import Record
-from muzero.training.settings import CollectSettings, ReplaySettings
+from muzero.training.settings import CollectSettings
 from muzero.training.stage import Stage
 from muzero.training.tally import Tally
 from muzero.types import Task
 
-_INIT, _START, _COLLECT, _LEARN = range(4)
+_INIT, _START, _COLLECT, _LEARN, _REANALYSE = range(5)
 
 
 class TrainState(NamedTuple):
@@ -39,6 +41,7 @@ class _Compiled(NamedTuple):
     iterations: range
     collector: Collector
     learn: Any
+    reanalyse: Any
 
 
 @dataclass
@@ -47,13 +50,13 @@ class Trainer:
     policy: Policy
     stages: list[Stage]
     collect: CollectSettings
-    replay: ReplaySettings
     seed: int
     steps: int
 
     def __post_init__(self) -> None:
         self.learner = self.stages[0].learner
-        self.devices = self.learner.devices
+        self.devices, self.replay = self.learner.devices, self.learner.replay
+        self._step = self._blank_step()
         self.steps_per_iteration = self.collect.envs * self.collect.steps
         self.iterations = self.steps // self.steps_per_iteration
         self._require_memory()
@@ -66,18 +69,26 @@ class Trainer:
 
     def _compile(self, stage: Stage, iterations: range) -> _Compiled:
         parts = (stage.actor, self.collect, self.devices)
-        history = self.learner.network.settings.history
+        history, keeps_states = self.policy.history, self._step.state is not None
         collector: Collector
         if self.task.simulator is not None:
-            collector = JaxCollector(with_history(self.task.simulator, history), *parts)
+            collector = JaxCollector(history.wrap(self.task.simulator), keeps_states, *parts)
         elif jax.process_count() > 1:
             raise UserError("a run across several processes needs a JAX environment")
         else:
             collector = HostCollector(self.task, history, *parts)
         inputs = (WHOLE, SECOND_AXIS, WHOLE, WHOLE, WHOLE)
-        return _Compiled(
-            stage, iterations, collector, self.devices.compile(stage.learner.learn, inputs, WHOLE)
-        )
+        learn = self.devices.compile(stage.learner.learn, inputs, (WHOLE, WHOLE, SECOND_AXIS))
+        renew = None
+        if rows := self._reanalysed_rows:
+            function = partial(reanalyse, stage.actor, stage.learner, rows)
+            renew = self.devices.compile(function, inputs, SECOND_AXIS, (1,))
+        return _Compiled(stage, iterations, collector, learn, renew)
+
+    @property
+    def _reanalysed_rows(self) -> int:
+        wanted = math.ceil(self.replay.reanalyse * self.collect.steps)
+        return min(wanted, self.replay.capacity // self.collect.envs)
 
     def close(self) -> None:
         for compiled in self._compiled:
@@ -86,18 +97,27 @@ class Trainer:
     def _key(self, purpose: int, iteration: int = 0) -> Any:
         return np.random.SeedSequence([self.seed, purpose, iteration]).generate_state(2)
 
-    def _empty_replay(self, length: int) -> Record:
-        shape, actions = self.learner.network.observation_shape, self.task.num_actions
-        return jax.eval_shape(lambda: ring.empty_replay(length, self.collect.envs, shape, actions))
+    def _blank_step(self) -> Record:
+        policy = self.policy
+        whole = self.task.image and not isinstance(policy.history.actions, Box)
+        observation = jax.ShapeDtypeStruct(
+            policy.network.observation_shape, np.uint8 if whole else np.float32
+        )
+        step = ring.blank_step(
+            observation, self.task.actions, policy.sampling.count if policy.sampling else 0
+        )
+        if self.replay.reanalyse and policy.simulator is not None:
+            step = step._replace(state=jax.eval_shape(policy.simulator.reset, jax.random.key(0)))
+        return step._replace(priority=step.reward if self.replay.priority else None)
 
     def _require_memory(self) -> None:
         def size(shapes: Any) -> int:
             return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes))
 
-        record = size(self._empty_replay(1)) / self.collect.envs
+        record = size(self._step)
         # Saving a checkpoint holds two more copies.
         require_memory(3 * record * self.replay.capacity, "the replay", "replay.capacity")
-        self.policy.require_memory(self.collect.envs)
+        self.policy.require_memory(self.collect.envs * max(1, self._reanalysed_rows))
         network = self.learner.network.settings
         units = 3 * network.width * (1 + 2 * network.blocks) + 2 * network.value_bins
         positions = self.learner.settings.batch_size * self.learner.observed
@@ -107,12 +127,14 @@ class Trainer:
         require_memory(needed, "an update", "learn.batch_size or the size of the network")
 
     def start(self) -> TrainState:
-        shapes = self._empty_replay(self.replay.capacity // self.collect.envs)
-        replay = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+        length = self.replay.capacity // self.collect.envs
+        empty = partial(
+            ring.empty_replay, length, self.collect.envs // self.devices.count, self._step
+        )
         return TrainState(
             iteration=np.array(0),
             learner=self._init(self._key(_INIT)),
-            replay=self.devices.put(replay, SECOND_AXIS),
+            replay=self.devices.compile(empty, (), SECOND_AXIS)(),
             episodes=self._compiled[0].collector.start(self._key(_START)),
             tally=Tally.empty(self.collect.envs),
         )
@@ -137,7 +159,9 @@ class Trainer:
     def iterate(self, state: TrainState) -> tuple[TrainState, dict[str, float]]:
         """The next state and its metrics. The replay of `state` is used up."""
         done, (_, learner, replay, episodes, tally) = int(state.iteration), state
-        stage, span, collector, learn = next(c for c in self._compiled if done in c.iterations)
+        stage, span, collector, learn, renew = next(
+            c for c in self._compiled if done in c.iterations
+        )
         if done and done == span.start:
             learner = self._init(self._key(_INIT))._replace(weights=learner.weights)
             episodes, tally = collector.start(self._key(_START, done)), tally.restarted()
@@ -156,11 +180,17 @@ class Trainer:
         written, losses = (done + 1) * rows, {}
         env_steps, window = written * self.collect.envs, stage.learner.window
         kept_rows = rows + window - 1 if stage.on_policy else written
-        oldest = max(span.start * rows, written - min(kept_rows, replay.action.shape[0]))
+        oldest = max(span.start * rows, written - min(kept_rows, len(replay.reward)))
         if written - oldest >= window and env_steps >= self.replay.warmup:
             rate = np.float32(stage.learner.rate(progress))
             usable = np.array([oldest, written], np.int32)
-            learner, metrics = learn(learner, replay, usable, self._key(_LEARN, done), rate)
+            if renew:
+                key = self._key(_REANALYSE, done)
+                replay = renew(learner.weights, replay, usable, key, np.float32(progress))
+            learner, metrics, priority = learn(
+                learner, replay, usable, self._key(_LEARN, done), rate
+            )
+            replay = replay._replace(priority=priority)
             losses = {name: float(value) for name, value in fetch(metrics).items()}
             if not math.isfinite(losses["loss"]):
                 raise UserError(

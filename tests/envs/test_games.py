@@ -8,6 +8,7 @@ import pytest
 import muzero
 from muzero.models.rollout import random_rollout
 from muzero.runs.env_names import make_task
+from muzero.types import offers
 from tests import toys
 
 KEY = jax.random.key(0)
@@ -30,6 +31,33 @@ def test_cartpole_equals_gymnasiums_step_by_step():
             np.testing.assert_allclose(state, wanted, atol=2e-4)
             assert (reward, discount == 0) == (wanted_reward, over)
     assert ours.max_steps == theirs.spec.max_episode_steps
+
+
+def test_pendulum_equals_gymnasiums_step_by_step():
+    ours, theirs = muzero.make_env("pendulum"), gymnasium.make("Pendulum-v1")
+    muzero.check_env(ours, 1)
+    step, random = jax.jit(ours.step), np.random.default_rng(0)
+    for seed in range(3):
+        observation, over, steps = theirs.reset(seed=seed)[0], False, 0
+        while not over:
+            # Pushing along the spin reaches the speed limit, and the noise passes the torque's.
+            action = np.float32(np.sign(observation[2:]) * seed + random.uniform(-2, 2, 1))
+            state, reward, discount = step(ours.state_from(observation), action, KEY)
+            observation, wanted, _, over, _ = theirs.step(action)
+            np.testing.assert_allclose(
+                [*ours.observe(state), reward, discount], [*observation, wanted, 1], atol=1e-4
+            )
+            steps += 1
+        assert steps == ours.max_steps
+    starts = jax.vmap(ours.reset)(jax.random.split(KEY, 2000))
+    np.testing.assert_allclose([starts.max(0), -starts.min(0)], [[np.pi, 1]] * 2, rtol=0.01)
+    assert ours.action_space == theirs.action_space
+
+
+def test_cartpole_can_hide_its_velocities():
+    env = muzero.make_env("cartpole:velocities=false")
+    assert env.observe(jnp.array([1.0, 2, 3, 4])).tolist() == [1, 3]
+    assert not offers(env, "state_from")
 
 
 @pytest.mark.parametrize(

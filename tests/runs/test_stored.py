@@ -8,7 +8,7 @@ import pytest
 import muzero
 from muzero.runs import arrays
 from muzero.runs.build import make_trainer
-from muzero.runs.experiments.plan import read_plan
+from muzero.runs.experiments.plan import fingerprint, read_plan
 from muzero.runs.experiments.source import load_plan
 from tests.helpers import ROOT
 
@@ -38,6 +38,12 @@ def test_version_1_results_reproduce(tmp_path):
         load_plan(VERSION_1 / "experiment.toml").variants
         == read_plan(VERSION_1 / "results/config.toml").variants
     )
+
+
+def test_version_1_jobs_keep_their_names():
+    """An experiment that was interrupted under one release goes on under the next."""
+    plan = read_plan(VERSION_1 / "results/config.toml")
+    assert fingerprint(plan.variants, plan.runs) == "6c2629c4"
 
 
 def test_version_1_comparisons_keep_their_fields(tmp_path):
@@ -79,6 +85,8 @@ def test_pretrained_runs_are_small_and_play_well(run):
     assert sum(path.stat().st_size for path in (ROOT / "muzero" / run).iterdir()) < 3e6
     if "cartpole" in run:
         assert muzero.evaluate(run, "gym:CartPole-v1", episodes=3)["mean_return"] >= 475
+    elif "pendulum" in run:
+        assert muzero.evaluate(run, "gym:Pendulum-v1", episodes=10)["mean_return"] >= -250
     elif "tictactoe" in run:
         report = muzero.grade(run)
         assert (report["mistakes"], report["worst_results"]) == (0, [0, 0])

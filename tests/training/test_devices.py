@@ -14,21 +14,23 @@ import jax, numpy as np
 from muzero.runs.build import make_trainer
 from muzero.runs.config import load_config
 from muzero.training import replay
-from muzero.training.devices import SECOND_AXIS, WHOLE
+from muzero.training.devices import FIRST_AXIS, SECOND_AXIS, WHOLE
 from tests.helpers import TINY
 
-one, two = (make_trainer(load_config("cartpole", TINY | {"devices": n})) for n in (1, 2))
+changes = TINY | {"replay.reanalyse": 0.5, "replay.priority": 0.5}
+one, two = (make_trainer(load_config("cartpole", changes | {"devices": n})) for n in (1, 2))
 state, key = two.start(), jax.random.key(0)
 for _ in range(2):
     state, _ = two.iterate(state)
 assert len(state.replay.reward.sharding.device_set) == 2
 state = two.to_host(state)
 assert not np.array_equal(state.replay.observation[:, :2], state.replay.observation[:, 2:])
-steps = replay.sample(state.replay, np.array([0, 20]), key, 8, 6, 6)
+steps = replay.runs_from(state.replay, replay.Starts(np.arange(8), np.arange(8) % 4), 6, 6)
 batch = jax.device_get(jax.jit(one.learner.make_batch)(state.learner.weights, key, steps))
 splits = (WHOLE, SECOND_AXIS, WHOLE)
+outputs = (WHOLE, (WHOLE, FIRST_AXIS))
 results = [
-    t.devices.compile(t.learner.update, splits, WHOLE)(state.learner, batch, 0.01)
+    t.devices.compile(t.learner.update, splits, outputs)(state.learner, batch, 0.01)
     for t in (one, two)
 ]
 for a, b in zip(*map(jax.tree.leaves, results), strict=True):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import muzero
-from muzero.envs.history import recalled, with_history
+from muzero.envs.history import History
 from muzero.runs.build import make_policy, make_trainer
 from muzero.runs.config import load_config, presets
 from muzero.runs.env_names import make_task
@@ -29,6 +29,16 @@ SMALL = TINY | {
     ("toy", "changes", "value"),
     [
         ("delayed_prize", {}, 0.81),
+        (
+            "delayed_prize",
+            {
+                "network.value_prefix": True,
+                "replay.reanalyse": 1,
+                "replay.priority": 0.5,
+                "search.samples": 6,
+            },
+            0.81,
+        ),
         ("nim", {"search.rule": "puct", "search.backend": "mctx"}, 0.81),
         ("extra_turn", {"model": "simulator"}, 0.9),
     ],
@@ -41,12 +51,57 @@ def test_planted_values_are_learned(tmp_path, toy, changes, value):
     )
     (report,) = muzero.analyze(f"{tmp_path}:simulations=50", moves="")
     assert report["move"] == "1"
-    assert report["moves"][1]["q"] == pytest.approx(value, abs=0.15)
+    (best,) = (move for move in report["moves"] if move["move"] == "1")
+    assert best["q"] == pytest.approx(value, abs=0.15)
+
+
+@pytest.mark.parametrize(
+    ("env", "changes", "best"),
+    [("Aim-v0", {}, [[0.5], [17]]), ("Dials-v0", {"search.rule": "puct"}, [-1, 7])],
+)
+def test_the_best_vector_of_actions_is_learned(tmp_path, env, changes, best):
+    overrides = (
+        SMALL
+        | changes
+        | {
+            "env": f"gym:tests.toys:{env}",
+            "steps": 2000,
+            "search.samples": 4,
+            "search.simulations": 12,
+        }
+    )
+    muzero.train("gym", tmp_path, overrides=overrides)
+    agent = muzero.load(f"{tmp_path}:search=none")
+    action = agent.act(0)
+    assert agent.task.action_space.contains(action)
+    np.testing.assert_allclose(action, best, rtol=0.05, atol=0.15)
 
 
 # Each preset goes through an update with some of the switches, so that all are covered.
 SWITCHES = {
     "cartpole-puct": {"network.history": 3, "search.max_depth": 2, "targets.policy": "completed"},
+    "cartpole": {
+        "env": "gym:tests.toys:Lamp-v0",
+        "network.torso": "conv",
+        "network.channels": 2,
+        "network.history": 2,
+        "network.history_actions": True,
+        "learn.reconstruction_weight": 1,
+    },
+    "cartpole-alphazero": {
+        "env": "pendulum",
+        "network.box_policy": "bins",
+        "replay.reanalyse": 1,
+        "collect.random_moves": 0.1,
+        "search.sample_temperature": 2,
+    },
+    "cartpole-sampled": {
+        "search.rule": "puct",
+        "search.correction": False,
+        "search.backend": "mctx",
+    },
+    "pendulum": {"network.history": 2, "network.history_actions": True, "replay.reanalyse": 0.5},
+    "hex-sampled": {"env": "tictactoe", "search.samples": 12},
     "gym": {"env": "gym:tests.toys:Coin-v0", "network.history": 2},
     "tictactoe": {
         "network.torso": "resnet",
@@ -90,12 +145,18 @@ def test_every_preset_and_switch_trains_loads_and_acts(preset, tmp_path):
         assert agent.act({"time": 0, "noise": np.zeros(2)}, [0, 0, 1]) == 7
         return
     # `act` sees only its own turns' observations, yet must see the position as `plan` does.
-    episode, planned = agent.task.open(), []
+    episode, planned, task = agent.task.open(), [], agent.task
     position, plan = episode.reset(0), agent.plan
     agent.plan = lambda p: planned.append(p) or plan(p)
     for _ in range(2):
-        action = agent.act(np.asarray(position.observation))
-        assert type(action) is int and position.legal[action]
+        action = agent.act(
+            np.reshape(
+                position.observation, task.image.shape if task.image else task.observation_shape
+            )
+        )
+        assert (
+            type(action) is int and position.legal[action] if task.num_actions else abs(action) <= 2
+        )
         np.testing.assert_equal(
             *jax.device_get([agent._inputs(p)[-1] for p in (planned[-1], position)])
         )
@@ -104,16 +165,27 @@ def test_every_preset_and_switch_trains_loads_and_acts(preset, tmp_path):
             position = episode.step(int(np.flatnonzero(position.legal)[0])).position
 
 
-def test_history_is_the_same_in_training_and_in_a_live_episode():
+def test_images_are_stored_as_bytes():
+    changes = TINY | {"env": "gym:tests.toys:Lamp-v0"}
+    trainer = make_trainer(load_config("gym", changes))
+    assert trainer.start().replay.observation.dtype == np.uint8
+    assert trainer.policy.network.image == ((3, 20, 14), 255, True)
+
+
+@pytest.mark.parametrize("with_actions", [False, True])
+def test_history_is_the_same_in_training_and_in_a_live_episode(with_actions):
     task, key = make_task("tictactoe"), jax.random.key(0)
-    env, episode = with_history(task.simulator, 3), task.open()
+    history = History(3, task.actions if with_actions else None)
+    env, episode = history.wrap(task.simulator), task.open()
     state, position = env.reset(key), episode.reset(0)
     for action in (4, 0, 8, 2):
-        np.testing.assert_array_equal(env.observe(state), recalled(position, 3).observation)
+        np.testing.assert_array_equal(env.observe(state), history.recalled(position).observation)
         state, position = (
             env.step(state, np.int32(action), key).state,
             episode.step(action).position,
         )
+    if with_actions:
+        assert env.observe(state)[27:].argmax(0).tolist() == [2, 8, 0]
 
 
 def test_muzeros_search_never_touches_the_simulator(monkeypatch):
@@ -125,7 +197,7 @@ def test_muzeros_search_never_touches_the_simulator(monkeypatch):
 
     def search(key):
         weights = policy.network.init(key)
-        return policy.search(weights, key, policy.root(weights, position._replace(state=None)))[1]
+        return policy.search(weights, key, policy.leaf(weights, position._replace(state=None)))[1]
 
     tree = jax.jit(search)(jax.random.key(0))
     assert tree.leaf.legal.all() and not tree.edge.terminal.any()

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import muzero
+from muzero.actions import Choice
 from muzero.networks.encoding import BoardEncoding
 from muzero.networks.moments import Moments
 from muzero.networks.support import Support, squash
@@ -12,14 +13,23 @@ from muzero.runs.config import load_config
 from muzero.runs.env_names import make_task
 from muzero.search.loop import Result
 from muzero.training import replay
+from muzero.training.actors import Move
+from muzero.training.reanalyse import reanalyse
 from muzero.training.targets import lambda_returns, unroll_targets
 from muzero.types import Leaf
 
 KEY = jax.random.key(0)
 
 
+THREE = Choice(3)
+
+
+def empty(length, lanes=1, observation=(1,), actions=THREE):
+    return replay.empty_replay(length, lanes, replay.blank_step(jnp.zeros(observation), actions))
+
+
 def steps(length, **fields):
-    blank = replay.empty_replay(length, 1, (1,), 3)._replace(discount=jnp.ones((length, 1)))
+    blank = empty(length)._replace(discount=jnp.ones((length, 1)))
     return blank._replace(**{name: jnp.array(x)[:, None] for name, x in fields.items()})
 
 
@@ -68,15 +78,72 @@ def test_a_value_target_stops_at_a_random_move():
 def test_the_unroll_keeps_the_last_reward_and_then_absorbs():
     record = steps(5, action=[2, 1, 0, 0, 0], reward=[1.0, 2, 3, 4, 5], discount=[1, 0.0, 1, 1, 1])
     targets = jax.tree.map(
-        lambda x: x[:, 0].tolist(), unroll_targets(KEY, record, jnp.full((5, 1), 9.0))
+        lambda x: x[:, 0].tolist(), unroll_targets(KEY, record, jnp.full((5, 1), 9.0), THREE)
     )
     assert targets.action[:2] == [2, 1]
     assert (targets.reward, targets.value) == ([1, 2, 0, 0], [9, 9, 0, 0, 0])
     assert all(targets.value_known) and targets.in_episode == [True, True, False, False, False]
 
 
+def test_a_carried_outcome_alternates_after_the_end():
+    record = steps(5, reward=[0.5, 1, 7, 7, 7], discount=[-1, 0.0, -1, 0, -1])
+    targets = unroll_targets(KEY, record, jnp.full((5, 1), 9.0), THREE, carry=True)
+    assert targets.reward[:, 0].tolist() == [0.5, 0, 0, 0]
+    assert targets.value[:, 0].tolist() == [9, 9, -1, 1, -1]
+
+
+def test_older_steps_get_shorter_value_targets():
+    changes = {
+        "discount": 1,
+        "targets": {
+            "unroll": 1,
+            "n_step": 3,
+            "td_lambda": 1,
+            "bootstrap": "search",
+            "shorten_every": 100,
+        },
+    }
+    learner = make_trainer(load_config("cartpole-alphazero", changes)).learner
+    record = empty(4, 4, (4,), Choice(2))._replace(
+        reward=jnp.ones((4, 4)), discount=jnp.ones((4, 4)), value=jnp.full((4, 4), 0.5)
+    )
+    targets = jax.jit(
+        lambda age: learner.make_batch(learner.init(KEY).weights, KEY, record, age).targets
+    )
+    assert targets(jnp.array([99, 100, 250, 9000])).value[0].tolist() == [3.5, 2.5, 1.5, 1.5]
+
+
+def test_prioritised_replay_draws_in_proportion_and_learns_new_errors():
+    # Rows 3 to 6 of a ring of 4. With a window of 2 the newest, at index 2, starts no run.
+    ring = empty(4)._replace(priority=jnp.array([[4.0], [9], [100], [1]]))
+    starts = replay.prioritised_starts(ring, jnp.array([3, 7]), KEY, (6000,), 2, 0.5)
+    np.testing.assert_allclose(np.bincount(starts.row)[3:] / 6000, [1 / 6, 2 / 6, 3 / 6], atol=0.02)
+    np.testing.assert_allclose(starts.chance, starts.row - 2, rtol=1e-5)
+    seen = replay.Starts(jnp.array([5, 5, 3]), jnp.zeros(3, int))
+    after = replay.with_errors(ring, seen, jnp.array([2.0, 0.5, 0]))
+    np.testing.assert_allclose(after[:, 0], [4, 2.001, 100, 0.001])
+    assert replay.add(ring, 7, steps(1)).priority[:, 0].tolist() == [4, 9, 100, 100]
+
+
+def test_reanalyse_renews_policy_and_value_of_usable_rows_and_nothing_else():
+    learner = make_trainer(load_config("cartpole", {"discount": 0.5})).learner
+
+    def actor(weights, key, turn, progress):
+        seen = turn.position.observation[:, 0]
+        return Move(None, jax.nn.one_hot(seen, 3), 10 * seen, None)
+
+    old = steps(4, reward=[1.0] * 4, action=[2] * 4)._replace(
+        observation=jnp.array([0.0, 1, 2, 2]).reshape(4, 1, 1)
+    )
+    new = reanalyse(actor, learner, 3, None, old, jnp.array([1, 3]), KEY, 0.0)
+    assert new.value[:, 0].tolist() == [0, 10, 20, 0]
+    assert new.policy[:, 0].tolist() == [[0, 0, 0], [0, 1, 0], [0, 0, 1], [0, 0, 0]]
+    assert (new.action == 2).all() and (new.reward == 1).all()
+    assert returns(new._replace(truncated=jnp.ones((4, 1), bool)), gamma=0.5)[1:] == [10, 20]
+
+
 def test_nothing_is_learned_past_a_truncation():
-    targets = unroll_targets(KEY, steps(3, truncated=[True, False, False]), jnp.ones((3, 1)))
+    targets = unroll_targets(KEY, steps(3, truncated=[True, False, False]), jnp.ones((3, 1)), THREE)
     assert targets.value_known[:, 0].tolist() == [True, False, False]
     assert targets.reward_known[:, 0].tolist() == [True, False]
 
@@ -90,11 +157,15 @@ def test_two_hot_round_trips():
 
 
 def test_replay_gives_unbroken_recent_runs_over_ten_wraps():
-    ring = replay.empty_replay(8, 1, (1,), 3)
-    add, sample = jax.jit(replay.add), jax.jit(replay.sample, static_argnums=(3, 4, 5))
+    ring, add = empty(8), jax.jit(replay.add)
+
+    @jax.jit
+    def sample(ring, usable):
+        return replay.runs_from(ring, replay.uniform_starts(ring, usable, KEY, 200, 3), 3, 1)
+
     for written in range(3, 84, 3):
         ring = add(ring, written - 3, steps(3, reward=np.arange(written - 3.0, written)))
-        drawn = sample(ring, jnp.array([max(0, written - 8), written]), KEY, 200, 3, 1).reward
+        drawn = sample(ring, jnp.array([max(0, written - 8), written])).reward
         assert (np.diff(drawn, axis=0) == 1).all()
         assert (drawn.min(), drawn.max(), len(ring.reward)) == (max(0, written - 8), written - 1, 8)
 
@@ -108,7 +179,7 @@ def test_running_moments_equal_those_of_all_the_data():
 
 def test_a_symmetry_moves_board_policy_and_action_together():
     cell = jnp.broadcast_to(jnp.arange(9) == 1, (1, 64, 9))
-    blank = replay.empty_replay(1, 64, (3, 3, 3), 9)
+    blank = empty(1, 64, (3, 3, 3), Choice(9))
     record = blank._replace(
         observation=blank.observation.at[:, :, 0, 1].set(1),
         policy=cell,

@@ -35,6 +35,11 @@ class Job:
         return self.work / "jobs" / f"{slug(self.title)}-{content}-seed{self.seed}{suffix}"
 
     @property
+    def trains(self) -> bool:
+        """False for a round robin, whose runs earlier jobs have trained."""
+        return not (self.plan.variants and self.plan.is_tournament)
+
+    @property
     def is_done(self) -> bool:
         return self.file(".json").exists()
 

@@ -122,5 +122,5 @@ def read_plan(path: Path) -> Plan:
 
 
 def fingerprint(*values: Any) -> str:
-    text = json.dumps(values, sort_keys=True, default=lambda settings: settings.model_dump())
+    text = json.dumps(values, sort_keys=True, default=lambda settings: settings.identity())
     return hashlib.sha256(text.encode()).hexdigest()[:8]

@@ -62,8 +62,9 @@ def _by_env(plan: Plan, table: dict[str, Any]) -> dict[str, list[Variant]]:
 
 
 def _figure(plan: Plan, table: dict[str, dict[str, Estimate]]) -> bytes:
-    main, panels = MAIN_FIGURE[plan.variants[0].measure.what], []
+    panels = []
     for env, variants in _by_env(plan, table).items():
+        main = MAIN_FIGURE[variants[0].measure.what]
         by_nodes, points = plan.report.x == "nodes", []
         for v in variants:
             x = (table[v.name]["nodes_per_move"].value or None) if by_nodes else v.x
@@ -87,9 +88,10 @@ def _curves_figure(curves: list[Row]) -> bytes:
 
 def _verdicts(plan: Plan, table: dict[str, dict[str, Estimate]]) -> list[str]:
     """For each environment, the best variant and how many cannot be told from it."""
-    main = MAIN_FIGURE[plan.variants[0].measure.what]
-    sign, verdicts = (1 if main in ("return", "elo") else -1), []
+    verdicts = []
     for env, variants in _by_env(plan, table).items():
+        main = MAIN_FIGURE[variants[0].measure.what]
+        sign = 1 if main in ("return", "elo") else -1
         found = {v.name: table[v.name][main] for v in variants}
         name = max(found, key=lambda name: sign * found[name].value)
         best = found.pop(name)
@@ -120,10 +122,7 @@ def _readme(
         *(f"![{name}]({name})" for name in figures),
         markdown_table(
             ["Variant", *(HEADINGS[key] for key in columns)],
-            (
-                [_text(name), *(cell(row, key, columns[0]) for key in columns)]
-                for name, row in table.items()
-            ),
+            ([_text(name), *(cell(row, key) for key in columns)] for name, row in table.items()),
         ),
         f"{'Interquartile means' if plan.report.statistic == 'iqm' else 'Means'} over the seeds "
         f"{', '.join(map(str, plan.seeds))}, with 95% bootstrap intervals. "

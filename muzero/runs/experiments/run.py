@@ -80,11 +80,10 @@ def _is_unfinished(out: Path, plan: Plan) -> bool:
 
 def _listing(plan: Plan, work: Path) -> Iterator[dict[str, Any]]:
     for job in first_jobs(plan, work) + tournaments(plan, work, []):
-        trains = job.title != "matches" or not job.plan.variants
         yield {
             "job": job.title,
             "seed": job.seed,
-            "train_steps": trains * sum(config.steps for config in job.plan.runs.values()),
+            "train_steps": job.trains * sum(config.steps for config in job.plan.runs.values()),
             "variants": [variant.name for variant in job.plan.variants],
             "done": job.is_done,
         }

@@ -15,7 +15,7 @@ from muzero.evaluation.grading import Judge
 from muzero.evaluation.positions import Notation, position_lines
 from muzero.files import check_version, read_text, read_toml
 from muzero.runs import planner_names
-from muzero.runs.build import make_trainer
+from muzero.runs.build import make_policy, make_trainer, with_search
 from muzero.runs.commands import every_case, opponent_for
 from muzero.runs.config import Config, dotted, line_of, load_config
 from muzero.runs.env_names import make_task
@@ -207,7 +207,13 @@ class _Resolver:
             self.runs[name := name + "+" * (name in self.runs)] = config
         search = planner_names.search_settings(config.search, play)
         config.check_search(search)
-        return {"run": known[0] if known else name, "options": search.model_dump()}
+        if search.truth != "none" or search.rule.startswith("py:") or search.rollout_weight:
+            task = make_task(config.env)
+            with_search(make_policy(config, task), search, task, task.simulator)
+        return {
+            "run": known[0] if known else name,
+            "options": planner_names.spelled_out(search, config.search),
+        }
 
     def _measure(self, table: Table, env: str, planner: str) -> Measure:
         if isinstance(file := table.get("positions"), str):
@@ -312,9 +318,12 @@ def load_plan(path: Path) -> Plan:
 
 def _check_together(variants: list[Variant], report: Report) -> None:
     first, names = variants[0].measure, [variant.name for variant in variants]
-    if any(variant.measure.what != first.what for variant in variants):
-        raise UserError("all variants must measure the same thing")
-    if first.what == "elo" and (len(variants) < 2 or any(v.measure != first for v in variants)):
+    kinds = {(variant.measure.env, variant.measure.what) for variant in variants}
+    if len(kinds) > len(dict(kinds)):
+        raise UserError("all variants on one environment must measure the same thing")
+    if any(what == "elo" for _, what in kinds) and (
+        len(variants) < 2 or any(v.measure != first for v in variants)
+    ):
         raise UserError(
             "a round robin needs two or more variants, with one environment and one [measure]"
         )

@@ -1,0 +1,161 @@
+"""The three kinds of action. An action is one whole number, or a flat vector of D numbers."""
+
+import itertools
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+from jax import Array
+
+from muzero.errors import UserError
+
+# Some environments write the largest float where they mean infinity.
+_LARGEST_BOUND = 1e30
+MOST_VALUES = 4096
+
+
+class Actions(ABC):
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> type:
+        return np.int32
+
+    @property
+    def listed(self) -> int:
+        """The length of a legal mask: 0 where actions are vectors, which are never listed."""
+        return 0
+
+    @abstractmethod
+    def features(self, action: Any) -> Any:
+        """[..., *shape] -> [..., F] as a network is shown it, in NumPy or in JAX."""
+
+    @abstractmethod
+    def spread(self, shares: Any) -> Any:
+        """Uniform actions, from uniform numbers in (0, 1) of the same shape."""
+
+    def random(self, key: Array, leading: tuple[int, ...]) -> Array:
+        return self.spread(jax.random.uniform(key, leading + self.shape))
+
+    def name(self, action: Any) -> str:
+        return " ".join(f"{number:.3g}" for number in np.ravel(action))
+
+
+@dataclass(frozen=True)
+class Choice(Actions):
+    """One of `count` actions."""
+
+    count: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return ()
+
+    @property
+    def listed(self) -> int:
+        return self.count
+
+    def features(self, action: Any) -> Any:
+        return (action[..., None] == np.arange(self.count, dtype=np.int32)).astype(np.float32)
+
+    def spread(self, shares: Any) -> Any:
+        return (shares * self.count).astype(np.int32).clip(0, self.count - 1)
+
+    def random(self, key: Array, leading: tuple[int, ...]) -> Array:
+        return jax.random.randint(key, leading, 0, self.count)
+
+    def __str__(self) -> str:
+        return f"{self.count} actions"
+
+
+@dataclass(frozen=True)
+class _Vector(Actions):
+    low: tuple[float, ...]
+    high: tuple[float, ...]  # included
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.low),)
+
+
+class Box(_Vector):
+    """Real numbers."""
+
+    @property
+    def dtype(self) -> type:
+        return np.float32
+
+    @property
+    def _middle_and_radius(self) -> tuple[np.ndarray, np.ndarray]:
+        low, high = np.array([self.low, self.high])
+        return ((high + low) / 2).astype(np.float32), ((high - low) / 2).astype(np.float32)
+
+    def features(self, action: Any) -> Any:
+        """Scaled to [−1, 1]."""
+        middle, radius = self._middle_and_radius
+        return (action - middle) / np.where(radius > 0, radius, 1)
+
+    def from_features(self, features: Any) -> Any:
+        middle, radius = self._middle_and_radius
+        return (middle + radius * features).clip(*np.array([self.low, self.high], np.float32))
+
+    def spread(self, shares: Any) -> Any:
+        return self.from_features(2 * shares - 1)
+
+    def __str__(self) -> str:
+        return f"actions of {len(self.low)} real number(s)"
+
+
+class MultiChoice(_Vector):
+    """Whole numbers."""
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.subtract(self.high, self.low).astype(np.int32) + 1
+
+    def features(self, action: Any) -> Any:
+        """Each number one-hot."""
+        values = itertools.chain(
+            *(range(int(a), int(b) + 1) for a, b in zip(self.low, self.high, strict=True))
+        )
+        owner = np.repeat(np.arange(len(self.low)), self.sizes)
+        return (action[..., owner] == np.fromiter(values, np.int32)).astype(np.float32)
+
+    def spread(self, shares: Any) -> Any:
+        steps = (shares * self.sizes).astype(np.int32).clip(0, self.sizes - 1)
+        return np.array(self.low, np.int32) + steps
+
+    def __str__(self) -> str:
+        return f"actions of {len(self.low)} whole number(s)"
+
+
+def from_space(space: Any, owner: str) -> Actions:
+    """The actions of a Gymnasium space, or an error that says why there are none."""
+
+    def refusal(reason: str) -> UserError:
+        return UserError(f"{owner} has the actions {space!s:.200}. {reason}")
+
+    if isinstance(space, spaces.Discrete):
+        return Choice(int(space.n))
+    if isinstance(space, spaces.MultiDiscrete):
+        low, high = space.start.astype(float), space.start.astype(float) + space.nvec - 1
+    elif isinstance(space, spaces.Box):
+        low, high = space.low.astype(float), space.high.astype(float)
+    else:
+        raise refusal("Only Discrete, MultiDiscrete and Box are supported")
+    if not low.size:
+        raise refusal("They hold no number")
+    if max(np.abs(low).max(), np.abs(high).max()) > _LARGEST_BOUND:
+        raise refusal("They are unbounded, and a policy needs finite bounds to draw between")
+    bounds = tuple(low.ravel().tolist()), tuple(high.ravel().tolist())
+    if jnp.issubdtype(space.dtype, jnp.floating):
+        return Box(*bounds)
+    if (high - low).max() >= MOST_VALUES or max(-low.min(), high.max()) >= 2**31:
+        raise refusal(f"Each whole number may take {MOST_VALUES:,} values, within ±2³¹")
+    return MultiChoice(*bounds)

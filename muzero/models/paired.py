@@ -1,0 +1,109 @@
+"""A model with the true simulator stepped beside it, to measure its errors or to mend them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from muzero.distributions import Distribution
+from muzero.kernel import map_lanes
+from muzero.models.simulator import simulator_model
+from muzero.types import Edge, Env, Leaf, Model
+
+PARTS = ("dynamics", "rewards", "legal", "terminals")
+# Where the actions that lead to a node would really have led.
+GOING, ENDED, BEYOND, ILLEGAL = range(4)
+
+
+class Errors(NamedTuple):
+    """How far an imagined step is from the real one. Each is [...]."""
+
+    reward: Array
+    value: Array  # from the same network's value of the real state
+    policy: Array  # from its policy there
+
+
+class Paired(NamedTuple):
+    """A node's state."""
+
+    imagined: Any
+    true: Any  # the last real state on the way here
+    status: Array  # [B]
+    depth: Array  # [B]
+    outcome: Array  # [B] after the end: the last reward, from the side of the player now to move
+    errors: Errors | None
+
+
+def step_errors(
+    policy: Distribution, carries: bool, imagined: tuple[Edge, Leaf], real: tuple[Edge, Leaf]
+) -> Errors:
+    """`carries`: the model holds a game's last reward as the value of the state after it."""
+    (edge, leaf), (true_edge, true_leaf) = imagined, real
+    reward = edge.reward + carries * true_edge.terminal * edge.discount * leaf.value
+    return Errors(
+        jnp.abs(reward - true_edge.reward),
+        jnp.abs(leaf.value - true_leaf.value),
+        policy.distance(leaf.logits, true_leaf.logits, true_leaf.legal),
+    )
+
+
+def _choose(condition: Array, yes: Any, no: Any) -> Any:
+    return jax.tree.map(lambda a, b: jax.vmap(jnp.where)(condition, a, b), yes, no)
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """Takes `parts` from the simulator.
+
+    Below an illegal move there is no truth, and none is used.
+    """
+
+    model: Model
+    encode: Callable[[Any], Leaf]  # real states, as the model's own network sees them
+    env: Env
+    parts: tuple[str, ...]
+    carries: bool = False
+    measured_as: Distribution | None = None  # set to keep each node's errors
+
+    def root(self, leaf: Leaf, states: Any) -> Leaf:
+        zero, count = jnp.zeros_like(leaf.value), jnp.zeros(leaf.value.shape, jnp.int32)
+        errors = Errors(zero, zero, zero) if self.measured_as else None
+        return leaf._replace(state=Paired(leaf.state, states, count, count, zero, errors))
+
+    def _status(self, before: Paired, action: Array, ends: Array) -> Array:
+        status = jnp.where(ends, ENDED, GOING)
+        if self.env.num_actions:
+            allowed = map_lanes(lambda state, a: self.env.legal(state)[a], before.true, action)
+            status = jnp.where(allowed, status, ILLEGAL)
+        return jnp.where(before.status == GOING, status, jnp.maximum(before.status, BEYOND))
+
+    def __call__(self, key: Array, before: Paired, action: Array) -> tuple[Edge, Leaf]:
+        edge, leaf = self.model(key, before.imagined, action)
+        unvalued = simulator_model(self.env, lambda seeds, *_: (None, jnp.zeros(seeds.shape)))
+        true_edge, reached = unvalued(key, before.true, action)
+        status = self._status(before, action, true_edge.terminal)
+        going, ended, beyond = (status == s for s in (GOING, ENDED, BEYOND))
+        true = _choose(going | ended, reached.state, before.true)
+        real, errors = self.encode(true), None
+        if self.measured_as:
+            errors = step_errors(self.measured_as, self.carries, (edge, leaf), (true_edge, real))
+        outcome = -jnp.where(ended, true_edge.reward, before.outcome)
+
+        if "dynamics" in self.parts:
+            # A network is never shown a finished state, so that one stays imagined.
+            leaf = _choose(going, real._replace(legal=leaf.legal), leaf)
+        if "rewards" in self.parts:
+            reward = jnp.where(going | (ended & (not self.carries)), true_edge.reward, 0)
+            edge = edge._replace(reward=jnp.where(status == ILLEGAL, edge.reward, reward))
+            if self.carries:
+                leaf = leaf._replace(value=jnp.where(ended | beyond, outcome, leaf.value))
+        if "legal" in self.parts and self.env.num_actions:
+            leaf = leaf._replace(legal=jnp.where(going[:, None], reached.legal, leaf.legal))
+        if "terminals" in self.parts:
+            reward = edge.reward + self.carries * ended * edge.discount * leaf.value
+            edge = Edge(reward, jnp.where(ended, 0, edge.discount), edge.terminal | ended)
+        state = Paired(leaf.state, true, status, before.depth + 1, outcome, errors)
+        return edge, leaf._replace(state=state)

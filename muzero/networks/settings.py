@@ -1,0 +1,52 @@
+"""The settings of a network."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from muzero.settings import AnyCase, Settings, added
+from muzero.types import LONGEST_HISTORY
+
+
+class NetworkSettings(Settings):
+    torso: str = "mlp"
+    """What reads the observation: `mlp`, `resnet`, `conv` for images, `auto` for `conv` or `mlp`
+    as fits, or your own as `py:MODULE:FACTORY`."""
+    width: int = Field(default=64, ge=1, le=8192)
+    """Units in each hidden layer."""
+    blocks: int = Field(default=0, ge=0, le=64)
+    """Residual blocks in the torso and, with a learned model, in dynamics and prediction."""
+    dynamics_blocks: int | None = added(None, ge=0, le=64)
+    """Residual blocks in the dynamics, if not `blocks`."""
+    prediction_blocks: int | None = added(None, ge=0, le=64)
+    """Residual blocks between the learned state and its policy and value, if not `blocks`."""
+    swap_halves: bool = added(False)
+    """Each move swaps the halves of the learned state, as it swaps the two players' roles."""
+    channels: int = Field(default=32, ge=1, le=1024)
+    """Channels of the `resnet` and `conv` torsos."""
+    latent: int = Field(default=32, ge=2, le=8192)
+    """Size of the learned state."""
+    value_limit: float = Field(default=1000.0, gt=0, le=1e12)
+    """Largest discounted return or reward, of either sign, that the network can express."""
+    value_bins: int = Field(default=41, ge=2, le=2001)
+    """Bins in the categorical value and reward."""
+    normalize_observations: bool = True
+    """Standardise each input by its running mean and variance. Not for an `encoding` or `conv`."""
+    encoding: Annotated[Literal["native", "digits", "signs", "players", "mover"], AnyCase] = (
+        "native"
+    )
+    """How a built-in board is shown: as observed; one plane of 0/1/2; one plane of ±1; a plane per
+    player; or planes from the mover's side, transposed in Hex."""
+    history: int = Field(default=1, ge=1, le=LONGEST_HISTORY)
+    """Observations that the network sees, the current one included."""
+    history_actions: bool = added(False)
+    """With each of those observations, also show the action that led to it."""
+    box_policy: Annotated[Literal["gaussian", "bins"], AnyCase] = added("gaussian")
+    """For continuous actions: a squashed Gaussian, or a categorical per dimension."""
+    action_bins: int = added(7, ge=2, le=1024)
+    """Evenly spaced values of each dimension in that categorical, the bounds included."""
+    least_std: float = added(0.1, gt=0, lt=1)
+    """Least standard deviation of the Gaussian, before it is squashed. The most is 1."""
+    value_prefix: bool = added(False)
+    """An LSTM predicts the sum of the rewards so far, starting afresh every `targets.unroll` steps.
+    Search takes differences of it."""

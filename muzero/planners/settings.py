@@ -1,0 +1,68 @@
+"""The settings of a trained network's search."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from muzero.settings import AnyCase, Settings, Share, added
+
+
+def _rule_name(text: str) -> str:
+    kind, colon, target = text.strip().partition(":")
+    if (kind.lower() + colon) not in ("gumbel", "puct", "none", "py:"):
+        raise ValueError("Input should be 'gumbel', 'puct', 'none' or 'py:MODULE:FACTORY'")
+    return kind.lower() + colon + target
+
+
+class SearchSettings(Settings):
+    rule: Annotated[str, AfterValidator(_rule_name)] = "gumbel"
+    """The selection rule: `gumbel`, `puct`, or your own as `py:MODULE:FACTORY`. `none` plays the
+    policy network alone, and cannot be trained with."""
+    simulations: int = Field(default=8, ge=1, le=1_000_000)
+    """Simulations per move."""
+    backend: Annotated[Literal["native", "mctx"], AnyCase] = "native"
+    """Whose search runs."""
+    max_depth: int = Field(default=0, ge=0, le=1_000_000)
+    """Deepest node below the root; 0 for no limit."""
+    prior_temperature: float = Field(default=1.0, gt=0)
+    """The policy's logits are divided by this inside the search."""
+    considered: int = Field(default=16, ge=1, le=1024)
+    """Gumbel: root actions that enter sequential halving."""
+    c_visit: float = Field(default=50.0, ge=0)
+    """Gumbel: σ(Q) = (c_visit + max N) · c_scale · Q."""
+    c_scale: float = Field(default=0.1, gt=0)
+    """Gumbel: see `c_visit`."""
+    rescale_q: bool = True
+    """Gumbel: stretch each node's Q-values to fill [0, 1] first."""
+    c_init: float = Field(default=1.25, ge=0)
+    """PUCT: the weight of the prior is c_init + ln((N + c_base + 1) / c_base)."""
+    c_base: float = Field(default=19652.0, gt=0)
+    """PUCT: see `c_init`."""
+    q_range: Annotated[Literal["siblings", "limits"], AnyCase] = "siblings"
+    """PUCT: Q is scaled to [0, 1] by the values at the node, or by ±network.value_limit."""
+    dirichlet_alpha: float = Field(default=0.3, gt=0)
+    """PUCT, in training: concentration of the root noise."""
+    dirichlet_fraction: Share = 0.25
+    """PUCT, in training: share of the root prior that is noise."""
+    rollout_weight: Share = 0.0
+    """λ: a leaf is worth (1 − λ) · value + λ · a rollout by the policy. Needs the simulator."""
+    expand_after: int = Field(default=1, ge=1, le=1_000_000)
+    """Visits that a leaf needs before it is expanded."""
+    first_expand_after: int = Field(default=0, ge=0, le=1_000_000)
+    """If not 0, training starts from this and moves linearly to `expand_after`."""
+    prior: Annotated[Literal["supervised", "reinforced"], AnyCase] = "supervised"
+    """AlphaGo: which policy gives the priors and plays the rollouts."""
+    samples: int = added(0, ge=0, le=1024)
+    """K, the actions drawn at each node.
+
+    0 searches all discrete actions, and draws 16 of others.
+    """
+    sample_temperature: float = added(1.0, gt=0)
+    """τ: actions are drawn from β ∝ π^(1 / τ)."""
+    correction: bool = added(True)
+    """The prior of a drawn action is (β̂ / β) · π. If false, it is π."""
+    truth: Annotated[
+        Literal["none", "dynamics", "rewards", "legal", "terminals", "all"], AnyCase
+    ] = added("none")
+    """Only for a trained MuZero run: the part of the true simulator that replaces the learned one.
+    """

@@ -1,0 +1,203 @@
+"""Is a MuZero agent limited by its model, its value function or its search?"""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from muzero.errors import UserError
+from muzero.evaluation import imagination, model_errors
+from muzero.evaluation.diagnosis_page import diagnosis_page, findings
+from muzero.evaluation.episodes import Player, play_episodes, usual_opening
+from muzero.evaluation.model_errors import Row
+from muzero.evaluation.statistics import estimate, paired_lead
+from muzero.files import write_atomically, write_json, writing
+from muzero.models.paired import PARTS
+from muzero.planners.agent import Agent
+from muzero.planners.swapped import Swapped
+from muzero.progress import progress_bar, say
+from muzero.runs.build import with_search
+from muzero.runs.commands import opponent_for
+from muzero.runs.config import load_config
+from muzero.runs.planner_names import PLANNERS, find_run, load, split
+from muzero.settings import Seed, Settings
+from muzero.types import Env
+
+FORMAT_VERSION = 1
+LADDER = (1, 4, 16, 64, 256, 1000)
+# Simulations that one point may take by default. Dear points play fewer episodes to stay in it.
+_EFFORT = 1_000_000
+_NO_SIMULATOR = (
+    "{} has no simulator to branch from. So this report leaves out the errors along search paths, "
+    "the illegal and beyond-the-end shares, the swaps, the true simulator's curve and the tree."
+)
+_RANDOM = (
+    "The environment is random. Its errors include noise that no deterministic model can avoid."
+)
+
+
+class Scope(Settings):
+    """The arguments that say how much is measured."""
+
+    episodes: int | None = Field(default=None, ge=2, le=100_000)
+    seed: Seed = 0
+    depth: int = Field(default=10, ge=1, le=100)
+    most_simulations: int = Field(default=1000, ge=1, le=100_000)
+
+
+def _strengths(
+    agent: Agent, scope: Scope, opponent: str | None, episodes: int, moves: float
+) -> Row:
+    """The swaps and the scaling curves. All play the same starts, so their gains are paired."""
+    task, own = agent.task, agent.policy.settings.simulations
+    ladder = [*(n for n in LADDER if n < scope.most_simulations), scope.most_simulations]
+    truths = ("none", "all") if agent.env else ("none",)
+    swaps = [(truth, own) for truth in ("none", *PARTS, "all") if agent.env]
+    curves = [(truth, count) for truth in truths for count in ladder]
+
+    def returns(point: tuple[str, int]) -> list[float]:
+        search = agent.policy.settings.model_copy(
+            update={"truth": point[0], "simulations": point[1]}
+        )
+        player = Player(
+            "",
+            Agent(
+                task, with_search(agent.policy, search, task, agent.env), agent.weights, agent.env
+            ),
+        )
+        affordable = 2 * max(1, int(_EFFORT / (2 * moves * point[1])))
+        count = episodes if scope.episodes or point[1] <= own else min(episodes, affordable)
+        play_episodes(
+            player,
+            opponent_for(task, opponent),
+            count,
+            scope.seed,
+            usual_opening(task),
+            shown=False,
+        )
+        return player.returns
+
+    points = sorted({("none", own), *swaps, *curves}, key=lambda point: (-point[1], point))
+    # Compiled code runs outside Python's lock. A Gymnasium environment may not expect threads.
+    threads = min(os.cpu_count() or 1, 4) if task.simulator else 1
+    pool, played = ThreadPoolExecutor(threads), {}
+    try:
+        with progress_bar("strength", len(points)) as bar:
+            for point, found in zip(points, pool.map(returns, points), strict=True):
+                played[point] = found
+                bar.update(len(played))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+    def row(point: tuple[str, int]) -> Row:
+        mine = played[point]
+        mean, gain = estimate(mine), estimate(np.subtract(mine, played["none", own][: len(mine)]))
+        return {
+            "truth": point[0],
+            "simulations": point[1],
+            "episodes": len(mine),
+            "mean_return": mean.value,
+            "interval": [mean.low, mean.high],
+            "gain": gain.value,
+            "gain_interval": [gain.low, gain.high],
+            "lead": paired_lead(mine, played["none", own]),
+            "returns": mine,
+        }
+
+    return {"swaps": list(map(row, swaps)), "scaling": list(map(row, curves))}
+
+
+def examine(agent: Agent, scope: Scope, episodes: int) -> Row:
+    """The errors of an agent's model, and examples of them."""
+    task, policy, weights = agent.task, agent.policy, agent.weights
+    play = model_errors.own_play(agent, episodes, scope.seed, usual_opening(task))
+    unrolled = model_errors.unroll(policy, weights, play, scope.depth)
+    found: Row = {
+        "steps_per_episode": len(play.reward) / episodes,
+        "by_depth": model_errors.along_play(unrolled),
+        "value_function": model_errors.value_function(policy, weights, play),
+        "trajectory": imagination.trajectory(
+            task, play, unrolled, imagination.worst_start(unrolled)
+        ),
+        "search": None,
+        "tree": None,
+    }
+    if task.simulator is not None:
+        native = replace(policy, settings=policy.settings.model_copy(update={"backend": "native"}))
+        probe = Swapped.of(native, task.simulator, measures=True)
+        trees = model_errors.search_trees(probe, weights, play.before, scope.seed)
+        found |= {
+            "search": model_errors.along_search(trees),
+            "tree": imagination.tree_nodes(task, trees),
+        }
+    return found
+
+
+def diagnose(
+    run: str | Path,
+    out: str | Path | None = None,
+    *,
+    env: str | Env | None = None,
+    episodes: int | None = None,
+    seed: int = 0,
+    depth: int = 10,
+    most_simulations: int = 1000,
+    opponent: str | None = None,
+) -> dict[str, Any]:
+    """Measure a run's learned model. With `out`, also writes report.html and diagnosis.json.
+
+    `episodes` is for each point: by default 10, or 100 games, and fewer at the dearest points.
+    In a game the opponent is by default the run's `monitor.opponent`.
+    """
+    scope = Scope.parse(
+        {"episodes": episodes, "seed": seed, "depth": depth, "most_simulations": most_simulations}
+    )
+    name = split(str(run))[0]
+    config = None if name.lower() in PLANNERS else load_config(find_run(name).config)
+    if config is None or config.model != "learned":
+        raise UserError(
+            f"{name} plans on the true simulator, so it has no learned model to diagnose. "
+            "Name a MuZero run, such as pretrained/cartpole"
+        )
+    agent = load(run, env)
+    task, search = agent.task, agent.policy.settings
+    if search.rule == "none" or search.truth != "none":
+        raise UserError(
+            "diagnose examines the learned search, so it takes neither search=none nor truth="
+        )
+    if task.num_players == 2:
+        opponent = opponent or config.monitor.opponent
+    opponent_for(task, opponent)
+    if out is not None:
+        with writing(out := Path(out).expanduser()):
+            out.mkdir(parents=True, exist_ok=True)
+
+    episodes = scope.episodes or (10, 100)[task.num_players - 1]
+    say("Replaying the model's predictions")
+    found = examine(agent, scope, episodes)
+    moves = found["steps_per_episode"] / task.num_players
+    simulator = task.simulator
+    report = {
+        "format_version": FORMAT_VERSION,
+        "run": str(run),
+        "env": task.name,
+        "seed": scope.seed,
+        "episodes": episodes,
+        "opponent": opponent,
+        "simulations": search.simulations,
+        "trained_unroll": config.targets.unroll,
+        "notes": [_NO_SIMULATOR.format(task.name)]
+        if simulator is None
+        else [_RANDOM] * (not simulator.deterministic),
+        **found,
+        **_strengths(agent, scope, opponent, episodes, moves),
+    }
+    report["findings"] = findings(report)
+    if out is not None:
+        write_json(Path(out) / "diagnosis.json", report)
+        write_atomically(Path(out) / "report.html", diagnosis_page(report))
+    return report

@@ -1,0 +1,52 @@
+"""Reanalyse: search stored positions again with the current weights, and store what is found."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from muzero.networks.network import Weights
+from muzero.training.actors import Actor, Turn
+from muzero.training.learner import Learner
+from muzero.training.replay import Record
+from muzero.types import Position
+
+
+def reanalyse(
+    actor: Actor,
+    learner: Learner,
+    count: int,
+    weights: Weights,
+    replay: Record,
+    usable: Array,
+    key: Array,
+    progress: Array,
+) -> Record:
+    """Renew policy and value in `count` consecutive rows, from a random one of the usable rows."""
+    start_key, search_key = jax.random.split(learner.devices.own_key(key))
+    (length, lanes), span, offsets = replay.reward.shape, usable[1] - usable[0], jnp.arange(count)
+    rows = (usable[0] + (jax.random.randint(start_key, (), 0, span) + offsets) % span) % length
+    old = jax.tree.map(lambda x: x[rows].reshape(count * lanes, *x.shape[2:]), replay)
+
+    position = Position(old.state, old.observation.astype(jnp.float32), old.legal)
+    unknown = jnp.zeros(count * lanes, jnp.uint32)
+    move = actor(weights, search_key, Turn(position, unknown, unknown), progress)
+    # The observation after a truncation is not stored. This makes that step worth the new value.
+    next_value = (move.value - old.reward) * old.discount / learner.gamma
+
+    # While fewer rows are stored than wanted, the repeats are dropped.
+    rows = jnp.where(offsets < span, rows, length)
+    fresh = {
+        "policy": move.policy,
+        "candidates": move.candidates,
+        "value": move.value,
+        "next_value": next_value,
+    }
+    return replay._replace(
+        **{
+            name: getattr(replay, name)
+            .at[rows]
+            .set(new.reshape(count, lanes, *new.shape[1:]), mode="drop")
+            for name, new in fresh.items()
+            if new is not None
+        }
+    )

@@ -1,0 +1,160 @@
+import json
+import shutil
+from dataclasses import dataclass, replace
+from html.parser import HTMLParser
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import muzero
+from muzero.evaluation.statistics import paired_lead
+from muzero.models.paired import BEYOND, ENDED, GOING, ILLEGAL, PARTS, Pairing
+from muzero.planners.policy import Policy
+from muzero.runs.diagnose import Scope, examine
+from muzero.types import Edge, Leaf
+from tests import toys
+
+
+@dataclass(frozen=True)
+class Faulty(Policy):
+    """The true simulator as a model, but for a reward 0.5 too high on the third imagined step."""
+
+    def leaf(self, weights, positions):
+        leaf = super().leaf(weights, positions)
+        return leaf._replace(state=(leaf.state, jnp.zeros(leaf.value.shape, int)))
+
+    def model(self, weights):
+        true = super().model(weights)
+
+        def model(key, state, action):
+            (edge, leaf), depth = true(key, state[0], action), state[1] + 1
+            reward = edge.reward + 0.5 * (depth == 3)
+            return edge._replace(reward=reward), leaf._replace(state=(leaf.state, depth))
+
+        return model
+
+
+@pytest.mark.parametrize("kind", [Policy, Faulty])
+def test_the_simulator_has_no_errors_and_a_planted_fault_is_found_at_its_depth(kind):
+    agent = muzero.load("pretrained/hex")
+    agent.policy = kind(**vars(agent.policy))
+    found = examine(agent, Scope(depth=5), 2)
+    assert found["search"]["illegal_share"] == found["search"]["beyond_end_share"] == 0
+    for rows in (found["by_depth"], found["search"]["by_depth"][:5]):
+        assert [row["depth"] for row in rows] == [1, 2, 3, 4, 5]
+        assert [row["reward_error"] for row in rows] == [0, 0, 0.5 * (kind is Faulty), 0, 0]
+        assert max(max(row["value_error"], row["policy_error"]) for row in rows) < 1e-4
+
+
+def walk(parts, actions, carries=False):
+    """Nim from 3 stones taken, beside a model that always says reward 7 and value 5."""
+    env = toys.nim()
+
+    def model(key, state, action):
+        leaf = Leaf(state + 100, jnp.zeros((1, 2)), jnp.full(1, 5.0), jnp.ones((1, 2), bool))
+        return Edge(jnp.full(1, 7.0), -jnp.ones(1), jnp.zeros(1, bool)), leaf
+
+    def encode(states):
+        return Leaf(states, jnp.zeros((1, 2)), states / 10, jax.vmap(env.legal)(states))
+
+    pairing, start, steps = Pairing(model, encode, env, parts, carries), jnp.array([3]), []
+    leaf, step = pairing.root(encode(start), start), jax.jit(pairing)
+    for action in actions:
+        edge, leaf = step(jax.random.key(0), leaf.state, jnp.array([action]))
+        figures = (leaf.state.status, edge.reward, leaf.value, edge.terminal, leaf.legal.sum())
+        steps.append(tuple(round(x.item(), 3) for x in figures))
+    return steps
+
+
+@pytest.mark.parametrize(
+    ("parts", "wanted"),
+    [
+        ((), [(7, 5, 0, 2), (7, 5, 0, 2), (7, 5, 0, 2)]),
+        (("dynamics",), [(7, 0.4, 0, 2), (7, 5, 0, 2), (7, 5, 0, 2)]),
+        (("rewards",), [(0, 5, 0, 2), (1, 5, 0, 2), (0, 5, 0, 2)]),
+        (("legal",), [(7, 5, 0, 1), (7, 5, 0, 2), (7, 5, 0, 2)]),
+        (("terminals",), [(7, 5, 0, 2), (7, 5, 1, 2), (7, 5, 0, 2)]),
+    ],
+)
+def test_each_swap_changes_its_own_part_alone(parts, wanted):
+    steps = walk(parts, [0, 0, 0])
+    assert [step[0] for step in steps] == [GOING, ENDED, BEYOND]
+    assert [step[1:] for step in steps] == wanted
+
+
+def test_below_an_illegal_move_nothing_is_swapped():
+    assert walk(PARTS, [0, 1, 0])[1:] == [(ILLEGAL, 7, 5, 0, 2)] * 2
+
+
+def test_a_carried_outcome_is_counted_once():
+    assert [step[1:3] for step in walk(("rewards",), [1, 0], True)] == [(0, -1), (0, 1)]
+    assert walk(("terminals",), [1], True)[0][1] == 7 - 5
+    assert walk(PARTS, [1], True)[0][1] == 1
+
+
+def test_all_swaps_together_are_alphazeros_search_and_none_is_muzeros():
+    agent = muzero.load("pretrained/tictactoe:truth=all")
+    task, plain = agent.task, muzero.load("pretrained/tictactoe")
+    zero = muzero.Agent(task, replace(plain.policy, simulator=task.simulator), agent.weights)
+    unswapped = muzero.Agent(
+        task, replace(agent.policy, settings=plain.policy.settings), agent.weights
+    )
+    episode = task.open()
+    episode.reset(0)
+    position = [episode.step(action) for action in (0, 4, 8)][-1].position
+    qs = [planner.plan(position).moves["q"] for planner in (agent, zero, unswapped, plain)]
+    np.testing.assert_allclose(qs[0], qs[1], atol=1e-5)
+    np.testing.assert_allclose(qs[2], qs[3], atol=1e-5)
+    assert np.nanmax(np.abs(qs[0] - qs[3])) > 1e-4
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.addresses, self.text = [], [], ""
+        self.feed(path.read_text("utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.addresses += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_report_stands_alone_and_keeps_text_as_text(tiny_run, tmp_path):
+    run = shutil.copytree(tiny_run, tmp_path / "<script>&")
+    report = muzero.diagnose(run, tmp_path / "out", episodes=2, most_simulations=1)
+    assert json.loads((tmp_path / "out/diagnosis.json").read_text("utf-8")) == report
+    assert [row["truth"] for row in report["swaps"]] == ["none", *PARTS, "all"]
+    assert report["swaps"][0]["returns"] == muzero.evaluate(run, episodes=2)["returns"]
+    root, *below = report["tree"]
+    assert root["visits"] == sum(node["visits"] for node in below if node["parent"] == 0) == 4
+    page = Page(tmp_path / "out/report.html")
+    assert "script" not in page.tags and str(run) in page.text
+    assert page.tags.count("img") == 2 and all(a.startswith("data:") for a in page.addresses)
+    assert page.tags.count("details") == 3 + len(report["tree"])
+
+
+def test_without_a_simulator_it_says_what_is_left_out(tiny_run, tmp_path):
+    report = muzero.diagnose(
+        tiny_run, tmp_path, env="gym:CartPole-v1", episodes=2, most_simulations=4
+    )
+    assert report["by_depth"][0]["reward_error"] > 0 and len(report["scaling"]) == 2
+    assert (report["search"], report["tree"], report["swaps"]) == (None, None, [])
+    assert "no simulator to branch from" in Page(tmp_path / "report.html").text
+
+
+@pytest.mark.parametrize("run", ["pretrained/hex", "uct"])
+def test_a_planner_with_no_learned_model_is_refused(run, tmp_path):
+    with pytest.raises(muzero.UserError, match="no learned model"):
+        muzero.diagnose(run, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_lead_needs_enough_differences():
+    assert paired_lead([1] * 4 + [0] * 96, [0] * 100) == 0
+    assert (paired_lead([1] * 7, [0] * 9), paired_lead([0] * 7, [1] * 7)) == (1, -1)
+    assert paired_lead([3, 3], [3, 3]) == 0
