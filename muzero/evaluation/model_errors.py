@@ -102,7 +102,7 @@ def _unroll(
             model(jax.random.key(0), state, action),
             (edge, policy.leaf(weights, position)),
         )
-        errors = step_errors(distribution, policy.carries_outcome, imagined, real)
+        errors = step_errors(distribution, imagined, real)
         return imagined[1].state, (
             errors,
             shown(*imagined, position.legal),

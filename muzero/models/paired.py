@@ -33,18 +33,15 @@ class Paired(NamedTuple):
     true: Any  # the last real state on the way here
     status: Array  # [B]
     depth: Array  # [B]
-    outcome: Array  # [B] after the end: the last reward, from the side of the player now to move
     errors: Errors | None
 
 
 def step_errors(
-    policy: Distribution, carries: bool, imagined: tuple[Edge, Leaf], real: tuple[Edge, Leaf]
+    policy: Distribution, imagined: tuple[Edge, Leaf], real: tuple[Edge, Leaf]
 ) -> Errors:
-    """`carries`: the model holds a game's last reward as the value of the state after it."""
     (edge, leaf), (true_edge, true_leaf) = imagined, real
-    reward = edge.reward + carries * true_edge.terminal * edge.discount * leaf.value
     return Errors(
-        jnp.abs(reward - true_edge.reward),
+        jnp.abs(edge.reward - true_edge.reward),
         jnp.abs(leaf.value - true_leaf.value),
         policy.distance(leaf.logits, true_leaf.logits, true_leaf.legal),
     )
@@ -65,13 +62,12 @@ class Pairing:
     encode: Callable[[Any], Leaf]  # real states, as the model's own network sees them
     env: Env
     parts: tuple[str, ...]
-    carries: bool = False
     measured_as: Distribution | None = None  # set to keep each node's errors
 
     def root(self, leaf: Leaf, states: Any) -> Leaf:
         zero, count = jnp.zeros_like(leaf.value), jnp.zeros(leaf.value.shape, jnp.int32)
         errors = Errors(zero, zero, zero) if self.measured_as else None
-        return leaf._replace(state=Paired(leaf.state, states, count, count, zero, errors))
+        return leaf._replace(state=Paired(leaf.state, states, count, count, errors))
 
     def _status(self, before: Paired, action: Array, ends: Array) -> Array:
         status = jnp.where(ends, ENDED, GOING)
@@ -85,25 +81,21 @@ class Pairing:
         unvalued = simulator_model(self.env, lambda seeds, *_: (None, jnp.zeros(seeds.shape)))
         true_edge, reached = unvalued(key, before.true, action)
         status = self._status(before, action, true_edge.terminal)
-        going, ended, beyond = (status == s for s in (GOING, ENDED, BEYOND))
+        going, ended = status == GOING, status == ENDED
         true = _choose(going | ended, reached.state, before.true)
         real, errors = self.encode(true), None
         if self.measured_as:
-            errors = step_errors(self.measured_as, self.carries, (edge, leaf), (true_edge, real))
-        outcome = -jnp.where(ended, true_edge.reward, before.outcome)
+            errors = step_errors(self.measured_as, (edge, leaf), (true_edge, real))
 
         if "dynamics" in self.parts:
             # A network is never shown a finished state, so that one stays imagined.
             leaf = _choose(going, real._replace(legal=leaf.legal), leaf)
         if "rewards" in self.parts:
-            reward = jnp.where(going | (ended & (not self.carries)), true_edge.reward, 0)
+            reward = jnp.where(going | ended, true_edge.reward, 0)
             edge = edge._replace(reward=jnp.where(status == ILLEGAL, edge.reward, reward))
-            if self.carries:
-                leaf = leaf._replace(value=jnp.where(ended | beyond, outcome, leaf.value))
         if "legal" in self.parts and self.env.num_actions:
             leaf = leaf._replace(legal=jnp.where(going[:, None], reached.legal, leaf.legal))
         if "terminals" in self.parts:
-            reward = edge.reward + self.carries * ended * edge.discount * leaf.value
-            edge = Edge(reward, jnp.where(ended, 0, edge.discount), edge.terminal | ended)
-        state = Paired(leaf.state, true, status, before.depth + 1, outcome, errors)
+            edge = Edge(edge.reward, jnp.where(ended, 0, edge.discount), edge.terminal | ended)
+        state = Paired(leaf.state, true, status, before.depth + 1, errors)
         return edge, leaf._replace(state=state)

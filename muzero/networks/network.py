@@ -13,10 +13,11 @@ from jax import Array
 from muzero.actions import Actions
 from muzero.distributions import Distribution, distribution_for
 from muzero.networks.encoding import BoardEncoding
+from muzero.networks.functions import Functions, Latent
 from muzero.networks.moments import Moments
 from muzero.networks.settings import NetworkSettings
 from muzero.networks.support import Support
-from muzero.networks.torsos import ImageEncoder, ResidualMlp, ResNet
+from muzero.networks.torsos import ResidualMlp, ResNet
 from muzero.types import Image
 
 
@@ -29,29 +30,6 @@ class Weights(NamedTuple):
 
     def of(self, name: str) -> "Weights":
         return self._replace(params=self.kept[name])
-
-
-class Prefix(NamedTuple):
-    """The value prefix since it last started afresh."""
-
-    memory: tuple[Array, Array]  # [..., size] the LSTM's
-    total: Array  # [...] of the rewards
-    steps: Array  # [...]
-
-
-class Latent(NamedTuple):
-    vector: Array  # [..., size]
-    transposed: Any = None  # [...] where the encoding turns the board for one player
-    prefix: Prefix | None = None
-
-
-def _head(size: int) -> nn.Dense:
-    # From zero, so that the first policy is uniform and the first values are 0.
-    return nn.Dense(size, kernel_init=nn.initializers.zeros)
-
-
-def _standardize(x: Array) -> Array:
-    return jax.nn.standardize(x, epsilon=1e-5)
 
 
 def built_in_torso(size: NetworkSettings) -> nn.Module:
@@ -74,6 +52,7 @@ class Network:
     has_decoder: bool = False
     prefix_steps: int = 0  # how many rewards a value prefix sums; 0 for plain rewards
     image: Image | None = None  # set for the `conv` torso
+    flips_sides: bool = False  # observations are from the side of a mover who changes each step
 
     @property
     def distribution(self) -> Distribution:
@@ -81,11 +60,16 @@ class Network:
         return distribution_for(self.actions, s.action_bins * (s.box_policy == "bins"), s.least_std)
 
     @property
+    def state_size(self) -> int:
+        cells = math.prod(self.observation_shape[:2]) if self.settings.layout == "grid" else 1
+        return cells * self.settings.latent
+
+    @property
     def support(self) -> Support:
         return Support(self.settings.value_limit, self.settings.value_bins)
 
     def init(self, key: Array) -> Weights:
-        params = _Functions(self).init(key, jnp.zeros((1, *self.observation_shape)))["params"]
+        params = Functions(self).init(key, jnp.zeros((1, *self.observation_shape)))["params"]
         kept = None
         if count := self.keeps_snapshots:
             snapshots = jax.tree.map(lambda x: jnp.stack([x] * count), params)
@@ -95,7 +79,7 @@ class Network:
     def _apply(self, weights: Weights, method: str, leading: tuple[int, ...], *inputs: Any) -> Any:
         """Run a function with all leading axes as one batch axis."""
         flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[len(leading) :]), inputs)
-        outputs = _Functions(self).apply({"params": weights.params}, *flat, method=method)
+        outputs = Functions(self).apply({"params": weights.params}, *flat, method=method)
         return jax.tree.map(lambda x: x.reshape(*leading, *x.shape[1:]), outputs)
 
     def _normalized(self, weights: Weights, observation: Array) -> Array:
@@ -136,80 +120,3 @@ class Network:
     def assess(self, weights: Weights, observation: Array) -> tuple[Array, Array]:
         """observation -> (policy outputs [..., P], value [...])"""
         return self.evaluate(weights, self.represent(weights, observation))
-
-
-class _Functions(nn.Module):
-    network: Network
-
-    def setup(self) -> None:
-        size = self.network.settings
-        self.encoder: nn.Module
-        if image := self.network.image:
-            self.encoder = ImageEncoder(image, size.history, size.width, size.blocks, size.channels)
-        else:
-            self.encoder = self.network.make_torso(size)
-        self.transition, self.predictor = (
-            ResidualMlp(size.width, size.blocks if blocks is None else blocks)
-            for blocks in (size.dynamics_blocks, size.prediction_blocks)
-        )
-        self.first_state, self.state_change = nn.Dense(size.latent), nn.Dense(size.latent)
-        self.reward, self.value = _head(size.value_bins), _head(size.value_bins)
-        self.policy = _head(self.network.distribution.size)
-        self.summing = nn.OptimizedLSTMCell(
-            size.latent, recurrent_kernel_init=nn.initializers.lecun_normal()
-        )
-
-    def _turn(self, by_action: Array, state: Latent) -> Array:
-        if self.network.encoding is None or state.transposed is None:
-            return by_action
-        return self.network.encoding.turn(by_action, state.transposed)
-
-    def represent(self, observation: Array) -> Latent:
-        encoding = self.network.encoding
-        planes, transposed = encoding.planes(observation) if encoding else (observation, None)
-        features = self.encoder(planes).reshape(planes.shape[0], -1)
-        if self.network.has_dynamics:
-            features = _standardize(self.first_state(features))
-        blank = jnp.zeros_like(features)
-        prefix = Prefix((blank, blank), blank[:, 0], blank[:, 0].astype(int))
-        return Latent(features, transposed, prefix if self.network.prefix_steps else None)
-
-    def dynamics(self, state: Latent, action: Array) -> tuple[Latent, Array]:
-        chosen = self._turn(self.network.actions.features(action), state)
-        # Scaled so that the action weighs about as much as the whole state does.
-        chosen *= (self.network.settings.latent / math.prod(self.network.actions.shape)) ** 0.5 / 2
-        hidden = self.transition(jnp.concatenate([state.vector, chosen], -1))
-        vector = _standardize(state.vector + self.state_change(hidden))
-        if self.network.settings.swap_halves:
-            vector = jnp.roll(vector, vector.shape[-1] // 2, -1)
-        prefix = state.prefix
-        if prefix is not None:
-            goes_on = prefix.steps < self.network.prefix_steps
-            prefix = jax.tree.map(lambda x: (x.T * goes_on).T, prefix)
-            memory, hidden = self.summing(prefix.memory, hidden)
-            prefix = Prefix(memory, prefix.total, prefix.steps + 1)
-        transposed = jax.tree.map(jnp.logical_not, state.transposed)
-        return Latent(vector, transposed, prefix), self.reward(hidden)
-
-    def predict(self, state: Latent) -> tuple[Array, Array]:
-        hidden = self.predictor(state.vector) if self.network.has_dynamics else state.vector
-        outputs = self.network.distribution.settled(self.policy(hidden))
-        return self._turn(outputs, state), self.value(hidden)
-
-    @nn.compact
-    def decoding_error(self, state: Latent, observation: Array) -> Array:
-        encoding = self.network.encoding
-        seen = (encoding.planes(observation)[0] if encoding else observation).reshape(
-            len(observation), -1
-        )
-        return ((nn.Dense(seen.shape[1], name="decoder")(state.vector) - seen) ** 2).mean(-1)
-
-    def __call__(self, observation: Array) -> tuple[Array, Array]:
-        """Runs every function that is in use, so that it gets parameters."""
-        state = self.represent(observation)
-        if self.network.has_dynamics:
-            actions = self.network.actions
-            state, _ = self.dynamics(state, jnp.zeros((1, *actions.shape), actions.dtype))
-        if self.network.has_decoder:
-            self.decoding_error(state, observation)
-        return self.predict(state)

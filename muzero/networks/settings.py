@@ -16,16 +16,13 @@ class NetworkSettings(Settings):
     """Units in each hidden layer."""
     blocks: int = Field(default=0, ge=0, le=64)
     """Residual blocks in the torso and, with a learned model, in dynamics and prediction."""
-    dynamics_blocks: int | None = added(None, ge=0, le=64)
-    """Residual blocks in the dynamics, if not `blocks`."""
-    prediction_blocks: int | None = added(None, ge=0, le=64)
-    """Residual blocks between the learned state and its policy and value, if not `blocks`."""
-    swap_halves: bool = added(False)
-    """Each move swaps the halves of the learned state, as it swaps the two players' roles."""
     channels: int = Field(default=32, ge=1, le=1024)
-    """Channels of the `resnet` and `conv` torsos."""
+    """Channels of the `resnet` and `conv` torsos, and of the `grid` layout."""
     latent: int = Field(default=32, ge=2, le=8192)
-    """Size of the learned state."""
+    """Size of the learned state; in the `grid` layout, of each cell's part of it."""
+    layout: Annotated[Literal["vector", "grid"], AnyCase] = added("vector")
+    """The learned state is one vector, or keeps the cells of a board. A grid needs no torso: its
+    dynamics have one hidden layer, and a convolution reads reward, value and policy off it."""
     value_limit: float = Field(default=1000.0, gt=0, le=1e12)
     """Largest discounted return or reward, of either sign, that the network can express."""
     value_bins: int = Field(default=41, ge=2, le=2001)

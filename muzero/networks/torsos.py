@@ -1,10 +1,12 @@
 """Torsos turn a batch of inputs [B, ...] into features [B, width]."""
 
+import itertools
 import math
 from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from muzero.types import Image
@@ -87,3 +89,41 @@ class ImageEncoder(nn.Module):
         x = nn.relu(Conv3x3(self.channels)(x))
         joined = jnp.concatenate([x.reshape(batch, -1), others.reshape(batch, -1)], -1)
         return ResidualMlp(self.width, self.blocks)(joined)
+
+
+class CellEmbedding(nn.Module):
+    """[B, rows, columns, ...] -> [B, planes, rows, columns], by one linear map for all cells."""
+
+    planes: int
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        return jnp.moveaxis(nn.Dense(self.planes)(x.reshape(*x.shape[:3], -1)), 3, 1)
+
+
+class GridReader(nn.Module):
+    """A 5×5 convolution of flat planes, with each channel's maximum, then a residual MLP.
+
+    The kernel is spread into one matrix over all cells, which on a small board is the fastest way.
+    """
+
+    grid: tuple[int, ...]
+    channels: int
+    width: int
+    blocks: int
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        cells = math.prod(self.grid)
+        planes, (row, column) = x.shape[1] // cells, np.indices(self.grid).reshape(2, cells)
+        offsets = itertools.product(range(-2, 3), repeat=2)
+        reaches = [(row[:, None] - row == a) & (column[:, None] - column == b) for a, b in offsets]
+        kernel = self.param("kernel", nn.initializers.lecun_normal(), (25 * planes, self.channels))
+        bias = self.param("bias", nn.initializers.zeros, (self.channels,))
+        matrix = jnp.einsum(
+            "sio,spc->pioc", np.array(reaches, np.float32), kernel.reshape(25, planes, -1)
+        )
+        found = nn.relu(x @ matrix.reshape(planes * cells, -1) + jnp.tile(bias, cells))
+        # Scaled up, since a few maxima stand beside many cells.
+        anywhere = 4 * found.reshape(-1, cells, self.channels).max(1)
+        return ResidualMlp(self.width, self.blocks)(jnp.concatenate([found, anywhere], -1))

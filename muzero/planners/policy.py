@@ -15,7 +15,8 @@ from muzero.models.learned import learned_model
 from muzero.models.rollout import policy_rollout
 from muzero.models.sampled import DEFAULT_SAMPLES, Drawn, Sampling
 from muzero.models.simulator import simulator_model
-from muzero.networks.network import Latent, Network, Weights
+from muzero.networks.functions import Latent
+from muzero.networks.network import Network, Weights
 from muzero.planners.settings import SearchSettings
 from muzero.search import loop, qscale
 from muzero.search.gumbel import Gumbel
@@ -33,7 +34,6 @@ class Policy:
     simulator: Env | None = None  # what search plans with; None for the learned model
     explore: bool = False
     history: History = History()  # noqa: RUF009 (it is frozen)
-    carries_outcome: bool = False  # trained with targets.outcome_as_value
     make_rule: Callable[[SearchSettings], Rule] | None = None  # a user's own
 
     @property
@@ -159,7 +159,7 @@ class Policy:
     def require_memory(self, batch: int) -> None:
         def one_root() -> Leaf:
             state, row = (
-                jnp.zeros(self.network.settings.latent),
+                jnp.zeros(self.network.state_size),
                 jnp.zeros(self.sampling.count if self.sampling else self.network.actions.listed),
             )
             if self.simulator is not None:

@@ -39,9 +39,7 @@ class Swapped(Policy):
 
         parts = tuple(part for part in PARTS if self.settings.truth in (part, "all"))
         measured_as = self.network.distribution if self.measures else None
-        return Pairing(
-            self.inner.model(weights), encode, self.env, parts, self.carries_outcome, measured_as
-        )
+        return Pairing(self.inner.model(weights), encode, self.env, parts, measured_as)
 
     def leaf(self, weights: Weights, positions: Position) -> Leaf:
         return self._pairing(weights).root(self.inner.leaf(weights, positions), positions.state)

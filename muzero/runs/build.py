@@ -34,6 +34,7 @@ from muzero.training.trainer import Trainer
 from muzero.types import Env, Image, Position, Task, offers
 
 _TORSOS = ("mlp", "resnet", "conv", "auto")
+_MOST_CELLS = 400
 
 
 def _torso(name: str, task: Task, shape: tuple[int, ...]) -> tuple[Any, Image | None]:
@@ -106,8 +107,6 @@ def _check_fit(config: Config, task: Task) -> None:
     is_game, discrete = task.num_players == 2, task.num_actions > 0
     mirrored = config.learn.symmetries and task.simulator and offers(task.simulator, "symmetries")
     for key, fits, reason in (
-        ("targets.outcome_as_value", is_game, "needs a two-player game"),
-        ("network.swap_halves", is_game, "needs a two-player game"),
         (
             "network.history_actions",
             not is_game,
@@ -145,7 +144,14 @@ def make_policy(config: Config, task: Task) -> Policy:
                 "model", f"model = 'simulator' needs a JAX environment, not {task.name}"
             )
         simulator = history.wrap(task.simulator)
-    make_torso, image = _torso(settings.torso, task, shape[: len(shape) - history.is_kept])
+    frame = shape[: len(shape) - history.is_kept]
+    make_torso, image = _torso(settings.torso, task, frame)
+    if settings.layout == "grid" and (len(frame) < 2 or frame[0] * frame[1] > _MOST_CELLS):
+        raise SettingError(
+            "network.layout",
+            f"the grid layout needs a board of at most {_MOST_CELLS} cells, and on "
+            f"{task.name} it would get inputs of shape {frame}",
+        )
     network = Network(
         settings,
         shape,
@@ -157,14 +163,12 @@ def make_policy(config: Config, task: Task) -> Policy:
         has_decoder=config.learn.reconstruction_weight > 0,
         prefix_steps=config.targets.unroll * settings.value_prefix,
         image=image,
+        flips_sides=task.num_players == 2 and settings.encoding in ("native", "mover"),
     )
     if network.make_torso is not built_in_torso:
         _try_out("network.torso", f"the torso {settings.torso}", network.init)
     discount = config.discount if task.num_players == 1 else -config.discount
-    carries = config.targets.outcome_as_value
-    policy = Policy(
-        network, config.search, discount, simulator, history=history, carries_outcome=carries
-    )
+    policy = Policy(network, config.search, discount, simulator, history=history)
     return with_search(policy, config.search, task)
 
 

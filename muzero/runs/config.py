@@ -25,12 +25,7 @@ from muzero.training.settings import (
 
 FORMAT_VERSION = 1
 PRESETS = Path(__file__).parent / "presets"
-_OF_A_LEARNED_MODEL = (
-    "network.value_prefix",
-    "network.swap_halves",
-    "targets.outcome_as_value",
-    "learn.reconstruction_weight",
-)
+_OF_A_LEARNED_MODEL = ("network.value_prefix", "learn.reconstruction_weight")
 _OF_SELF_PLAY = ("replay.reanalyse", "replay.priority", "targets.shorten_every")
 
 
@@ -125,10 +120,14 @@ class Config(Settings):
             refuse(
                 _OF_SELF_PLAY, "needs self-play with search, which AlphaGo's pipeline has none of"
             )
-        if self.discount != 1:
-            refuse(("targets.outcome_as_value",), "needs discount = 1, or the outcome would fade")
-        if self.network.latent % 2:
-            refuse(("network.swap_halves",), "needs an even network.latent")
+        if self.network.layout == "grid" and (self.model, self.network.torso.strip().lower()) != (
+            "learned",
+            "mlp",
+        ):
+            raise SettingError(
+                "network.layout",
+                "network.layout = 'grid' needs model = 'learned', and takes no torso",
+            )
 
     @property
     def shortened(self) -> CollectSettings:
@@ -152,7 +151,7 @@ class Config(Settings):
             raise SettingError("search.prior", "only AlphaGo has a reinforced policy")
 
     def to_toml(self) -> str:
-        return tomli_w.dumps(self.model_dump(exclude_none=True))
+        return tomli_w.dumps(self.model_dump())
 
 
 def presets() -> dict[str, str]:

@@ -28,6 +28,22 @@ class LearnerState(NamedTuple):
     optimizer: Any
 
 
+def _muon(weight_decay: float) -> optax.GradientTransformation:
+    """Scaled so that AdamW's learning rates suit it."""
+
+    def hidden_layers(params: Any) -> Any:
+        matrix = optax.contrib.MuonDimensionNumbers()
+        return jax.tree.map(lambda x: matrix if x.ndim == 2 and min(x.shape) > 16 else None, params)
+
+    return optax.contrib.muon(
+        1.0,
+        ns_steps=4,
+        weight_decay=weight_decay,
+        consistent_rms=0.2,
+        muon_weight_dimension_numbers=hidden_layers,
+    )
+
+
 @dataclass(frozen=True)
 class Learner:
     """Pure functions on one device's share of the replay."""
@@ -63,6 +79,8 @@ class Learner:
         # The rate is applied in `update`, so that the length of a run is no part of the program.
         adamw = optax.adamw(1.0, weight_decay=self.settings.weight_decay)
         clip = optax.clip_by_global_norm(self.settings.max_grad_norm)
+        if self.settings.optimizer == "muon":
+            return optax.chain(clip, _muon(self.settings.weight_decay))
         # As one vector it compiles to a few kernels, rather than a few for every layer.
         return optax.flatten(optax.chain(clip, adamw))
 
@@ -98,9 +116,7 @@ class Learner:
         if settings.shorten_every:
             horizon = jnp.maximum(n - age // settings.shorten_every, 1)
         returns = lambda_returns(steps, values, self.gamma, n, settings.td_lambda, horizon)
-        targets = unroll_targets(
-            key, steps, returns, self.network.actions, settings.outcome_as_value
-        )
+        targets = unroll_targets(key, steps, returns, self.network.actions)
         return Batch(
             steps.observation[: self.unroll + 1],
             steps.legal[:1],

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from muzero.networks.network import Latent, Network, Weights
+from muzero.networks.functions import Latent
+from muzero.networks.network import Network, Weights
 from muzero.training.settings import LearnSettings
 from muzero.training.targets import Targets
 

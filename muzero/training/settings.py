@@ -51,8 +51,6 @@ class TargetSettings(Settings):
     improved by completed Q. `rule` is `visits` under PUCT and `completed` under Gumbel."""
     value_temperature: float = Field(default=0.1, gt=0)
     """Temperature of that softmax of values."""
-    outcome_as_value: bool = added(False)
-    """A game's last reward is learned as the value of all states after it, not as a reward."""
     shorten_every: int = added(0, ge=0, lt=2**31)
     """Off-policy correction: a value target takes one reward fewer, down to one, for each so many
     environment steps of its age. 0 for never."""
@@ -63,12 +61,14 @@ class LearnSettings(Settings):
     """Gradient steps per iteration."""
     batch_size: int = Field(default=128, ge=1, le=10**8)
     """Positions per gradient step, over all devices."""
+    optimizer: Annotated[Literal["adamw", "muon"], AnyCase] = added("adamw")
+    """`muon` orthogonalises the steps of the hidden layers, and leaves the rest to AdamW."""
     learning_rate: float = Field(default=0.003, gt=0)
-    """AdamW's first learning rate."""
+    """The first learning rate."""
     final_rate: Share = 0.02
     """Share of the learning rate left at the end of its cosine decay."""
     weight_decay: float = Field(default=0.0001, ge=0)
-    """AdamW's decoupled weight decay."""
+    """Decoupled weight decay."""
     max_grad_norm: float = Field(default=5.0, gt=0)
     """Gradients are scaled down to this global norm."""
     value_weight: float = Field(default=1.0, ge=0)

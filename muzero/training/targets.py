@@ -45,13 +45,8 @@ def lambda_returns(
     return lax.fori_loop(0, n, lengthen, values)[:-n]
 
 
-def unroll_targets(
-    key: Array, steps: Record, returns: Array, actions: Actions, carry: bool = False
-) -> Targets:
-    """Past termination the state is absorbing: any action, reward 0, value 0, no policy.
-
-    With `carry`, the last reward of a game is the value of those states instead, to each in turn.
-    """
+def unroll_targets(key: Array, steps: Record, returns: Array, actions: Actions) -> Targets:
+    """Past termination the state is absorbing: any action, reward 0, value 0, no policy."""
     steps = jax.tree.map(lambda x: x[: returns.shape[0]], steps)
     terminated = steps.discount == 0
 
@@ -62,16 +57,11 @@ def unroll_targets(
     absorbed = after(terminated & in_episode)
     known = in_episode | absorbed
     any_action = actions.random(key, in_episode.shape)
-    reward, beyond = jnp.where(in_episode, steps.reward, 0), jnp.zeros(())
-    if carry:
-        outcome = jnp.where(terminated, reward, 0)
-        side = (-1.0) ** jnp.arange(len(reward))[:, None]
-        reward, beyond = reward - outcome, side * (side * outcome).sum(0)
     return Targets(
         action=jnp.where(in_episode.T, steps.action.T, any_action.T).T[:-1],
-        reward=reward[:-1],
+        reward=jnp.where(in_episode, steps.reward, 0)[:-1],
         reward_known=known[:-1],
-        value=jnp.where(in_episode, returns, beyond),
+        value=jnp.where(in_episode, returns, 0),
         value_known=known,
         policy=steps.policy,
         in_episode=in_episode,

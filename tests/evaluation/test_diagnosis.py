@@ -38,7 +38,7 @@ class Faulty(Policy):
 
 @pytest.mark.parametrize("kind", [Policy, Faulty])
 def test_the_simulator_has_no_errors_and_a_planted_fault_is_found_at_its_depth(kind):
-    agent = muzero.load("pretrained/hex")
+    agent = muzero.load("pretrained/connect-four:simulations=100")
     agent.policy = kind(**vars(agent.policy))
     found = examine(agent, Scope(depth=5), 2)
     assert found["search"]["illegal_share"] == found["search"]["beyond_end_share"] == 0
@@ -48,7 +48,7 @@ def test_the_simulator_has_no_errors_and_a_planted_fault_is_found_at_its_depth(k
         assert max(max(row["value_error"], row["policy_error"]) for row in rows) < 1e-4
 
 
-def walk(parts, actions, carries=False):
+def walk(parts, actions):
     """Nim from 3 stones taken, beside a model that always says reward 7 and value 5."""
     env = toys.nim()
 
@@ -59,7 +59,7 @@ def walk(parts, actions, carries=False):
     def encode(states):
         return Leaf(states, jnp.zeros((1, 2)), states / 10, jax.vmap(env.legal)(states))
 
-    pairing, start, steps = Pairing(model, encode, env, parts, carries), jnp.array([3]), []
+    pairing, start, steps = Pairing(model, encode, env, parts), jnp.array([3]), []
     leaf, step = pairing.root(encode(start), start), jax.jit(pairing)
     for action in actions:
         edge, leaf = step(jax.random.key(0), leaf.state, jnp.array([action]))
@@ -86,12 +86,6 @@ def test_each_swap_changes_its_own_part_alone(parts, wanted):
 
 def test_below_an_illegal_move_nothing_is_swapped():
     assert walk(PARTS, [0, 1, 0])[1:] == [(ILLEGAL, 7, 5, 0, 2)] * 2
-
-
-def test_a_carried_outcome_is_counted_once():
-    assert [step[1:3] for step in walk(("rewards",), [1, 0], True)] == [(0, -1), (0, 1)]
-    assert walk(("terminals",), [1], True)[0][1] == 7 - 5
-    assert walk(PARTS, [1], True)[0][1] == 1
 
 
 def test_all_swaps_together_are_alphazeros_search_and_none_is_muzeros():

@@ -85,13 +85,6 @@ def test_the_unroll_keeps_the_last_reward_and_then_absorbs():
     assert all(targets.value_known) and targets.in_episode == [True, True, False, False, False]
 
 
-def test_a_carried_outcome_alternates_after_the_end():
-    record = steps(5, reward=[0.5, 1, 7, 7, 7], discount=[-1, 0.0, -1, 0, -1])
-    targets = unroll_targets(KEY, record, jnp.full((5, 1), 9.0), THREE, carry=True)
-    assert targets.reward[:, 0].tolist() == [0.5, 0, 0, 0]
-    assert targets.value[:, 0].tolist() == [9, 9, -1, 1, -1]
-
-
 def test_older_steps_get_shorter_value_targets():
     changes = {
         "discount": 1,
@@ -130,7 +123,7 @@ def test_reanalyse_renews_policy_and_value_of_usable_rows_and_nothing_else():
 
     def actor(weights, key, turn, progress):
         seen = turn.position.observation[:, 0]
-        return Move(None, jax.nn.one_hot(seen, 3), 10 * seen, None)
+        return Move(None, jax.nn.one_hot(seen.astype(int), 3), 10 * seen, None)
 
     old = steps(4, reward=[1.0] * 4, action=[2] * 4)._replace(
         observation=jnp.array([0.0, 1, 2, 2]).reshape(4, 1, 1)
