@@ -21,6 +21,7 @@ class Batch(NamedTuple):
     encoded: Array  # [K, B, latent] the real observations that follow, encoded
     targets: Targets
     weight: Any = None  # [B] where positions were not drawn uniformly
+    inflated: Any = None  # [1, B] a search's value beyond the support went into the targets
 
 
 def unroll_loss(
@@ -85,5 +86,7 @@ def unroll_loss(
         + settings.reconstruction_weight * parts.get("reconstruction_loss", 0)
     )
     clipped = support.outside(jnp.concatenate([targets.value, rewards]))
+    if batch.inflated is not None:
+        clipped &= ~batch.inflated
     value_errors = jnp.abs(support.decode(value_logits[0]) - targets.value[0])
     return loss, ({"loss": loss, **parts, "clipped_targets": clipped.mean()}, value_errors)

@@ -14,6 +14,7 @@ from muzero.runs.env_names import make_task
 from muzero.search.loop import Result
 from muzero.training import replay
 from muzero.training.actors import Move
+from muzero.training.loss import unroll_loss
 from muzero.training.reanalyse import reanalyse
 from muzero.training.targets import lambda_returns, unroll_targets
 from muzero.types import Leaf
@@ -104,6 +105,20 @@ def test_older_steps_get_shorter_value_targets():
         lambda age: learner.make_batch(learner.init(KEY).weights, KEY, record, age).targets
     )
     assert targets(jnp.array([99, 100, 250, 9000])).value[0].tolist() == [3.5, 2.5, 1.5, 1.5]
+
+
+def test_an_overrated_random_move_is_not_reported_as_a_clipped_target():
+    learner = make_trainer(load_config("tictactoe", {"targets.unroll": 1, "targets.n_step": 1})).learner
+    record = empty(3, 1, (3, 3, 3), Choice(9))._replace(value=jnp.full((3, 1), 1.5))
+
+    @jax.jit
+    def clipped(record):
+        weights = learner.network.init(KEY)
+        batch = learner.make_batch(weights, KEY, record)
+        return unroll_loss(learner.network, learner.settings, weights, batch)[1][0]["clipped_targets"]
+
+    assert clipped(record._replace(strayed=~record.strayed)) == 0
+    assert clipped(record._replace(reward=record.value)) > 0
 
 
 def test_prioritised_replay_draws_in_proportion_and_learns_new_errors():
