@@ -1,10 +1,12 @@
-"""Speed against peers, measured in one run: `python experiments/benchmark.py search|planners`.
+"""Speed against peers, measured in one run: `python experiments/benchmark.py NAME`.
 
-`search` is the in-house search against mctx. `planners` is alpha-beta and UCT against OpenSpiel.
+`search` is the in-house search against mctx, and `sampled` is sampled search against the full one.
+`planners` is alpha-beta and UCT against OpenSpiel.
 Each writes NAME.md and NAME.json to `--out`. Run it on an idle machine.
 """
 
 import argparse
+import functools
 import json
 import os
 import resource
@@ -22,6 +24,7 @@ BATCH, ACTIONS, LATENT, WIDTH = 4, 7, 64, 128
 MAX_DEPTH = 16
 SIMULATIONS = (16, 128, 1000, 8000)
 POLICIES = {"gumbel": "gumbel_muzero_policy", "puct": "muzero_policy"}
+SAMPLES, MANY_ACTIONS, SAMPLED_BATCH, SAMPLED_SIMULATIONS = 16, (362, 4096), 16, 128
 GAMES = {"connect-four": "connect_four", "hex:size=7": "hex(board_size=7)"}
 UCT_SIMULATIONS, UCT_BATCH, MATCH_GAMES, DEPTH = 1000, 32, 200, 11
 PEER_C = 2**0.5
@@ -106,6 +109,67 @@ def search_benchmark(rule: str) -> dict[str, list[Row]]:
             rows.append(row | {"speed-up": row["mctx ms"] / row["ours ms"]})
             print(rows[-1], file=sys.stderr)
     return {f"{BATCH} roots, {ACTIONS} actions, a four-layer model, depth ≤ {MAX_DEPTH}": rows}
+
+
+def sampled_row(actions: int, rule_name: str) -> Row:
+    import jax
+    import jax.numpy as jnp
+
+    from muzero.actions import Choice
+    from muzero.distributions import Categorical
+    from muzero.models.learned import learned_model
+    from muzero.models.sampled import Sampling
+    from muzero.search import loop
+    from muzero.search.gumbel import Gumbel
+    from muzero.search.puct import Puct
+    from muzero.search.tree import tree_bytes
+
+    keys = jax.random.split(jax.random.key(0), 8)
+    shapes = [(LATENT, WIDTH), (WIDTH, LATENT), (LATENT, WIDTH), (WIDTH, actions), (WIDTH, 2)]
+    layers = [jax.random.normal(key, s) / s[0] ** 0.5 for key, s in zip(keys, shapes, strict=False)]
+    layers.append(jax.random.normal(keys[5], (actions, WIDTH)))
+    start = jax.random.normal(keys[6], (SAMPLED_BATCH, LATENT))
+    rule = {"gumbel": Gumbel, "puct": Puct}[rule_name]()
+
+    def search(sampling: Sampling | None, w: Any, state: Any) -> Any:
+        def dynamics(state: Any, action: Any) -> Any:
+            hidden = jax.nn.relu(state @ w[0] + w[5][action])
+            return jnp.tanh(hidden @ w[1]), hidden @ w[4][:, 0] / 10
+
+        def evaluate(state: Any) -> Any:
+            hidden = jax.nn.relu(state @ w[2])
+            return hidden @ w[3], hidden @ w[4][:, 1]
+
+        model = learned_model(dynamics, evaluate, 0.99)
+        root = model(keys[7], state, jnp.zeros(SAMPLED_BATCH, int))[1]
+        if sampling:
+            root, model = sampling.slots(keys[7], root), sampling.wrap(model)
+        found, _ = loop.search(
+            keys[7], root, model, rule, SAMPLED_SIMULATIONS, loop.Limits(MAX_DEPTH)
+        )
+        return found.weights, root
+
+    row: Row = {"actions": actions, "rule": rule_name}
+    for name, sampling in (
+        ("full", None),
+        ("sampled", Sampling(Categorical(Choice(actions)), SAMPLES)),
+    ):
+        run = jax.jit(functools.partial(search, sampling))
+        root = jax.block_until_ready(run(layers, start))[1]
+        row[f"{name} ms"] = 1000 * seconds(
+            lambda run=run: jax.block_until_ready(run(layers, start))
+        )
+        row[f"{name} tree MB"] = tree_bytes(root, SAMPLED_SIMULATIONS + 1) / 2**20
+    return row | {"speed-up": row["full ms"] / row["sampled ms"]}
+
+
+def sampled_benchmark() -> dict[str, list[Row]]:
+    use_cores(1)
+    title = (
+        f"K = {SAMPLES}, {SAMPLED_BATCH} roots, {SAMPLED_SIMULATIONS} simulations and depth ≤ "
+        f"{MAX_DEPTH}, on one core. Both pay for a policy head over all actions"
+    )
+    return {title: [sampled_row(count, rule) for count in MANY_ACTIONS for rule in POLICIES]}
 
 
 def alphabeta_row() -> Row:
@@ -248,6 +312,7 @@ def save(name: str, tables: dict[str, list[Row]], out: Path) -> None:
 def main() -> None:
     benchmarks = {
         "search": lambda: search_benchmark(arguments.rule),
+        "sampled": sampled_benchmark,
         "planners": planners_benchmark,
     }
     parser = argparse.ArgumentParser(description=__doc__)

@@ -108,14 +108,18 @@ def test_older_steps_get_shorter_value_targets():
 
 
 def test_an_overrated_random_move_is_not_reported_as_a_clipped_target():
-    learner = make_trainer(load_config("tictactoe", {"targets.unroll": 1, "targets.n_step": 1})).learner
+    learner = make_trainer(
+        load_config("tictactoe", {"targets.unroll": 1, "targets.n_step": 1})
+    ).learner
     record = empty(3, 1, (3, 3, 3), Choice(9))._replace(value=jnp.full((3, 1), 1.5))
 
     @jax.jit
     def clipped(record):
         weights = learner.network.init(KEY)
         batch = learner.make_batch(weights, KEY, record)
-        return unroll_loss(learner.network, learner.settings, weights, batch)[1][0]["clipped_targets"]
+        return unroll_loss(learner.network, learner.settings, weights, batch)[1][0][
+            "clipped_targets"
+        ]
 
     assert clipped(record._replace(strayed=~record.strayed)) == 0
     assert clipped(record._replace(reward=record.value)) > 0
