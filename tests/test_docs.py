@@ -29,15 +29,17 @@ def test_links_lead_somewhere(page):
         assert (page.parent / target).exists(), target
 
 
-def test_an_own_environment_and_network_work_as_described(tmp_path):
+def test_an_own_environment_network_and_rule_work_as_described(tmp_path):
     for code in blocks("extending.md", "python"):
         (tmp_path / code.split()[1]).write_text(code)
-    analyzed, trained = (
+    analyzed, trained, ruled = (
         command(*shlex.split(line)[1:], "--json", cwd=tmp_path)
         for line in blocks("extending.md", "sh")
     )
     assert json.loads(analyzed[1])["move"] == "2"
     assert trained[0] == 0, trained[2]
+    report = json.loads(ruled[1])
+    assert report["move"] == "a3" and min(move["visits"] for move in report["moves"]) == 1
 
 
 def test_the_python_and_toml_examples_work(tmp_path):

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special, stats
 
 RESAMPLES = 2000
 ELO_PER_LOGIT = 400 / np.log(10)
@@ -18,6 +17,9 @@ class Estimate(NamedTuple):
 
 def estimate(values: Sequence[float] | np.ndarray, statistic: str = "mean") -> Estimate:
     """The mean or interquartile mean, with its 95% percentile bootstrap interval."""
+
+    # Importing scipy takes half a second, which a training run's curves need not pay.
+    from scipy import stats
 
     def centre(sample: np.ndarray, axis: int = -1) -> np.ndarray:
         return stats.trim_mean(sample, 0.25 if statistic == "iqm" else 0, axis=axis)
@@ -48,6 +50,8 @@ def elo(points: np.ndarray) -> np.ndarray:
 
     Every player is also given one draw, shared among its opponents, to keep a clean sweep finite.
     """
+    from scipy import optimize, special
+
     met = (points + points.T) > 0
     points = points + 0.5 * met / max(met.sum(1).max(), 1)
 

@@ -1,6 +1,5 @@
 """Is a MuZero agent limited by its model, its value function or its search?"""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -24,6 +23,7 @@ from muzero.runs.build import with_search
 from muzero.runs.commands import opponent_for
 from muzero.runs.config import load_config
 from muzero.runs.planner_names import PLANNERS, find_run, load, split
+from muzero.runs.provenance import usable_cores
 from muzero.settings import Seed, Settings
 from muzero.types import Env
 
@@ -83,7 +83,7 @@ def _strengths(
 
     points = sorted({("none", own), *swaps, *curves}, key=lambda point: (-point[1], point))
     # Compiled code runs outside Python's lock. A Gymnasium environment may not expect threads.
-    threads = min(os.cpu_count() or 1, 4) if task.simulator else 1
+    threads = min(len(usable_cores()), 4) if task.simulator else 1
     pool, played = ThreadPoolExecutor(threads), {}
     try:
         with progress_bar("strength", len(points)) as bar:

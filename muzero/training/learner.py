@@ -92,7 +92,12 @@ class Learner:
         self, weights: Weights, replay: Record, written: Array, experience: Experience
     ) -> tuple[Moments, Record]:
         """Add experience to the replay, and its observations to the running moments."""
-        next_value = self.network.assess(weights, experience.reached)[1]
+        # Only a truncated step needs the value of what it reached, and most iterations have none.
+        next_value = lax.cond(
+            experience.records.truncated.any(),
+            lambda: self.network.assess(weights, experience.reached)[1],
+            lambda: jnp.zeros(experience.records.reward.shape),
+        )
         records = experience.records._replace(next_value=next_value)
         seen, average = records.observation, self.devices.mean
         mean = average(seen.mean((0, 1)))

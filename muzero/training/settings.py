@@ -13,7 +13,8 @@ class CollectSettings(Settings):
     steps: int = Field(default=10, ge=1, le=100_000)
     """Steps in each environment per iteration."""
     temperature: float = Field(default=1.0, ge=0)
-    """PUCT: moves are drawn in proportion to visits^(1 / temperature). Gumbel has its own noise."""
+    """PUCT: moves are drawn in proportion to visits^(1 / temperature). Likewise with
+    a rule of your own. Gumbel has its own noise."""
     final_temperature: Share = 1.0
     """Share of the temperature left at the end of its linear fall over the run."""
     temperature_moves: int = Field(default=0, ge=0, lt=2**31)

@@ -1,14 +1,17 @@
 """One iteration of the one training loop: collect, add to replay, update."""
 
 import math
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from muzero.actions import Box
+from muzero.envs.board import BoardGame
 from muzero.errors import UserError, require_memory
 from muzero.planners.policy import Policy
 from muzero.progress import warn
@@ -57,12 +60,13 @@ class Trainer:
         self.learner = self.stages[0].learner
         self.devices, self.replay = self.learner.devices, self.learner.replay
         self._step = self._blank_step()
+        self._compiling: Future[Any] | None = None
         self.steps_per_iteration = self.collect.envs * self.collect.steps
         self.iterations = self.steps // self.steps_per_iteration
+        self._init = self.devices.compile(self.learner.init, WHOLE, WHOLE)
         self._require_memory()
         ends = [round(x) for x in np.cumsum([0] + [s.share * self.iterations for s in self.stages])]
         self._compiled = list(map(self._compile, self.stages, map(range, ends, ends[1:])))
-        self._init = self.devices.compile(self.learner.init, WHOLE, WHOLE)
         self._store = self.devices.compile(
             self.learner.store, (WHOLE, SECOND_AXIS, WHOLE, SECOND_AXIS), (WHOLE, SECOND_AXIS), (1,)
         )
@@ -90,6 +94,18 @@ class Trainer:
         wanted = math.ceil(self.replay.reanalyse * self.collect.steps)
         return min(wanted, self.replay.capacity // self.collect.envs)
 
+    def compile_ahead(self) -> None:
+        """Compile the update on a second core, while the first compiles and runs self-play."""
+        if self.devices.count > 1:
+            return
+        key = self._key(_LEARN)
+        shapes = jax.eval_shape(self._init, key), self._replay_shapes()
+        arguments = (*shapes, np.zeros(2, np.int32), key, np.float32(0))
+        learn, pool = self._compiled[0].learn, ThreadPoolExecutor(1)
+        # JAX keeps the program, and the first real call finds it.
+        self._compiling = pool.submit(lambda: learn.lower(*arguments).compile())
+        pool.shutdown(wait=False)
+
     def close(self) -> None:
         for compiled in self._compiled:
             compiled.collector.close()
@@ -99,7 +115,8 @@ class Trainer:
 
     def _blank_step(self) -> Record:
         policy = self.policy
-        whole = self.task.image and not isinstance(policy.history.actions, Box)
+        whole = self.task.image or isinstance(self.task.simulator, BoardGame)
+        whole = whole and not isinstance(policy.history.actions, Box)
         observation = jax.ShapeDtypeStruct(
             policy.network.observation_shape, np.uint8 if whole else np.float32
         )
@@ -122,19 +139,23 @@ class Trainer:
         units = 3 * network.width * (1 + 2 * network.blocks) + 2 * network.value_bins
         positions = self.learner.settings.batch_size * self.learner.observed
         needed = positions * (record + 8 * units) + 3 * size(
-            jax.eval_shape(self.learner.init, self._key(_INIT))
+            jax.eval_shape(self._init, self._key(_INIT))
         )
         require_memory(needed, "an update", "learn.batch_size or the size of the network")
 
+    def _replay_shapes(self) -> Record:
+        length, envs = self.replay.capacity // self.collect.envs, self.collect.envs
+        return jax.eval_shape(lambda: ring.empty_replay(length, envs, self._step))
+
     def start(self) -> TrainState:
-        length = self.replay.capacity // self.collect.envs
-        empty = partial(
-            ring.empty_replay, length, self.collect.envs // self.devices.count, self._step
-        )
+        def zeros(x: Any) -> Any:
+            # NumPy needs no compilation, but cannot hold the keys that a state may have.
+            return (np if isinstance(x.dtype, np.dtype) else jnp).zeros(x.shape, x.dtype)
+
         return TrainState(
             iteration=np.array(0),
             learner=self._init(self._key(_INIT)),
-            replay=self.devices.compile(empty, (), SECOND_AXIS)(),
+            replay=self.devices.put(jax.tree.map(zeros, self._replay_shapes()), SECOND_AXIS),
             episodes=self._compiled[0].collector.start(self._key(_START)),
             tally=Tally.empty(self.collect.envs),
         )
@@ -146,6 +167,10 @@ class Trainer:
     def resume(self, saved: TrainState) -> TrainState:
         """Put a state from `to_host` back on the devices."""
         replay, tally, done = saved.replay, saved.tally, int(saved.iteration)
+        # An older checkpoint holds boards and images as floats.
+        replay = replay._replace(
+            observation=replay.observation.astype(self._step.observation.dtype)
+        )
         if not (collector := self._compiled[0].collector).resumable:
             collector.start(self._key(_START, done))
             replay, tally = ring.cut_episodes(replay, done * self.collect.steps), tally.restarted()
@@ -187,6 +212,8 @@ class Trainer:
             if renew:
                 key = self._key(_REANALYSE, done)
                 replay = renew(learner.weights, replay, usable, key, np.float32(progress))
+            if self._compiling:
+                self._compiling.result()
             learner, metrics, priority = learn(
                 learner, replay, usable, self._key(_LEARN, done), rate
             )
