@@ -10,7 +10,7 @@ from jax import Array, lax
 from muzero.networks.functions import Latent
 from muzero.networks.network import Network, Weights
 from muzero.training.settings import LearnSettings
-from muzero.training.targets import Targets
+from muzero.training.targets import Targets, prefix_sums
 
 
 class Batch(NamedTuple):
@@ -53,10 +53,17 @@ def unroll_loss(
     def every(losses: Array, counted: Array) -> Array:
         return weighted(losses[0], counted[0]).mean() + later(losses[1:], counted[1:])
 
-    rewards = jnp.cumsum(targets.reward, 0) if network.prefix_steps else targets.reward
+    rewards = targets.reward
     states, parts = network.represent(weights, batch.observation[:1]), {}
     if network.has_dynamics:
         first = jax.tree.map(lambda x: x[0], states)
+        if first.prefix is not None:
+            # Search starts the sum afresh at imagined states, so training must too. Otherwise the
+            # state itself learns to carry the sum, and a reward is counted again after each
+            # restart.
+            phase = jnp.arange(len(first.vector)) % network.prefix_steps
+            first = first._replace(prefix=first.prefix._replace(steps=phase))
+            rewards = prefix_sums(rewards, phase)
         _, (imagined, reward_logits) = lax.scan(imagine, first, targets.action)
         states = jax.tree.map(lambda *x: jnp.concatenate(x), states, imagined)
         reward_losses = entropy(reward_logits, support.encode(rewards))

@@ -67,3 +67,9 @@ def unroll_targets(key: Array, steps: Record, returns: Array, actions: Actions) 
         in_episode=in_episode,
         candidates=steps.candidates,
     )
+
+
+def prefix_sums(rewards: Array, phase: Array) -> Array:
+    """[K, B] Running sums, which start afresh after the first K − `phase` rewards."""
+    afresh = jnp.arange(len(rewards))[:, None] >= len(rewards) - phase
+    return jnp.cumsum(rewards, 0) - afresh * jnp.where(afresh, 0, rewards).sum(0)

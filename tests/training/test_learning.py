@@ -65,7 +65,7 @@ def test_the_best_vector_of_actions_is_learned(tmp_path, env, changes, best):
         | changes
         | {
             "env": f"gym:tests.toys:{env}",
-            "steps": 2000,
+            "steps": 5000,
             "search.samples": 4,
             "search.simulations": 12,
         }

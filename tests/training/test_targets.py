@@ -16,7 +16,7 @@ from muzero.training import replay
 from muzero.training.actors import Move
 from muzero.training.loss import unroll_loss
 from muzero.training.reanalyse import reanalyse
-from muzero.training.targets import lambda_returns, unroll_targets
+from muzero.training.targets import lambda_returns, prefix_sums, unroll_targets
 from muzero.types import Leaf
 
 KEY = jax.random.key(0)
@@ -84,6 +84,11 @@ def test_the_unroll_keeps_the_last_reward_and_then_absorbs():
     assert targets.action[:2] == [2, 1]
     assert (targets.reward, targets.value) == ([1, 2, 0, 0], [9, 9, 0, 0, 0])
     assert all(targets.value_known) and targets.in_episode == [True, True, False, False, False]
+
+
+def test_a_value_prefix_starts_afresh_where_search_will():
+    rewards = jnp.array([[1.0] * 3, [2] * 3, [4] * 3])
+    assert prefix_sums(rewards, jnp.arange(3)).T.tolist() == [[1, 3, 7], [1, 3, 4], [1, 2, 6]]
 
 
 def test_older_steps_get_shorter_value_targets():
