@@ -111,7 +111,9 @@ class Functions(nn.Module):
         if prefix is not None:
             goes_on = prefix.steps < network.prefix_steps
             prefix = jax.tree.map(lambda x: (x.T * goes_on).T, prefix)
-            memory, hidden = self.summing(prefix.memory, hidden)
+            memory, earlier = self.summing(prefix.memory, hidden)
+            # Through the LSTM alone, the newest reward is learned several times more slowly.
+            hidden = jnp.concatenate([hidden, earlier], -1)
             prefix = Prefix(memory, prefix.total, prefix.steps + 1)
         transposed = jax.tree.map(jnp.logical_not, state.transposed)
         return Latent(vector, transposed, prefix, features), self.reward(hidden)
