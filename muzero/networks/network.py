@@ -27,6 +27,7 @@ class Weights(NamedTuple):
     params: Any
     moments: Moments
     kept: Any = None  # AlphaGo's frozen policies, by name
+    prepared: Any = None  # from `Network.prepare`, and never stored
 
     def of(self, name: str) -> "Weights":
         return self._replace(params=self.kept[name])
@@ -76,10 +77,22 @@ class Network:
             kept = {"supervised": params, "reinforced": params, "snapshots": snapshots}
         return Weights(params, Moments.empty(self.observation_shape), kept)
 
+    def prepare(self, weights: Weights) -> Weights:
+        """Work out once what depends on the weights alone.
+
+        XLA would redo it in every simulation.
+        """
+        if self.settings.layout != "grid":
+            return weights
+        blank, variables = jnp.zeros((1, *self.observation_shape)), {"params": weights.params}
+        found = Functions(self).apply(variables, blank, method="represent", mutable="prepared")[1]
+        return weights._replace(prepared=found)
+
     def _apply(self, weights: Weights, method: str, leading: tuple[int, ...], *inputs: Any) -> Any:
         """Run a function with all leading axes as one batch axis."""
         flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[len(leading) :]), inputs)
-        outputs = Functions(self).apply({"params": weights.params}, *flat, method=method)
+        variables = {"params": weights.params, **(weights.prepared or {})}
+        outputs = Functions(self).apply(variables, *flat, method=method)
         return jax.tree.map(lambda x: x.reshape(*leading, *x.shape[1:]), outputs)
 
     def _normalized(self, weights: Weights, observation: Array) -> Array:

@@ -123,6 +123,10 @@ class GridReader(nn.Module):
         matrix = jnp.einsum(
             "sio,spc->pioc", np.array(reaches, np.float32), kernel.reshape(25, planes, -1)
         )
+        if self.has_variable("prepared", "matrix"):
+            matrix = self.get_variable("prepared", "matrix")
+        elif self.is_mutable_collection("prepared"):
+            self.put_variable("prepared", "matrix", matrix)
         found = nn.relu(x @ matrix.reshape(planes * cells, -1) + jnp.tile(bias, cells))
         # Scaled up, since a few maxima stand beside many cells.
         anywhere = 4 * found.reshape(-1, cells, self.channels).max(1)

@@ -108,6 +108,7 @@ class Policy:
     def model(self, weights: Weights) -> Model:
         if self.simulator is not None:
             return self._simulator_model(self.simulator, weights)
+        weights = self.network.prepare(weights)
         return learned_model(
             partial(self.network.imagine, weights), partial(self._evaluate, weights), self.discount
         )

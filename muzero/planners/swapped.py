@@ -31,6 +31,8 @@ class Swapped(Policy):
         return True
 
     def _pairing(self, weights: Weights) -> Pairing:
+        weights = self.network.prepare(weights)
+
         def encode(states: Any) -> Leaf:
             seen = jax.vmap(self.env.observe)(states).astype(jnp.float32)
             return self.inner.leaf(
