@@ -47,7 +47,7 @@ class Functions(nn.Module):
         self.predictor: nn.Module
         if self._is_grid:
             grid = self.network.observation_shape[:2]
-            self.encoder = CellEmbedding(size.latent)
+            self.encoder = CellEmbedding(size.cell_size)
             self.transition = ResidualMlp(size.width, 0)
             self.predictor = GridReader(grid, size.channels, size.width, size.blocks)
             self.state_change = _head(self.network.state_size)

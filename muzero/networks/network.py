@@ -62,8 +62,8 @@ class Network:
 
     @property
     def state_size(self) -> int:
-        cells = math.prod(self.observation_shape[:2]) if self.settings.layout == "grid" else 1
-        return cells * self.settings.latent
+        cells, size = math.prod(self.observation_shape[:2]), self.settings
+        return cells * size.cell_size if size.layout == "grid" else size.latent
 
     @property
     def support(self) -> Support:

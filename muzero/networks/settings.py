@@ -19,10 +19,13 @@ class NetworkSettings(Settings):
     channels: int = Field(default=32, ge=1, le=1024)
     """Channels of the `resnet` and `conv` torsos, and of the `grid` layout."""
     latent: int = Field(default=32, ge=2, le=8192)
-    """Size of the learned state; in the `grid` layout, of each cell's part of it."""
-    layout: Annotated[Literal["vector", "grid"], AnyCase] = added("vector")
-    """The learned state is one vector, or keeps the cells of a board. A grid needs no torso: its
-    dynamics have one hidden layer, and a convolution reads reward, value and policy off it."""
+    """Size of the learned state, in the `vector` layout."""
+    layout: Annotated[Literal["vector", "grid", "auto"], AnyCase] = added("vector")
+    """The learned state is one vector, or keeps the cells of a board. A grid takes no torso: its
+    dynamics have one hidden layer, and a convolution reads reward, value and policy off it. `auto`
+    is a grid wherever one is possible."""
+    cell_size: int = added(4, ge=1, le=64)
+    """Numbers for each cell, in the `grid` layout."""
     value_limit: float = Field(default=1000.0, gt=0, le=1e12)
     """Largest discounted return or reward, of either sign, that the network can express."""
     value_bins: int = Field(default=41, ge=2, le=2001)

@@ -1,5 +1,6 @@
 """From a config to the parts that it describes."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -13,7 +14,7 @@ import jax.numpy as jnp
 from muzero.envs.board import BoardGame
 from muzero.envs.hex import Hex
 from muzero.envs.history import History
-from muzero.errors import unknown
+from muzero.errors import require_memory, unknown
 from muzero.evaluation.positions import read_games
 from muzero.networks.encoding import BoardEncoding
 from muzero.networks.network import Network, built_in_torso
@@ -59,6 +60,25 @@ def _torso(name: str, task: Task, shape: tuple[int, ...]) -> tuple[Any, Image | 
             f"the conv torso needs images of bytes, which {task.name} does not give",
         )
     return built_in_torso, task.image if kind in ("conv", "auto") else None
+
+
+def _layout(config: Config, frame: tuple[int, ...]) -> str:
+    size, cells = config.network, math.prod(frame[:2])
+    if size.layout == "vector":
+        return "vector"
+    if config.model != "learned":
+        obstacle = "needs model = 'learned'"
+    elif size.torso.strip().lower() != "mlp":
+        obstacle = "takes no torso"
+    elif len(frame) < 2 or cells > _MOST_CELLS:
+        obstacle = f"needs a board of at most {_MOST_CELLS} cells, not inputs of shape {frame}"
+    else:
+        matrix = 4 * cells**2 * size.cell_size * size.channels
+        require_memory(4 * matrix, "the grid layout", "network.cell_size or network.channels")
+        return "grid"
+    if size.layout == "grid":
+        raise SettingError("network.layout", f"network.layout = 'grid' {obstacle}")
+    return "vector"
 
 
 def _try_out(key: str, what: str, function: Callable[[Any], Any]) -> None:
@@ -146,12 +166,7 @@ def make_policy(config: Config, task: Task) -> Policy:
         simulator = history.wrap(task.simulator)
     frame = shape[: len(shape) - history.is_kept]
     make_torso, image = _torso(settings.torso, task, frame)
-    if settings.layout == "grid" and (len(frame) < 2 or frame[0] * frame[1] > _MOST_CELLS):
-        raise SettingError(
-            "network.layout",
-            f"the grid layout needs a board of at most {_MOST_CELLS} cells, and on "
-            f"{task.name} it would get inputs of shape {frame}",
-        )
+    settings = settings.model_copy(update={"layout": _layout(config, frame)})
     network = Network(
         settings,
         shape,
@@ -160,7 +175,7 @@ def make_policy(config: Config, task: Task) -> Policy:
         make_torso=make_torso,
         encoding=_encoding(settings.encoding, task),
         keeps_snapshots=config.alphago.snapshots * config.alphago.enabled,
-        has_decoder=config.learn.reconstruction_weight > 0,
+        has_decoder=learned and config.learn.reconstruction_weight > 0,
         prefix_steps=config.targets.unroll * settings.value_prefix,
         image=image,
         flips_sides=task.num_players == 2 and settings.encoding in ("native", "mover"),

@@ -25,7 +25,6 @@ from muzero.training.settings import (
 
 FORMAT_VERSION = 1
 PRESETS = Path(__file__).parent / "presets"
-_OF_A_LEARNED_MODEL = ("network.value_prefix", "learn.reconstruction_weight")
 _OF_SELF_PLAY = ("replay.reanalyse", "replay.priority", "targets.shorten_every")
 
 
@@ -115,18 +114,13 @@ class Config(Settings):
                     raise SettingError(key, f"{key} {reason}")
 
         if self.model == "simulator":
-            refuse(_OF_A_LEARNED_MODEL, "is part of a learned model, so it needs model = 'learned'")
+            refuse(
+                ("network.value_prefix",),
+                "is part of a learned model, so it needs model = 'learned'",
+            )
         if self.alphago.enabled:
             refuse(
                 _OF_SELF_PLAY, "needs self-play with search, which AlphaGo's pipeline has none of"
-            )
-        if self.network.layout == "grid" and (self.model, self.network.torso.strip().lower()) != (
-            "learned",
-            "mlp",
-        ):
-            raise SettingError(
-                "network.layout",
-                "network.layout = 'grid' needs model = 'learned', and takes no torso",
             )
 
     @property

@@ -79,6 +79,6 @@ class LearnSettings(Settings):
     consistency_weight: float = Field(default=1.0, ge=0)
     """Weight of the squared distance from each imagined state to the encoding of the real one."""
     reconstruction_weight: float = added(0.0, ge=0)
-    """Weight of the squared error of the observation, as read linearly off each state."""
+    """Weight of the squared error of the observation, as read linearly off each learned state."""
     symmetries: bool = False
     """Show each sample under a random symmetry, if the game lists any."""

@@ -15,6 +15,7 @@ from muzero.planners.policy import Policy
 from muzero.runs.diagnose import Scope, examine
 from muzero.types import Edge, Leaf
 from tests import toys
+from tests.helpers import ROOT
 
 
 @dataclass(frozen=True)
@@ -118,10 +119,19 @@ class Page(HTMLParser):
         self.text += data
 
 
+def fields(value, path=""):
+    if isinstance(value, list):
+        return {field for item in value for field in fields(item, path)}
+    inner = value.items() if isinstance(value, dict) else ()
+    return {path}.union(*(fields(item, f"{path}.{key}") for key, item in inner))
+
+
 def test_the_report_stands_alone_and_keeps_text_as_text(tiny_run, tmp_path):
     run = shutil.copytree(tiny_run, tmp_path / "<script>&")
     report = muzero.diagnose(run, tmp_path / "out", episodes=2, most_simulations=1)
     assert json.loads((tmp_path / "out/diagnosis.json").read_text("utf-8")) == report
+    first = json.loads((ROOT / "tests/fixtures/v1/diagnosis.json").read_text("utf-8"))
+    assert fields(first) <= fields(report)
     assert [row["truth"] for row in report["swaps"]] == ["none", *PARTS, "all"]
     assert report["swaps"][0]["returns"] == muzero.evaluate(run, episodes=2)["returns"]
     root, *below = report["tree"]

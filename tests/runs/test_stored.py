@@ -8,6 +8,7 @@ import pytest
 import muzero
 from muzero.runs import arrays
 from muzero.runs.build import make_trainer
+from muzero.runs.config import load_config
 from muzero.runs.experiments.plan import fingerprint, read_plan
 from muzero.runs.experiments.source import load_plan
 from tests.helpers import ROOT
@@ -16,7 +17,7 @@ VERSION_1 = ROOT / "tests/fixtures/v1"
 RESULTS = sorted(path.parent for path in ROOT.glob("results/*/config.toml"))
 
 
-@pytest.mark.parametrize("name", ["muzero", "alphago"])
+@pytest.mark.parametrize("name", ["muzero", "alphago", "sampled"])
 def test_version_1_runs_load_and_resume(name, tmp_path):
     run = shutil.copytree(VERSION_1 / name, tmp_path / name)
     summary = json.loads((run / "summary.json").read_text())
@@ -52,6 +53,14 @@ def test_version_1_comparisons_keep_their_fields(tmp_path):
         json.loads((folder / "compare.json").read_text()) for folder in (VERSION_1, tmp_path)
     )
     assert old["planners"][0].keys() <= new["planners"][0].keys()
+
+
+@pytest.mark.parametrize(
+    "changes", [{"model": "simulator"}, {"network.torso": "resnet"}, {"env": "py:tests.toys:nim"}]
+)
+def test_a_preset_with_a_grid_still_takes_what_a_grid_cannot(changes):
+    trainer = make_trainer(load_config("connect-four-muzero", changes))
+    assert trainer.policy.network.settings.layout == "vector"
 
 
 def test_a_later_format_is_refused_by_name(tmp_path):
