@@ -110,6 +110,8 @@ def _log_axis(axes: Axes, values: Sequence[float]) -> None:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:,g}"))
         axes.xaxis.set_minor_formatter(ticker.NullFormatter())
+        if distinct[-1] / distinct[0] < 100:
+            axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
     if len(distinct) <= 8 and all(float(2 * x).is_integer() for x in distinct):
         axes.set_xticks(distinct)
 

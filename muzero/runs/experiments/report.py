@@ -66,13 +66,21 @@ def _figure(plan: Plan, table: dict[str, dict[str, Estimate]]) -> bytes:
     for env, variants in _by_env(plan, table).items():
         main = MAIN_FIGURE[variants[0].measure.what]
         by_nodes, points = plan.report.x == "nodes", []
+        keys = [v.x_key for v in variants if v.x_key]
+        # Unless most variants lie along one key, each gets a row of its own.
+        along_key = len(set(keys)) == 1 and 2 * len(keys) > len(variants)
         for v in variants:
-            x = (table[v.name]["nodes_per_move"].value or None) if by_nodes else v.x
+            x = (
+                (table[v.name]["nodes_per_move"].value or None)
+                if by_nodes
+                else v.x
+                if along_key
+                else None
+            )
             points.append(
                 Point(v.name, v.series, x, table[v.name][main], table[v.name]["ms_per_move"].value)
             )
-        keys = dict.fromkeys(v.x_key for v in variants if v.x_key)
-        x_label = HEADINGS["nodes_per_move"] if by_nodes else " or ".join(keys)
+        x_label = HEADINGS["nodes_per_move"] if by_nodes else "".join(keys[:1])
         panels.append(Panel(env, points, x_label, HEADINGS[main], main == "nodes_per_move"))
     return by_budget(panels)
 
