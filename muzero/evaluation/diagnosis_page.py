@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from muzero.evaluation.plots import errors_by_depth, strength_by_simulations
-from muzero.evaluation.statistics import paired_lead
+from muzero.evaluation.statistics import FEWEST_TO_JUDGE, paired_lead
 from muzero.figures import SWAPS, number, with_interval
 
 Row = dict[str, Any]
@@ -64,6 +64,8 @@ def _effect(row: Row) -> str:
     if row["gain_interval"] == [0, 0]:
         return f"changes none of {row['episodes']} returns"
     verb = ("makes no clear difference", "helps", "hurts")[row["lead"]]
+    if row["episodes"] < FEWEST_TO_JUDGE:
+        verb = "has too few episodes to judge"
     return f"{verb}: the return changes by {_gain(row)} over {row['episodes']} episodes"
 
 

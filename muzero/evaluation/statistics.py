@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 RESAMPLES = 2000
+FEWEST_TO_JUDGE = 6  # with fewer pairs, no sign-flip test can pass at 5%
 ELO_PER_LOGIT = 400 / np.log(10)
 
 

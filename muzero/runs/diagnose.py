@@ -13,7 +13,7 @@ from muzero.evaluation import imagination, model_errors
 from muzero.evaluation.diagnosis_page import diagnosis_page, findings
 from muzero.evaluation.episodes import Player, play_episodes, usual_opening
 from muzero.evaluation.model_errors import Row
-from muzero.evaluation.statistics import estimate, paired_lead
+from muzero.evaluation.statistics import FEWEST_TO_JUDGE, estimate, paired_lead
 from muzero.files import write_atomically, write_json, writing
 from muzero.models.paired import PARTS
 from muzero.planners.agent import Agent
@@ -69,7 +69,7 @@ def _strengths(
                 task, with_search(agent.policy, search, task, agent.env), agent.weights, agent.env
             ),
         )
-        affordable = 2 * max(1, int(_EFFORT / (2 * moves * point[1])))
+        affordable = max(FEWEST_TO_JUDGE, 2 * int(_EFFORT / (2 * moves * point[1])))
         count = episodes if scope.episodes or point[1] <= own else min(episodes, affordable)
         play_episodes(
             player,
