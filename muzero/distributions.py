@@ -12,6 +12,7 @@ from jax import Array
 from muzero.actions import Actions, Box, Choice, MultiChoice
 
 _NEVER = -1e9
+_FEW = 64
 # Beyond this, float32 cannot tell a squashed action from its bound.
 _LARGEST_MEAN = 3.0
 
@@ -54,12 +55,32 @@ class Distribution(ABC):
 
 def _invert(weights: Array, shares: Array) -> Array:
     """weights [..., n], shares [..., K] -> [..., K] indices, drawn in proportion to the weights."""
-    below = jnp.cumsum(weights, -1)
-    method = "compare_all" if weights.shape[-1] <= 512 else "scan_unrolled"
-    find = jnp.vectorize(
-        lambda a, v: jnp.searchsorted(a, v, method=method), signature="(n),(k)->(k)"
-    )
-    return jnp.minimum(find(below, shares * below[..., -1:]), weights.shape[-1] - 1)
+    below = jnp.cumsum(weights, -1)[..., None, :]
+    passed = (below < shares[..., None] * below[..., -1:]).sum(-1, dtype=jnp.int32)
+    return jnp.minimum(passed, weights.shape[-1] - 1)
+
+
+def _invert_by_blocks(weights: Array, shares: Array) -> Array:
+    """As `_invert` for [B, n]: first a block of about √n, then a place in it.
+
+    A running sum over all n would cost more than the rest of a simulation.
+    """
+    batch, count = weights.shape
+    size = 2 ** (count.bit_length() // 2)
+    blocks = jnp.pad(weights, ((0, 0), (0, -count % size))).reshape(batch, -1, size)
+
+    def place(parts: Array, mass: Array) -> tuple[Array, Array]:
+        """The part in which `mass` is used up, and the mass of those before it."""
+        passed = (parts @ np.tri(parts.shape[-1], dtype=np.float32).T < mass[..., None]) * 1.0
+        return jnp.minimum(passed.sum(-1), parts.shape[-1] - 1).astype(jnp.int32), (
+            passed * parts
+        ).sum(-1)
+
+    totals = blocks.sum(-1)
+    mass = shares * totals.sum(-1, keepdims=True)
+    block, before = place(totals[:, None], mass)
+    inside, _ = place(blocks[jnp.arange(batch)[:, None], block], mass - before)
+    return jnp.minimum(block * size + inside, count - 1)
 
 
 class Categorical(Distribution):
@@ -71,7 +92,8 @@ class Categorical(Distribution):
 
     def draw(self, outputs: Array, legal: Array, shares: Array) -> Array:
         logits = jnp.where(legal, outputs, -jnp.inf)
-        drawn = _invert(jnp.exp(logits - logits.max(-1, keepdims=True)), shares)
+        invert = _invert if self.size <= _FEW else _invert_by_blocks
+        drawn = invert(jnp.exp(logits - logits.max(-1, keepdims=True)), shares)
         # Rounding in the running sum can leave a sliver to an action of weight 0.
         allowed = jnp.take_along_axis(legal, drawn, -1)
         return jnp.where(allowed, drawn, legal.argmax(-1, keepdims=True))

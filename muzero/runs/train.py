@@ -107,8 +107,6 @@ class _Run:
         self.monitor = Monitor(config.monitor, trainer.task, trainer.policy)
 
     def go(self, signals: list[int]) -> dict[str, Any]:
-        if len(provenance.usable_cores()) > 1:
-            self.trainer.compile_ahead()
         trainer, state = self.trainer, self._first_state()
         size, every = trainer.steps_per_iteration, max(1, trainer.iterations // LOGGED_ROWS)
         with ExitStack() as stack:

@@ -94,7 +94,7 @@ class Learner:
         """Add experience to the replay, and its observations to the running moments."""
         # Only a truncated step needs the value of what it reached, and most iterations have none.
         next_value = lax.cond(
-            experience.records.truncated.any(),
+            (experience.records.truncated & (experience.records.discount != 0)).any(),
             lambda: self.network.assess(weights, experience.reached)[1],
             lambda: jnp.zeros(experience.records.reward.shape),
         )

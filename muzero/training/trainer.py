@@ -1,7 +1,6 @@
 """One iteration of the one training loop: collect, add to replay, update."""
 
 import math
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -60,7 +59,6 @@ class Trainer:
         self.learner = self.stages[0].learner
         self.devices, self.replay = self.learner.devices, self.learner.replay
         self._step = self._blank_step()
-        self._compiling: Future[Any] | None = None
         self.steps_per_iteration = self.collect.envs * self.collect.steps
         self.iterations = self.steps // self.steps_per_iteration
         self._init = self.devices.compile(self.learner.init, WHOLE, WHOLE)
@@ -93,18 +91,6 @@ class Trainer:
     def _reanalysed_rows(self) -> int:
         wanted = math.ceil(self.replay.reanalyse * self.collect.steps)
         return min(wanted, self.replay.capacity // self.collect.envs)
-
-    def compile_ahead(self) -> None:
-        """Compile the update on a second core, while the first compiles and runs self-play."""
-        if self.devices.count > 1:
-            return
-        key = self._key(_LEARN)
-        shapes = jax.eval_shape(self._init, key), self._replay_shapes()
-        arguments = (*shapes, np.zeros(2, np.int32), key, np.float32(0))
-        learn, pool = self._compiled[0].learn, ThreadPoolExecutor(1)
-        # JAX keeps the program, and the first real call finds it.
-        self._compiling = pool.submit(lambda: learn.lower(*arguments).compile())
-        pool.shutdown(wait=False)
 
     def close(self) -> None:
         for compiled in self._compiled:
@@ -212,8 +198,6 @@ class Trainer:
             if renew:
                 key = self._key(_REANALYSE, done)
                 replay = renew(learner.weights, replay, usable, key, np.float32(progress))
-            if self._compiling:
-                self._compiling.result()
             learner, metrics, priority = learn(
                 learner, replay, usable, self._key(_LEARN, done), rate
             )

@@ -78,6 +78,17 @@ def test_the_target_lands_on_the_drawn_actions_of_a_thousand():
         assert legal[slots].all()
 
 
+@pytest.mark.parametrize("count", [5, 64, 65, 362, 4096])
+def test_draws_invert_the_distribution_as_numpy_does(count):
+    random = np.random.default_rng(count)
+    logits, shares = random.normal(size=(3, count)), random.random((3, 200))
+    legal = random.random((3, count)) < 0.7
+    drawn = jax.jit(distribution_for(Choice(count)).draw)(logits, legal, shares)
+    below = np.cumsum(np.exp(logits) * legal, 1)
+    wanted = [np.searchsorted(row / row[-1], u) for row, u in zip(below, shares, strict=True)]
+    assert np.mean(drawn == np.array(wanted)) > 0.99
+
+
 def test_a_tree_grows_with_the_samples_and_not_with_the_actions():
     def size(actions, count):
         root, _ = bandit(np.zeros(actions), [], np.ones(actions, bool), 1)
