@@ -21,6 +21,7 @@ table { border-collapse: collapse; margin: .8rem 0; overflow-wrap: normal }
 th, td { padding: .2rem .7rem; text-align: right; border-bottom: 1px solid #eee }
 th:first-child, td:first-child, pre { text-align: left }
 pre { margin: .2rem 0; font-size: 12px; line-height: 1.2; overflow-x: auto }
+td pre { max-width: 20rem; white-space: pre-wrap }
 summary { cursor: pointer }
 .tree details details { margin-left: .4rem; padding-left: .9rem; border-left: 1px solid #ccc }
 .tree pre { margin-left: 1.1rem; color: #555 }
