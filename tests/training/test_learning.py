@@ -60,17 +60,19 @@ def test_planted_values_are_learned(tmp_path, toy, changes, value):
     [("Aim-v0", {}, [[0.5], [17]]), ("Dials-v0", {"search.rule": "puct"}, [-1, 7])],
 )
 def test_the_best_vector_of_actions_is_learned(tmp_path, env, changes, best):
-    overrides = (
-        SMALL
-        | changes
-        | {
-            "env": f"gym:tests.toys:{env}",
-            "steps": 5000,
-            "search.samples": 4,
-            "search.simulations": 12,
-        }
+    # Enough for the model to learn the kink in the reward. Until it has, search heads for a bound.
+    thorough = {
+        "steps": 5000,
+        "search.samples": 4,
+        "search.simulations": 12,
+        "collect.random_moves": 0.5,
+        "network.value_bins": 9,
+        "learn.learning_rate": 0.01,
+        "learn.updates": 30,
+    }
+    muzero.train(
+        "gym", tmp_path, overrides=SMALL | thorough | changes | {"env": f"gym:tests.toys:{env}"}
     )
-    muzero.train("gym", tmp_path, overrides=overrides)
     agent = muzero.load(f"{tmp_path}:search=none")
     action = agent.act(0)
     assert agent.task.action_space.contains(action)
