@@ -13,7 +13,7 @@ from muzero.actions import Actions, Box, Choice, MultiChoice
 
 _NEVER = -1e9
 _FEW = 64
-# Beyond this, float32 cannot tell a squashed action from its bound.
+# Keeps draws clear of where float32 cannot tell a squashed action from its bound.
 _LARGEST_MEAN = 3.0
 
 

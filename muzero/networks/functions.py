@@ -112,7 +112,7 @@ class Functions(nn.Module):
             goes_on = prefix.steps < network.prefix_steps
             prefix = jax.tree.map(lambda x: (x.T * goes_on).T, prefix)
             memory, earlier = self.summing(prefix.memory, hidden)
-            # Through the LSTM alone, the newest reward is learned several times more slowly.
+            # Through the LSTM alone, the newest reward is learned much more slowly.
             hidden = jnp.concatenate([hidden, earlier], -1)
             prefix = Prefix(memory, prefix.total, prefix.steps + 1)
         transposed = jax.tree.map(jnp.logical_not, state.transposed)

@@ -17,9 +17,8 @@ class Decision(NamedTuple):
     nodes: int  # simulations, or nodes of an exact search
     moves: dict[str, Any]  # statistics by name, each [A]
     extra: dict[str, Any]
-    drawn: dict[int, Any] | None = (
-        None  # after a sampled search: the action in each slot of `moves`
-    )
+    # After a sampled search: the action in each slot of `moves`.
+    drawn: dict[int, Any] | None = None
 
     def among(self, actions: Any, is_used: Any) -> "Decision":
         """For a choice of slot: with the actions [K, ...] that the slots stand for."""
