@@ -3,13 +3,13 @@
 import json
 from pathlib import Path
 
-from muzero.figures import markdown_table
+from muzero.core.formatting import markdown_table
+from muzero.core.settings import Settings
+from muzero.experiments.plan import Measure
+from muzero.experiments.source import Source
 from muzero.planners.alphabeta import AlphaBetaSettings
 from muzero.planners.uct import UctSettings
 from muzero.runs.config import Config
-from muzero.runs.experiments.plan import Measure
-from muzero.runs.experiments.source import Source
-from muzero.settings import Settings
 
 
 def table(settings: type[Settings], prefix: str = "") -> str:

@@ -115,8 +115,8 @@ def sampled_row(actions: int, rule_name: str) -> Row:
     import jax
     import jax.numpy as jnp
 
-    from muzero.actions import Choice
-    from muzero.distributions import Categorical
+    from muzero.core.actions import Choice
+    from muzero.core.distributions import Categorical
     from muzero.models.learned import learned_model
     from muzero.models.sampled import Sampling
     from muzero.search import loop
@@ -223,8 +223,9 @@ def uct_row(name: str) -> Row:
     import jax.numpy as jnp
     import pyspiel
 
+    from muzero.core.formatting import with_interval
+    from muzero.core.types import Leaf
     from muzero.evaluation.statistics import estimate
-    from muzero.figures import with_interval
     from muzero.models.rollout import rollout_evaluator
     from muzero.models.simulator import simulator_model
     from muzero.planners.uct import UctSettings
@@ -232,7 +233,6 @@ def uct_row(name: str) -> Row:
     from muzero.runs.planner_names import make_planner
     from muzero.search import loop
     from muzero.search.ucb import Ucb
-    from muzero.types import Leaf
 
     task, game = make_task(name), pyspiel.load_game(GAMES[name])
     env, episode = task.simulator, task.open()
@@ -295,8 +295,8 @@ def planners_benchmark() -> dict[str, list[Row]]:
 
 
 def save(name: str, tables: dict[str, list[Row]], out: Path) -> None:
-    from muzero.figures import markdown_table, number
-    from muzero.files import write_atomically, write_json
+    from muzero.core.files import write_atomically, write_json
+    from muzero.core.formatting import markdown_table, number
     from muzero.runs import provenance
 
     made, parts = provenance.describe(), [f"# Benchmark: {name}"]

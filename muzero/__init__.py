@@ -4,20 +4,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from muzero.api.commands import analyze, available, evaluate, grade, play, solve_tree
+    from muzero.api.compare import compare
+    from muzero.api.diagnose import diagnose
+    from muzero.core.errors import UserError
+    from muzero.core.types import Env, Step
     from muzero.envs.check import check_env
-    from muzero.errors import UserError
+    from muzero.experiments.reproduce import reproduce
+    from muzero.experiments.run import experiment
     from muzero.planners.agent import Agent
-    from muzero.runs.commands import analyze, available, evaluate, grade, play, solve_tree
-    from muzero.runs.compare import compare
-    from muzero.runs.diagnose import diagnose
     from muzero.runs.env_names import make_env
-    from muzero.runs.experiments.reproduce import reproduce
-    from muzero.runs.experiments.run import experiment
     from muzero.runs.planner_names import load
     from muzero.runs.train import train
     from muzero.search.rule import Rule
     from muzero.search.tree import Node
-    from muzero.types import Env, Step
 
 __version__ = "0.1.0"
 __all__ = [
@@ -47,19 +47,19 @@ __all__ = [
 # loads.
 _HOMES = {
     "envs.check": ("check_env",),
-    "errors": ("UserError",),
+    "core.errors": ("UserError",),
     "planners.agent": ("Agent",),
-    "runs.commands": ("analyze", "available", "evaluate", "grade", "play", "solve_tree"),
-    "runs.compare": ("compare",),
-    "runs.diagnose": ("diagnose",),
+    "api.commands": ("analyze", "available", "evaluate", "grade", "play", "solve_tree"),
+    "api.compare": ("compare",),
+    "api.diagnose": ("diagnose",),
     "runs.env_names": ("make_env",),
-    "runs.experiments.reproduce": ("reproduce",),
-    "runs.experiments.run": ("experiment",),
+    "experiments.reproduce": ("reproduce",),
+    "experiments.run": ("experiment",),
     "runs.planner_names": ("load",),
     "runs.train": ("train",),
     "search.rule": ("Rule",),
     "search.tree": ("Node",),
-    "types": ("Env", "Step"),
+    "core.types": ("Env", "Step"),
 }
 
 

@@ -5,8 +5,8 @@ import shlex
 
 import pytest
 
+from muzero.experiments.source import load_plan
 from muzero.runs.config import load_config
-from muzero.runs.experiments.source import load_plan
 from tests.helpers import ROOT, command
 
 PAGES = [ROOT / "README.md", ROOT / "results/README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -10,11 +10,11 @@ import typer
 
 import muzero
 from muzero.cli.main import app
+from muzero.experiments.plan import Measure
+from muzero.experiments.source import Source
 from muzero.planners.alphabeta import AlphaBetaSettings
 from muzero.planners.uct import UctSettings
 from muzero.runs.config import Config
-from muzero.runs.experiments.plan import Measure
-from muzero.runs.experiments.source import Source
 from tests.helpers import ROOT
 
 RELEASED = json.loads((ROOT / "tests/fixtures/v1/surface.json").read_text())

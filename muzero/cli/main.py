@@ -13,9 +13,9 @@ from typer import Argument, Option
 
 import muzero
 from muzero.cli import show
-from muzero.errors import UserError
-from muzero.files import fresh_folder
-from muzero.progress import say
+from muzero.core.errors import UserError
+from muzero.core.files import fresh_folder
+from muzero.core.progress import say
 
 app = typer.Typer(
     help="Planning with learned models, from minimax to MuZero.",
@@ -160,7 +160,7 @@ def analyze(
     json: Json = False,
 ) -> None:
     """Give the best move, the value and each move's statistics."""
-    from muzero.runs.commands import analyses
+    from muzero.api.commands import analyses
 
     reports = analyses(planner, env, moves, positions, tree, seed)
     while report := _call(next, reports, None):

@@ -7,7 +7,7 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from muzero.figures import HEADINGS, cell, number, with_interval
+from muzero.core.formatting import HEADINGS, cell, number, with_interval
 
 Row = dict[str, Any]
 _MOST_LISTED = 10

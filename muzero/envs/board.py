@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from PIL import Image, ImageDraw, ImageFont
 
-from muzero.types import Env, Step
+from muzero.core.types import Env, Step
 
 _CELL = 48
 _COLOURS = {1: "#c0392b", -1: "#2c6fbb", 0: "#eeeeee"}

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from PIL import Image, ImageDraw
 
-from muzero.types import Env, Step
+from muzero.core.types import Env, Step
 
 GRAVITY = 9.8
 POLE_MASS, TOTAL_MASS = 0.1, 1.1

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from muzero.errors import UserError
-from muzero.types import Env, actions_of, offers
+from muzero.core.errors import UserError
+from muzero.core.types import Env, actions_of, offers
 
 _MOST_STEPS = 200
 

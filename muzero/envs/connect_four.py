@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from muzero.core.kernel import random_below, random_word
+from muzero.core.types import Step
 from muzero.envs.board import BoardGame, after_move, bit, word
-from muzero.kernel import random_below, random_word
-from muzero.types import Step
 
 _CELLS = 42
 _SPLIT = 28

@@ -11,9 +11,9 @@ import numpy as np
 from jax import Array
 from jax.experimental import io_callback
 
+from muzero.core.errors import UserError
+from muzero.core.types import Edge, Leaf, Position
 from muzero.envs.gym_task import GymTask
-from muzero.errors import UserError
-from muzero.types import Edge, Leaf, Position
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 # Never changed by a step, and slow to copy.

@@ -6,9 +6,9 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from muzero.actions import from_space
-from muzero.errors import UserError, unknown
-from muzero.types import Env, Image, Outcome, Position
+from muzero.core.actions import from_space
+from muzero.core.errors import UserError, unknown
+from muzero.core.types import Env, Image, Outcome, Position
 
 # For environments registered without a time limit, where a poor policy might never finish.
 DEFAULT_TIME_LIMIT = 10_000

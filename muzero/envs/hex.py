@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from muzero.core.errors import UserError
+from muzero.core.kernel import random_below, random_word, read, scramble, write
+from muzero.core.types import Step
 from muzero.envs.board import BoardGame, after_move, bit, word
-from muzero.errors import UserError
-from muzero.kernel import random_below, random_word, read, scramble, write
-from muzero.types import Step
 
 SIZES = range(2, 14)
 

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from muzero.actions import Actions
-from muzero.types import Env, Position, Step
+from muzero.core.actions import Actions
+from muzero.core.types import Env, Position, Step
 
 
 class State(NamedTuple):

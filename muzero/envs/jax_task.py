@@ -6,9 +6,9 @@ import jax
 import numpy as np
 from jax import Array
 
+from muzero.core.errors import UserError
+from muzero.core.types import Env, Image, Outcome, Position, actions_of, offers
 from muzero.envs.board import BoardGame
-from muzero.errors import UserError
-from muzero.types import Env, Image, Outcome, Position, actions_of, offers
 
 
 class JaxTask:

@@ -5,8 +5,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from muzero.errors import UserError, unknown
-from muzero.types import Env, Step
+from muzero.core.errors import UserError, unknown
+from muzero.core.types import Env, Step
 
 _HIDDEN_INFORMATION = ("kuhn_poker", "leduc_holdem", "bridge_bidding", "sparrow_mahjong")
 _CHANCE = ("2048", "backgammon", "minatar")

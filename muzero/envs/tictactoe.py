@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from muzero.core.types import Step
 from muzero.envs.board import BoardGame, after_move, bit, word
-from muzero.types import Step
 
 _LINES = np.array([0o007, 0o070, 0o700, 0o111, 0o222, 0o444, 0o421, 0o124], np.uint32)
 _LINES_THROUGH = np.array([3, 2, 3, 2, 4, 2, 3, 2, 3], np.float32)

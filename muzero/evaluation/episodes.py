@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from muzero.errors import UserError
+from muzero.core.errors import UserError
+from muzero.core.progress import progress_bar
+from muzero.core.types import Episode, Outcome, Position, Task
 from muzero.planners.base import Decision, Planner, RandomPlanner
-from muzero.progress import progress_bar
-from muzero.types import Episode, Outcome, Position, Task
 
 Turn = tuple[Position, Any, Outcome]  # with the action taken
 

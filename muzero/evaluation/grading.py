@@ -8,14 +8,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from muzero.core.errors import UserError
+from muzero.core.progress import progress_bar
+from muzero.core.types import Position, Task
 from muzero.envs.jax_task import JaxTask
-from muzero.errors import UserError
 from muzero.evaluation.episodes import derived_seed
 from muzero.evaluation.positions import Case, Notation
 from muzero.planners.alphabeta import AlphaBeta, AlphaBetaSettings
 from muzero.planners.base import Planner, RandomPlanner
-from muzero.progress import progress_bar
-from muzero.types import Position, Task
 
 MOST_POSITIONS = 10_000
 _SAMPLE_NODES = 50_000  # for each move of a sampled position
@@ -122,6 +122,15 @@ class Judge:
 
         start = _identity(cases[0].position)
         return [value(start, True) + 0, 0 - value(start, False)]
+
+
+def every_case(judge: Judge) -> list[Case]:
+    if (cases := judge.all_cases()) is None:
+        raise UserError(
+            f"{judge.task.name} has over {MOST_POSITIONS:,} positions, too many to grade them all. "
+            "Give a file of positions with --positions"
+        )
+    return cases
 
 
 def _identity(position: Position) -> bytes:

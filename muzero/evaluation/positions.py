@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from muzero.core.errors import UserError
+from muzero.core.files import read_text
+from muzero.core.types import Position, Task
 from muzero.envs.connect_four import ConnectFour
-from muzero.errors import UserError
-from muzero.files import read_text
-from muzero.types import Position, Task
 
 MOST_LINES = 1_000_000
 _SEPARATORS = re.compile(r"[\s,;\"']+")

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from muzero.errors import UserError
+from muzero.core.errors import UserError
+from muzero.core.types import Env, Position, Task
 from muzero.evaluation.episodes import Player, play_episode
 from muzero.evaluation.positions import Notation
 from muzero.planners.base import Decision, Planner
-from muzero.types import Env, Position, Task
 
 
 class _Quit(Exception):

@@ -6,14 +6,14 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from muzero.types import Edge, Leaf, Model
+from muzero.core.types import Edge, Leaf, SearchModel
 
 
 def learned_model(
     dynamics: Callable[[Any, Array], tuple[Any, Array]],
     evaluate: Callable[[Any], tuple[Array, Array]],
     discount: float,
-) -> Model:
+) -> SearchModel:
     """Join (state, action) -> (state, reward) and state -> (logits, value).
 
     `discount` is γ for one player and −γ for two who alternate.

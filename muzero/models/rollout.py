@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from muzero.kernel import map_lanes, random_shares, random_word
+from muzero.core.kernel import map_lanes, random_shares, random_word
+from muzero.core.types import Env, actions_of, offers
 from muzero.models.simulator import Evaluator, step_key
-from muzero.types import Env, actions_of, offers
 
 
 def random_rollout(env: Env, state: Any, seed: Array, horizon: int, gamma: float) -> Array:

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from muzero.distributions import Distribution
-from muzero.kernel import random_shares, random_word
-from muzero.types import Edge, Leaf, Model
+from muzero.core.distributions import Distribution
+from muzero.core.kernel import random_shares, random_word
+from muzero.core.types import Edge, Leaf, SearchModel
 
 DEFAULT_SAMPLES = 16
 
@@ -69,7 +69,7 @@ class Sampling:
                 logits += policy.log_prob(leaf.logits, actions) - policy.log_prob(proposal, actions)
         return Leaf(Drawn(leaf.state, actions), logits, leaf.value, is_first)
 
-    def wrap(self, model: Model) -> Model:
+    def wrap(self, model: SearchModel) -> SearchModel:
         def sampled(key: Array, drawn: Drawn, slot: Array) -> tuple[Edge, Leaf]:
             edge, leaf = model(key, drawn.state, in_slot(drawn, slot))
             return edge, self.slots(key, leaf)

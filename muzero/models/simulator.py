@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from muzero.kernel import map_lanes, random_word
-from muzero.types import Edge, Env, Leaf, Model
+from muzero.core.kernel import map_lanes, random_word
+from muzero.core.types import Edge, Env, Leaf, SearchModel
 
 # (uint32 seeds [B], states, terminal [B]) -> (logits [B, A] or None, value [B])
 Evaluator = Callable[[Array, Any, Array], tuple[Array | None, Array]]
@@ -19,7 +19,7 @@ def step_key(seed: Array, counter: Any) -> Array:
     return jax.random.wrap_key_data(jnp.stack([seed, jnp.asarray(counter).astype(jnp.uint32)]))
 
 
-def simulator_model(env: Env, evaluate: Evaluator, gamma: float = 1.0) -> Model:
+def simulator_model(env: Env, evaluate: Evaluator, gamma: float = 1.0) -> SearchModel:
     def step(state: Any, action: Array, seed: Array) -> tuple[Edge, Any, Array]:
         state, reward, discount = env.step(state, action, step_key(seed, 0))
         edge = Edge(jnp.float32(reward), gamma * jnp.float32(discount), jnp.equal(discount, 0))

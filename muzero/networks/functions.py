@@ -122,7 +122,7 @@ class Functions(nn.Module):
         hidden = state.features
         if hidden is None:
             hidden = self.predictor(state.vector) if self.network.has_dynamics else state.vector
-        outputs = self.network.distribution.settled(self.policy(hidden))
+        outputs = self.network.distribution.from_raw(self.policy(hidden))
         return self._turn(outputs, state), self.value(hidden)
 
     @nn.compact

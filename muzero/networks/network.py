@@ -10,15 +10,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from muzero.actions import Actions
-from muzero.distributions import Distribution, distribution_for
+from muzero.core.actions import Actions
+from muzero.core.distributions import Distribution, distribution_for
+from muzero.core.types import Image
 from muzero.networks.encoding import BoardEncoding
 from muzero.networks.functions import Functions, Latent
 from muzero.networks.moments import Moments
 from muzero.networks.settings import NetworkSettings
 from muzero.networks.support import Support
 from muzero.networks.torsos import ResidualMlp, ResNet
-from muzero.types import Image
 
 
 class Weights(NamedTuple):

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from muzero.settings import AnyCase, Settings, added
-from muzero.types import LONGEST_HISTORY
+from muzero.core.settings import AnyCase, Settings, added
+from muzero.core.types import LONGEST_HISTORY
 
 
 class NetworkSettings(Settings):

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from muzero.types import Image
+from muzero.core.types import Image
 
 _MOST_CELLS = 12
 

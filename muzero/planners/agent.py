@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from muzero.errors import UserError
+from muzero.core.errors import UserError
+from muzero.core.types import Env, Position, Task, offers
 from muzero.models.sampled import Drawn, in_slot
 from muzero.networks.network import Weights
 from muzero.planners.base import Branch, Decision, Planner
 from muzero.planners.outline import outline_tree
 from muzero.planners.policy import Policy
 from muzero.search.tree import Tree, mask_logits
-from muzero.types import Env, Position, Task, offers
 
 _NODES_PER_BATCH = 65_536
 

@@ -10,14 +10,14 @@ import jax
 import numpy as np
 from pydantic import Field
 
-from muzero.errors import UserError, require_memory
+from muzero.core.errors import UserError, require_memory
+from muzero.core.progress import progress_bar
+from muzero.core.settings import Settings
+from muzero.core.types import Position, Task, offers
 from muzero.planners.base import Branch, Decision, Planner
 from muzero.planners.outline import Path, bound_text, outline_trace
-from muzero.progress import progress_bar
 from muzero.search.negamax import Job, Negamax, Visit
 from muzero.search.transposition import new_table
-from muzero.settings import Settings
-from muzero.types import Position, Task, offers
 
 DEEPEST = 1000
 MOST_DRAWN_LEAVES = 80

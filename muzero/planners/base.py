@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from muzero.errors import UserError
-from muzero.types import Position, Task
+from muzero.core.errors import UserError
+from muzero.core.types import Position, Task
 
 
 class Decision(NamedTuple):

@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from muzero.core.errors import require_memory
+from muzero.core.types import Env, Leaf, Position, SearchModel
 from muzero.envs.history import History
-from muzero.errors import require_memory
 from muzero.models.learned import learned_model
 from muzero.models.rollout import policy_rollout
 from muzero.models.sampled import DEFAULT_SAMPLES, Drawn, Sampling
@@ -23,7 +24,6 @@ from muzero.search.gumbel import Gumbel
 from muzero.search.puct import Puct
 from muzero.search.rule import Rule
 from muzero.search.tree import Tree, mask_logits, tree_bytes
-from muzero.types import Env, Leaf, Model, Position
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class Policy:
         only, zero = self.network.distribution.mode(leaf.logits), jnp.zeros((len(leaf.value), 1))
         return Leaf(Drawn(leaf.state, only[:, None]), zero, leaf.value, zero == 0)
 
-    def model(self, weights: Weights) -> Model:
+    def model(self, weights: Weights) -> SearchModel:
         if self.simulator is not None:
             return self._simulator_model(self.simulator, weights)
         weights = self.network.prepare(weights)
@@ -113,7 +113,7 @@ class Policy:
             partial(self.network.imagine, weights), partial(self._evaluate, weights), self.discount
         )
 
-    def _simulator_model(self, env: Env, weights: Weights) -> Model:
+    def _simulator_model(self, env: Env, weights: Weights) -> SearchModel:
         gamma, mix = abs(self.discount), self.settings.rollout_weight
 
         def observe(states: Any) -> Array:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from muzero.settings import AnyCase, Settings, Share, added
+from muzero.core.settings import AnyCase, Settings, Share, added
 
 
 def _rule_name(text: str) -> str:

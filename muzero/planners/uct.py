@@ -12,10 +12,12 @@ import numpy as np
 from jax import Array, lax
 from pydantic import Field
 
-from muzero.distributions import distribution_for
+from muzero.core.distributions import distribution_for
+from muzero.core.errors import UserError, require_memory
+from muzero.core.settings import Settings, added
+from muzero.core.types import Env, Leaf, Position, SearchModel, Task
 from muzero.envs.gym_copies import Copies
 from muzero.envs.gym_task import GymTask
-from muzero.errors import UserError, require_memory
 from muzero.models.rollout import rollout_evaluator
 from muzero.models.sampled import DEFAULT_SAMPLES, Sampling
 from muzero.models.simulator import simulator_model
@@ -26,8 +28,6 @@ from muzero.search.reuse import find_state, reroot
 from muzero.search.rule import most_visited
 from muzero.search.tree import NO_NODE, ROOT, Tree, new_tree, tree_bytes
 from muzero.search.ucb import Ucb
-from muzero.settings import Settings, added
-from muzero.types import Env, Leaf, Model, Position, Task
 
 DEFAULT_SIMULATIONS = 200
 _CHUNK = 1024  # most simulations in one compiled call
@@ -76,10 +76,10 @@ class _Program:
     sampling: Sampling | None
 
     @property
-    def model(self) -> Model:
+    def model(self) -> SearchModel:
         s = self.settings
         if isinstance(self.source, Copies):
-            model: Model = self.source.model
+            model: SearchModel = self.source.model
         else:
             evaluate = rollout_evaluator(self.source, s.rollouts, s.horizon, s.discount)
             model = simulator_model(self.source, evaluate, s.discount)

@@ -9,8 +9,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from muzero.errors import UserError
-from muzero.files import check_version, write_atomically
+from muzero.core.errors import UserError
+from muzero.core.files import check_version, write_atomically
 
 FORMAT_VERSION = 1
 

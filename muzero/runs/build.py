@@ -11,20 +11,21 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from muzero.core.errors import require_memory, unknown
+from muzero.core.settings import SettingError
+from muzero.core.types import Env, Image, Position, Task, offers
+from muzero.diagnosis.swapped import Swapped
 from muzero.envs.board import BoardGame
 from muzero.envs.hex import Hex
 from muzero.envs.history import History
-from muzero.errors import require_memory, unknown
 from muzero.evaluation.positions import read_games
 from muzero.networks.encoding import BoardEncoding
 from muzero.networks.network import Network, built_in_torso
 from muzero.planners.policy import Policy
 from muzero.planners.settings import SearchSettings
-from muzero.planners.swapped import Swapped
 from muzero.runs.config import Config
 from muzero.runs.env_names import import_named, make_task
 from muzero.search.rule import Rule
-from muzero.settings import SettingError
 from muzero.training import alphago
 from muzero.training.actors import SearchActor
 from muzero.training.devices import Devices
@@ -32,7 +33,6 @@ from muzero.training.learner import Learner
 from muzero.training.replay import Symmetries
 from muzero.training.stage import Stage
 from muzero.training.trainer import Trainer
-from muzero.types import Env, Image, Position, Task, offers
 
 _TORSOS = ("mlp", "resnet", "conv", "auto")
 _MOST_CELLS = 400

@@ -10,11 +10,11 @@ from typing import Annotated, Any, Literal, Self
 import tomli_w
 from pydantic import Field, model_validator
 
-from muzero.errors import UserError, unknown
-from muzero.files import check_version, read_text, read_toml
+from muzero.core.errors import UserError, unknown
+from muzero.core.files import check_version, read_text, read_toml
+from muzero.core.settings import AnyCase, Seed, SettingError, Settings, flatten, nest
 from muzero.networks.settings import NetworkSettings
 from muzero.planners.settings import SearchSettings
-from muzero.settings import AnyCase, Seed, SettingError, Settings, flatten, nest
 from muzero.training.alphago import AlphaGoSettings
 from muzero.training.settings import (
     CollectSettings,

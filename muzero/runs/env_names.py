@@ -7,6 +7,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from muzero.core.errors import UserError, unknown
+from muzero.core.settings import Settings, parse_options
+from muzero.core.types import Env, Task
 from muzero.envs.cartpole import CartPole, CartPoleWithoutVelocities
 from muzero.envs.check import check_env
 from muzero.envs.connect_four import ConnectFour
@@ -16,9 +19,6 @@ from muzero.envs.jax_task import JaxTask
 from muzero.envs.pendulum import Pendulum
 from muzero.envs.pgx_env import PgxEnv
 from muzero.envs.tictactoe import TicTacToe
-from muzero.errors import UserError, unknown
-from muzero.settings import Settings, parse_options
-from muzero.types import Env, Task
 
 
 class HexOptions(Settings):

@@ -10,10 +10,10 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import RecordWriter
 
-from muzero.errors import UserError
-from muzero.files import contents, read_text, write_atomically, writing
+from muzero.core.errors import UserError
+from muzero.core.files import contents, read_text, write_atomically, writing
+from muzero.core.settings import flatten
 from muzero.runs.config import Config, load_config
-from muzero.settings import flatten
 
 SUMMARY_VERSION = 1
 # Keys that may differ when a run is resumed.

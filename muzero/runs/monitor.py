@@ -4,7 +4,9 @@ import functools
 
 import numpy as np
 
-from muzero.errors import UserError
+from muzero.core.errors import UserError
+from muzero.core.settings import SettingError
+from muzero.core.types import Task, offers
 from muzero.evaluation.episodes import Player, play_episodes, usual_opening
 from muzero.evaluation.grading import Judge, grade_cases
 from muzero.evaluation.positions import Case
@@ -13,8 +15,6 @@ from muzero.planners.agent import Agent
 from muzero.planners.policy import Policy
 from muzero.runs.config import MonitorSettings
 from muzero.runs.planner_names import make_planner
-from muzero.settings import SettingError
-from muzero.types import Task, offers
 
 # Small games are graded whole. Counting the positions of a large one would only waste time.
 _MOST_ACTIONS_TO_COUNT = 9

@@ -9,7 +9,10 @@ from typing import Any
 
 import jax
 
-from muzero.errors import UserError, unknown
+from muzero.core.errors import UserError, unknown
+from muzero.core.settings import SettingError, Settings, parse_options
+from muzero.core.types import Env, Task
+from muzero.evaluation.episodes import Player
 from muzero.planners.agent import Agent
 from muzero.planners.alphabeta import AlphaBeta, AlphaBetaSettings, MinimaxSettings
 from muzero.planners.base import Planner, RandomPlanner
@@ -21,8 +24,6 @@ from muzero.runs.build import make_policy, with_search
 from muzero.runs.config import Config, load_config
 from muzero.runs.env_names import make_task
 from muzero.runs.folder import RunFolder
-from muzero.settings import SettingError, Settings, parse_options
-from muzero.types import Env, Task
 
 PRETRAINED = Path(__file__).parents[1] / "pretrained"
 PLANNERS: dict[str, tuple[type[Settings], str]] = {
@@ -122,6 +123,14 @@ def make_planner(spec: str, task: Task) -> Planner:
     if isinstance(settings, MinimaxSettings):
         return AlphaBeta(task, settings)
     return Uct(task, settings) if isinstance(settings, UctSettings) else RandomPlanner(task)
+
+
+def opponent_for(task: Task, spec: str | None) -> Player | None:
+    if task.num_players == 2:
+        return Player(spec or "random", make_planner(spec or "random", task))
+    if spec:
+        raise UserError(f"{task.name} has one player, so there is no place for an opponent")
+    return None
 
 
 def _misfit(config: Config, task: Task, name: str) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import jax
 
-from muzero.errors import UserError
+from muzero.core.errors import UserError
 from muzero.runs.provenance import processor
 
 

@@ -11,9 +11,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from muzero.errors import UserError
-from muzero.files import locked, write_atomically, write_json
-from muzero.progress import progress_bar, say, warn
+from muzero.core.errors import UserError
+from muzero.core.files import locked, write_atomically, write_json
+from muzero.core.progress import progress_bar, say, warn
 from muzero.runs import arrays, provenance
 from muzero.runs.build import make_trainer
 from muzero.runs.config import Config, load_config
@@ -188,7 +188,7 @@ class _Run:
             arrays.save(folder.checkpoint, saved, keep_as=folder.previous_checkpoint)
             arrays.save(folder.weights, weights)
             # Imported late, so that matplotlib does not delay the first iteration.
-            from muzero.evaluation.plots import training_curves
+            from muzero.reports.plots import training_curves
 
             is_game = self.trainer.task.num_players == 2
             write_atomically(folder.curves, training_curves(self.rows, self.config.env, is_game))

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from muzero.kernel import read
+from muzero.core.kernel import read
+from muzero.core.types import Leaf
 from muzero.search import qscale, rowwise
 from muzero.search.rule import Rule
 from muzero.search.tree import Node, mask_logits
-from muzero.types import Leaf
 
 
 class Noise(NamedTuple):

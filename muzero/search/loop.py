@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from muzero.kernel import fused, map_lanes, read, update_lanes, write
+from muzero.core.kernel import fused, map_lanes, read, update_lanes, write
+from muzero.core.types import Leaf, SearchModel
 from muzero.search import rowwise
 from muzero.search.rule import Rule
 from muzero.search.tree import (
@@ -20,7 +21,6 @@ from muzero.search.tree import (
     store_leaf,
     store_row,
 )
-from muzero.types import Leaf, Model
 
 
 class Limits(NamedTuple):
@@ -44,7 +44,12 @@ class Result(NamedTuple):
 
 
 def search(
-    key: Array, root: Leaf, model: Model, rule: Rule, simulations: int, limits: Limits = NO_LIMITS
+    key: Array,
+    root: Leaf,
+    model: SearchModel,
+    rule: Rule,
+    simulations: int,
+    limits: Limits = NO_LIMITS,
 ) -> tuple[Result, Tree]:
     """Run `simulations` simulations from each root. Call it under `jax.jit`."""
     noise_key, model_key = jax.random.split(key)
@@ -57,7 +62,7 @@ def search(
 def grow(
     tree: Tree,
     keys: Array,
-    model: Model,
+    model: SearchModel,
     rule: Rule,
     noise: Any,
     limits: Limits = NO_LIMITS,

@@ -22,12 +22,12 @@ from mctx import (
     qtransform_completed_by_mix_value,
 )
 
+from muzero.core.types import Edge, Leaf
 from muzero.search import loop, qscale
 from muzero.search import tree as native
 from muzero.search.gumbel import Gumbel
 from muzero.search.puct import Puct
 from muzero.search.rule import Rule
-from muzero.types import Edge, Leaf
 
 __all__ = [
     "GumbelMuZeroExtraData",

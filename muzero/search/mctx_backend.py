@@ -7,18 +7,18 @@ import jax.numpy as jnp
 import mctx
 from jax import Array
 
+from muzero.core.types import Leaf, SearchModel
 from muzero.search.gumbel import Gumbel
 from muzero.search.loop import Result
 from muzero.search.mctx_api import NATIVE_SCALES
 from muzero.search.puct import Puct
 from muzero.search.tree import ROOT, mask_logits
-from muzero.types import Leaf, Model
 
 
 def search(
     key: Array,
     root: Leaf,
-    model: Model,
+    model: SearchModel,
     rule: Puct | Gumbel,
     simulations: int,
     max_depth: int | None = None,

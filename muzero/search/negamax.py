@@ -12,10 +12,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from muzero.kernel import fused, read, write
+from muzero.core.kernel import fused, read, write
+from muzero.core.types import Env, Step, offers
 from muzero.search import rowwise, transposition
 from muzero.search.transposition import Entry
-from muzero.types import Env, Step, offers
 
 INF = jnp.inf
 

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from muzero.core.types import Leaf
 from muzero.search import qscale
 from muzero.search.rule import Rule, tie_breaks, visit_shares
 from muzero.search.tree import Node, mask_logits
-from muzero.types import Leaf
 
 
 class Noise(NamedTuple):

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from muzero.kernel import map_lanes, read, write
+from muzero.core.kernel import map_lanes, read, write
 from muzero.search.tree import NO_NODE, ROOT, Tree
 
 

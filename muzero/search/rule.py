@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from muzero.kernel import random_word
+from muzero.core.kernel import random_word
+from muzero.core.types import Leaf
 from muzero.search.tree import Node
-from muzero.types import Leaf
 
 
 class Rule(ABC):

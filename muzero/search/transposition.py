@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from muzero.kernel import read, scramble, write
+from muzero.core.kernel import read, scramble, write
 
 
 class Entry(NamedTuple):

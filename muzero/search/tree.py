@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from muzero.kernel import read, write
-from muzero.types import Edge, Leaf
+from muzero.core.kernel import read, write
+from muzero.core.types import Edge, Leaf
 
 ROOT = 0
 NO_NODE = -1

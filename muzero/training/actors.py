@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from muzero.actions import Actions
+from muzero.core.actions import Actions
+from muzero.core.types import Leaf, Position
 from muzero.models.sampled import by_action, in_slot
 from muzero.networks.network import Weights
 from muzero.planners.policy import Policy
 from muzero.search.loop import Result
 from muzero.search.tree import mask_logits
 from muzero.training.settings import CollectSettings, TargetSettings
-from muzero.types import Leaf, Position
 
 
 class Turn(NamedTuple):
@@ -23,14 +23,14 @@ class Turn(NamedTuple):
 
     position: Position
     time: Any  # [B] moves made so far
-    dice: Any  # [B] uint32, drawn once per episode
+    seed: Any  # [B] uint32, drawn once per episode
 
 
 class Move(NamedTuple):
     action: Array  # [B, ...]
     policy: Array  # [B, A] to be learned; or [B, K], over `candidates`
     value: Array  # [B] the actor's own estimate
-    strayed: Array  # [B] the action is not the actor's choice, so what follows does not value it
+    explored: Array  # [B] the action is not the actor's choice, so what follows does not value it
     candidates: Any = None  # [B, K, D] where actions are vectors
 
 
@@ -50,12 +50,12 @@ def explore(
         return move
     chance_key, action_key = jax.random.split(key)
     random = jax.random.bernoulli(chance_key, settings.random_moves, turn.time.shape)
-    random |= turn.time < turn.dice % (settings.random_opening + 1)
+    random |= turn.time < turn.seed % (settings.random_opening + 1)
     if not actions.listed:
         action = jnp.where(random[:, None], actions.random(action_key, random.shape), move.action)
-        return move._replace(action=action, strayed=random)
+        return move._replace(action=action, explored=random)
     action = jnp.where(random, draw(action_key, 0.0, turn.position.legal), move.action)
-    return move._replace(action=action, strayed=action != move.action)
+    return move._replace(action=action, explored=action != move.action)
 
 
 class _Root(NamedTuple):

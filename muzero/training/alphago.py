@@ -14,20 +14,20 @@ import numpy as np
 from jax import Array
 from pydantic import Field
 
+from muzero.core.settings import Settings
+from muzero.core.types import Env, Leaf, actions_of
 from muzero.envs import history
 from muzero.models.rollout import rollout_evaluator
 from muzero.models.simulator import simulator_model
 from muzero.networks.network import Network, Weights
 from muzero.search import loop
 from muzero.search.ucb import Ucb
-from muzero.settings import Settings
 from muzero.training.actors import Actor, Move, Turn, draw, explore
 from muzero.training.learner import Learner
 from muzero.training.loss import Batch
 from muzero.training.replay import Record
 from muzero.training.settings import CollectSettings
 from muzero.training.stage import Stage
-from muzero.types import Env, Leaf, actions_of
 
 
 class AlphaGoSettings(Settings):
@@ -49,11 +49,11 @@ class AlphaGoSettings(Settings):
     """Earlier policies that REINFORCE plays against, taken at even intervals."""
 
 
-def _move(action: Array, learned: Array, turn: Turn, strayed: Array | None = None) -> Move:
+def _move(action: Array, learned: Array, turn: Turn, explored: Array | None = None) -> Move:
     """A move whose policy target is the action itself where `learned`, and nothing elsewhere."""
     policy = jax.nn.one_hot(action, turn.position.legal.shape[1]) * learned[:, None]
     no = jnp.zeros(action.shape, bool)
-    return Move(action, policy, no.astype(float), no if strayed is None else strayed)
+    return Move(action, policy, no.astype(float), no if explored is None else explored)
 
 
 def uct_expert(env: Env, simulations: int, settings: CollectSettings) -> Actor:
@@ -80,7 +80,7 @@ def recorded_expert(games: list[list[int]]) -> Actor:
 
     def act(weights: Weights, key: Array, turn: Turn, progress: Array) -> Move:
         known = jnp.asarray(moves)[
-            turn.dice % len(games), jnp.minimum(turn.time, moves.shape[1] - 1)
+            turn.seed % len(games), jnp.minimum(turn.time, moves.shape[1] - 1)
         ]
         return _move(
             jnp.where(known < 0, draw(key, 0.0, turn.position.legal), known), known >= 0, turn
@@ -97,7 +97,7 @@ def _against_snapshot(
     taken = 1 + (progress * network.keeps_snapshots).astype(int)
     index = jax.random.randint(snapshot_key, (), 0, taken)
     snapshot = weights._replace(params=jax.tree.map(lambda x: x[index], weights.kept["snapshots"]))
-    own = turn.time % 2 == turn.dice % 2
+    own = turn.time % 2 == turn.seed % 2
     mine, theirs = (network.assess(w, turn.position.observation)[0] for w in (weights, snapshot))
     return _move(
         draw(move_key, jnp.where(own[:, None], mine, theirs), turn.position.legal), own, turn
@@ -108,14 +108,14 @@ def _value_games(
     network: Network, longest: int, weights: Weights, key: Array, turn: Turn, progress: Array
 ) -> Move:
     """The supervised policy for U moves, one random move, then the reinforced policy."""
-    time, opening = turn.time[:, None], (turn.dice % max(1, longest // 2))[:, None]
+    time, opening = turn.time[:, None], (turn.seed % max(1, longest // 2))[:, None]
     supervised, reinforced = (
         network.assess(weights.of(name), turn.position.observation)[0]
         for name in ("supervised", "reinforced")
     )
     logits = jnp.where(time < opening, supervised, jnp.where(time == opening, 0, reinforced))
     action = draw(key, logits, turn.position.legal)
-    return _move(action, turn.time < 0, turn, strayed=(time <= opening)[:, 0])
+    return _move(action, turn.time < 0, turn, explored=(time <= opening)[:, 0])
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,7 @@ class _FitValue(Learner):
 
     def make_batch(self, weights: Weights, key: Array, steps: Record, age: Any = 0) -> Batch:
         batch = super().make_batch(weights, key, steps, age)
-        return batch._replace(targets=batch.targets._replace(value_known=~steps.strayed[:1]))
+        return batch._replace(targets=batch.targets._replace(value_known=~steps.explored[:1]))
 
 
 def _keep_supervised(weights: Weights, progress: float) -> Weights:

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from muzero.core.types import Env, Position, Task
 from muzero.envs.history import History
 from muzero.networks.network import Weights
 from muzero.training.actors import Actor, Move, Turn
 from muzero.training.devices import FIRST_AXIS, SECOND_AXIS, WHOLE, Devices
 from muzero.training.replay import Record
 from muzero.training.settings import CollectSettings
-from muzero.types import Env, Position, Task
 
 
 class Experience(NamedTuple):
@@ -52,7 +52,7 @@ def _record(position: Position, move: Move, reward: Any, discount: Any, truncate
 class _Episodes(NamedTuple):
     state: Any
     time: Array
-    dice: Array
+    seed: Array
 
 
 class JaxCollector:
@@ -91,8 +91,8 @@ class JaxCollector:
         keys = jax.random.split(key, self.lanes + 1)
         # A weakly typed start state would have the collector compiled a second time.
         states = jax.tree.map(lambda x: x.astype(x.dtype), jax.vmap(self.env.reset)(keys[1:]))
-        dice = jax.random.bits(keys[0], (self.lanes,), jnp.uint32)
-        return _Episodes(states, jnp.zeros(self.lanes, jnp.int32), dice)
+        seed = jax.random.bits(keys[0], (self.lanes,), jnp.uint32)
+        return _Episodes(states, jnp.zeros(self.lanes, jnp.int32), seed)
 
     def _play(
         self, weights: Weights, episodes: _Episodes, key: Array, progress: Array
@@ -103,17 +103,17 @@ class JaxCollector:
             return jax.vmap(env.observe)(states).astype(jnp.float32)
 
         def step(episodes: _Episodes, key: Array) -> tuple[_Episodes, Experience]:
-            states, time, dice = episodes
+            states, time, seed = episodes
             actor_key, step_key, reset_key = jax.random.split(key, 3)
             positions = Position(states, observe(states), jax.vmap(env.legal)(states))
-            move = self.actor(weights, actor_key, Turn(positions, time, dice), progress)
+            move = self.actor(weights, actor_key, Turn(positions, time, seed), progress)
             keys = jax.random.split(step_key, self.lanes)
             reached, reward, discount = jax.vmap(env.step)(states, move.action, keys)
             truncated = time + 1 >= env.max_steps
             episodes = jax.tree.map(
                 lambda fresh, kept: jax.vmap(jnp.where)(truncated | (discount == 0), fresh, kept),
                 self._fresh(reset_key),
-                _Episodes(reached, time + 1, dice),
+                _Episodes(reached, time + 1, seed),
             )
             kept = positions if self.keeps_states else positions._replace(state=None)
             record = _record(kept, move, reward, discount, truncated)
@@ -167,13 +167,13 @@ class HostCollector:
         return Position(None, np.stack(observations), np.stack(legal))
 
     def _step(self, weights: Weights, key: Array, step: int, progress: Any) -> Experience:
-        positions, time, dice = zip(*self.turns, strict=True)
-        turn = Turn(self._batch(positions), np.int32(time), np.uint32(dice))
+        positions, time, seed = zip(*self.turns, strict=True)
+        turn = Turn(self._batch(positions), np.int32(time), np.uint32(seed))
         move = jax.tree.map(np.asarray, self._act(weights, key, np.int32(step), turn, progress))
         outcomes = [e.step(a) for e, a in zip(self.live, move.action, strict=True)]
         for lane, out in enumerate(outcomes):
             self.turns[lane] = (
-                self._fresh(lane) if out.over else Turn(out.position, time[lane] + 1, dice[lane])
+                self._fresh(lane) if out.over else Turn(out.position, time[lane] + 1, seed[lane])
             )
         reached, reward, discount, truncated = zip(*outcomes, strict=True)
         record = _record(

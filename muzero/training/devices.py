@@ -10,7 +10,7 @@ from jax.experimental import multihost_utils
 from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from muzero.errors import UserError
+from muzero.core.errors import UserError
 
 _AXIS = "devices"
 WHOLE = PartitionSpec()

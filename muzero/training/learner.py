@@ -122,7 +122,9 @@ class Learner:
             horizon = jnp.maximum(n - age // settings.shorten_every, 1)
         returns = lambda_returns(steps, values, self.gamma, n, settings.td_lambda, horizon)
         targets = unroll_targets(key, steps, returns, self.network.actions)
-        inflated = (steps.strayed & self.network.support.outside(steps.value)).any(0, keepdims=True)
+        inflated = (steps.explored & self.network.support.outside(steps.value)).any(
+            0, keepdims=True
+        )
         return Batch(
             steps.observation[: self.unroll + 1],
             steps.legal[:1],

@@ -4,11 +4,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from muzero.core.types import Position
 from muzero.networks.network import Weights
 from muzero.training.actors import Actor, Turn
 from muzero.training.learner import Learner
 from muzero.training.replay import Record
-from muzero.types import Position
 
 
 def reanalyse(

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from muzero.actions import Actions
+from muzero.core.actions import Actions
 
 LEAST_PRIORITY = 1e-3
 
@@ -22,7 +22,7 @@ class Record(NamedTuple):
     truncated: Array
     policy: Array  # [A] the search's policy; or [K], over `candidates`
     value: Array  # the value that search found
-    strayed: Array  # the action was a random one
+    explored: Array  # the action was a random one
     next_value: Array  # the network's value of the observation reached, used at truncation
     candidates: Any = None  # [K, D] where actions are vectors
     state: Any = None  # the simulator's, where Reanalyse needs it
@@ -44,7 +44,7 @@ def blank_step(observation: Any, actions: Actions, samples: int = 0) -> Record:
         truncated=field(dtype=bool),
         policy=field(actions.listed or samples),
         value=field(),
-        strayed=field(dtype=bool),
+        explored=field(dtype=bool),
         next_value=field(),
         candidates=None if actions.listed else field(samples, *actions.shape, dtype=actions.dtype),
     )

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from muzero.actions import Actions
+from muzero.core.actions import Actions
 from muzero.training.replay import Record
 
 
@@ -37,7 +37,7 @@ def lambda_returns(
         onward = jnp.roll((1 - lam) * values + lam * returns, -1, axis=0)
         onward = jnp.where(steps.truncated, steps.next_value, onward)
         longer = jnp.where(
-            steps.strayed, steps.value, steps.reward + gamma * steps.discount * onward
+            steps.explored, steps.value, steps.reward + gamma * steps.discount * onward
         )
         return longer if horizon is None else jnp.where(rewards < horizon, longer, returns)
 

@@ -9,11 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from muzero.actions import Box
+from muzero.core.actions import Box
+from muzero.core.errors import UserError, require_memory
+from muzero.core.progress import warn
+from muzero.core.types import Task
 from muzero.envs.board import BoardGame
-from muzero.errors import UserError, require_memory
 from muzero.planners.policy import Policy
-from muzero.progress import warn
 from muzero.training import replay as ring
 from muzero.training.collect import Collector, Experience, HostCollector, JaxCollector
 from muzero.training.devices import FIRST_AXIS, SECOND_AXIS, WHOLE, fetch
@@ -23,7 +24,6 @@ from muzero.training.replay import Record
 from muzero.training.settings import CollectSettings
 from muzero.training.stage import Stage
 from muzero.training.tally import Tally
-from muzero.types import Task
 
 _INIT, _START, _COLLECT, _LEARN, _REANALYSE = range(5)
 

@@ -6,9 +6,9 @@ import pyspiel
 import pytest
 
 import muzero
+from muzero.core.types import offers
 from muzero.models.rollout import random_rollout
 from muzero.runs.env_names import make_task
-from muzero.types import offers
 from tests import toys
 
 KEY = jax.random.key(0)

@@ -6,11 +6,11 @@ import shutil
 import pytest
 
 import muzero
+from muzero.experiments.plan import fingerprint, read_plan
+from muzero.experiments.source import load_plan
 from muzero.runs import arrays
 from muzero.runs.build import make_trainer
 from muzero.runs.config import load_config
-from muzero.runs.experiments.plan import fingerprint, read_plan
-from muzero.runs.experiments.source import load_plan
 from tests.helpers import ROOT
 
 VERSION_1 = ROOT / "tests/fixtures/v1"

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import muzero
-from muzero.files import locked
+from muzero.core.files import locked
 from muzero.runs import arrays
 from muzero.runs.config import load_config
 from muzero.training.trainer import Trainer

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from muzero.core.types import Leaf
 from muzero.models.simulator import simulator_model
 from muzero.search import loop, qscale, rowwise
 from muzero.search.gumbel import Gumbel, halving_schedule
 from muzero.search.puct import Noise, Puct
 from muzero.search.reuse import reroot
 from muzero.search.ucb import Ucb
-from muzero.types import Leaf
 from tests import toys
 
 RULES = [Puct(), Gumbel(), Ucb()]

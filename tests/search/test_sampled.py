@@ -5,15 +5,15 @@ import pytest
 from scipy import stats
 
 import muzero
-from muzero.actions import Box, Choice, MultiChoice
-from muzero.distributions import distribution_for
-from muzero.kernel import random_shares
+from muzero.core.actions import Box, Choice, MultiChoice
+from muzero.core.distributions import distribution_for
+from muzero.core.kernel import random_shares
+from muzero.core.types import Edge, Leaf
 from muzero.models.sampled import Sampling, by_action, in_slot
 from muzero.search import loop
 from muzero.search.gumbel import Gumbel
 from muzero.search.puct import Puct
 from muzero.search.tree import tree_bytes
-from muzero.types import Edge, Leaf
 
 KEY = jax.random.key(0)
 PRIOR = np.array([0.5, 0.3, 0.15, 0.05])
@@ -112,7 +112,7 @@ def test_the_squashed_gaussian_agrees_with_scipy():
 def test_a_gaussian_stays_finite_at_its_bounds_and_where_they_are_equal():
     policy = distribution_for(Box((0.0, 2.0), (1.0, 2.0)))
     actions = jnp.array([[0.0, 2], [1, 2]])
-    gradient = jax.grad(lambda raw: policy.log_prob(policy.settled(raw), actions).sum())
+    gradient = jax.grad(lambda raw: policy.log_prob(policy.from_raw(raw), actions).sum())
     assert np.isfinite(gradient(jnp.array([1e4, -1e4, -1e4, 1e4]))).all()
 
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import muzero
-from muzero.actions import Choice
+from muzero.core.actions import Choice
+from muzero.core.types import Leaf
 from muzero.networks.encoding import BoardEncoding
 from muzero.networks.moments import Moments
 from muzero.networks.support import Support, squash
@@ -17,7 +18,6 @@ from muzero.training.actors import Move
 from muzero.training.loss import unroll_loss
 from muzero.training.reanalyse import reanalyse
 from muzero.training.targets import lambda_returns, prefix_sums, unroll_targets
-from muzero.types import Leaf
 
 KEY = jax.random.key(0)
 
@@ -71,7 +71,7 @@ def test_a_value_target_stops_at_a_random_move():
         reward=[0, 0, 1.0, 0],
         discount=[-1, -1, 0.0, 0],
         value=[0, 0.5, 0, 0],
-        strayed=[False, True, False, False],
+        explored=[False, True, False, False],
     )
     assert returns(record, n=3) == [-0.5]
 
@@ -126,7 +126,7 @@ def test_an_overrated_random_move_is_not_reported_as_a_clipped_target():
             "clipped_targets"
         ]
 
-    assert clipped(record._replace(strayed=~record.strayed)) == 0
+    assert clipped(record._replace(explored=~record.explored)) == 0
     assert clipped(record._replace(reward=record.value)) > 0
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from muzero.files import read_json
-from muzero.runs.experiments.plan import Plan, fingerprint
+from muzero.core.files import read_json
+from muzero.experiments.plan import Plan, fingerprint
 
 
 def slug(name: str) -> str:

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import muzero
+from muzero.api.diagnose import Scope, examine
+from muzero.core.types import Edge, Leaf
+from muzero.diagnosis.paired import BEYOND, ENDED, GOING, ILLEGAL, PARTS, Pairing
 from muzero.evaluation.statistics import paired_lead
-from muzero.models.paired import BEYOND, ENDED, GOING, ILLEGAL, PARTS, Pairing
 from muzero.planners.policy import Policy
-from muzero.runs.diagnose import Scope, examine
-from muzero.types import Edge, Leaf
 from tests import toys
 from tests.helpers import ROOT
 

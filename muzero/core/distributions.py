@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from muzero.actions import Actions, Box, Choice, MultiChoice
+from muzero.core.actions import Actions, Box, Choice, MultiChoice
 
 _NEVER = -1e9
 _FEW = 64
@@ -48,7 +48,7 @@ class Distribution(ABC):
         span = np.subtract(self.actions.high, self.actions.low)
         return (gap / np.where(span > 0, span, 1)).mean(-1)
 
-    def settled(self, raw: Array) -> Array:
+    def from_raw(self, raw: Array) -> Array:
         """From a network's last layer to the outputs that the other methods take."""
         return raw
 
@@ -165,7 +165,7 @@ class SquashedGaussian(Distribution):
     def size(self) -> int:
         return 2 * len(self.actions.low)
 
-    def settled(self, raw: Array) -> Array:
+    def from_raw(self, raw: Array) -> Array:
         """(μ, ln σ)"""
         mean, spread = jnp.split(raw, 2, -1)
         std = self.least_std + (1 - self.least_std) * jax.nn.sigmoid(spread + 2)

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from muzero.errors import UserError
-from muzero.files import write_atomically
-from muzero.progress import say
-from muzero.runs.experiments import worker
-from muzero.runs.experiments.jobs import Job, slug
+from muzero.core.errors import UserError
+from muzero.core.files import write_atomically
+from muzero.core.progress import say
+from muzero.experiments import worker
+from muzero.experiments.jobs import Job, slug
 
 MOST_REQUEUES = 100
 _SECONDS_TO_SAVE = 60

@@ -1,4 +1,4 @@
-"""The process of one job: `python -m muzero.runs.experiments.worker JOB.plan [CORE]`."""
+"""The process of one job: `python -m muzero.experiments.worker JOB.plan [CORE]`."""
 
 import os
 import signal
@@ -44,10 +44,10 @@ def _stop_with_parent() -> None:
 def _work(plan_file: Path) -> int:
     import filelock
 
-    from muzero.errors import UserError
-    from muzero.files import read_json, write_json
-    from muzero.runs.experiments.measure import perform
-    from muzero.runs.experiments.plan import Plan
+    from muzero.core.errors import UserError
+    from muzero.core.files import read_json, write_json
+    from muzero.experiments.measure import perform
+    from muzero.experiments.plan import Plan
     from muzero.runs.process import cache_compilations
 
     cache_compilations()

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self, get_args
 
 import pydantic
 
-from muzero.errors import UserError, unknown
+from muzero.core.errors import UserError, unknown
 
 # Marks a choice among lower-case words, which may be typed in any case.
 AnyCase = pydantic.BeforeValidator(lambda x: x.strip().lower() if isinstance(x, str) else x)

@@ -10,15 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from muzero.core.types import Edge, Leaf, Position
+from muzero.diagnosis.paired import BEYOND, ENDED, GOING, ILLEGAL, Errors, Paired, step_errors
+from muzero.diagnosis.swapped import Swapped
 from muzero.evaluation.episodes import Player, Turn, derived_seed, play_episode
-from muzero.models.paired import BEYOND, ENDED, GOING, ILLEGAL, Errors, Paired, step_errors
 from muzero.models.sampled import Drawn
 from muzero.networks.network import Weights
 from muzero.planners.agent import Agent
 from muzero.planners.policy import Policy
-from muzero.planners.swapped import Swapped
 from muzero.search.tree import Tree
-from muzero.types import Edge, Leaf, Position
 
 MOST_STARTS = 2048
 MOST_ROOTS = 256

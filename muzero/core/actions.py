@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 from jax import Array
 
-from muzero.errors import UserError
+from muzero.core.errors import UserError
 
 # Some environments write the largest float where they mean infinity.
 _LARGEST_BOUND = 1e30

@@ -10,16 +10,12 @@ from typing import Any
 
 from pydantic import Field
 
-from muzero.errors import UserError, unknown
-from muzero.evaluation.grading import Judge
+from muzero.core.errors import UserError, unknown
+from muzero.core.files import check_version, read_text, read_toml
+from muzero.core.settings import Seed, SettingError, Settings
+from muzero.evaluation.grading import Judge, every_case
 from muzero.evaluation.positions import Notation, position_lines
-from muzero.files import check_version, read_text, read_toml
-from muzero.runs import planner_names
-from muzero.runs.build import make_policy, make_trainer, with_search
-from muzero.runs.commands import every_case, opponent_for
-from muzero.runs.config import Config, dotted, line_of, load_config
-from muzero.runs.env_names import make_task
-from muzero.runs.experiments.plan import (
+from muzero.experiments.plan import (
     FORMAT_VERSION,
     Measure,
     Plan,
@@ -28,8 +24,12 @@ from muzero.runs.experiments.plan import (
     Variant,
     read_plan,
 )
+from muzero.runs import planner_names
+from muzero.runs.build import make_policy, make_trainer, with_search
+from muzero.runs.config import Config, dotted, line_of, load_config
+from muzero.runs.env_names import make_task
 from muzero.runs.monitor import Monitor
-from muzero.settings import Seed, SettingError, Settings
+from muzero.runs.planner_names import opponent_for
 
 MOST_VARIANTS = 500
 MOST_RUNS = 10_000  # variants × seeds

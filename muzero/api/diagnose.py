@@ -8,24 +8,23 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from muzero.errors import UserError
-from muzero.evaluation import imagination, model_errors
-from muzero.evaluation.diagnosis_page import diagnosis_page, findings
+from muzero.core.errors import UserError
+from muzero.core.files import write_atomically, write_json, writing
+from muzero.core.progress import progress_bar, say
+from muzero.core.settings import Seed, Settings
+from muzero.core.types import Env
+from muzero.diagnosis import imagination, model_errors
+from muzero.diagnosis.model_errors import Row
+from muzero.diagnosis.paired import PARTS
+from muzero.diagnosis.swapped import Swapped
 from muzero.evaluation.episodes import Player, play_episodes, usual_opening
-from muzero.evaluation.model_errors import Row
 from muzero.evaluation.statistics import FEWEST_TO_JUDGE, estimate, paired_lead
-from muzero.files import write_atomically, write_json, writing
-from muzero.models.paired import PARTS
 from muzero.planners.agent import Agent
-from muzero.planners.swapped import Swapped
-from muzero.progress import progress_bar, say
+from muzero.reports.diagnosis_page import diagnosis_page, findings
 from muzero.runs.build import with_search
-from muzero.runs.commands import opponent_for
 from muzero.runs.config import load_config
-from muzero.runs.planner_names import PLANNERS, find_run, load, split
+from muzero.runs.planner_names import PLANNERS, find_run, load, opponent_for, split
 from muzero.runs.provenance import usable_cores
-from muzero.settings import Seed, Settings
-from muzero.types import Env
 
 FORMAT_VERSION = 1
 LADDER = (1, 4, 16, 64, 256, 1000)

@@ -8,23 +8,23 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from muzero.errors import UserError
-from muzero.evaluation.drawing import gif as encode_gif
-from muzero.evaluation.drawing import tree_svg
+from muzero.core.errors import UserError
+from muzero.core.files import write_atomically
+from muzero.core.settings import AnyCase, Seed, Settings
+from muzero.core.types import Env, Task
 from muzero.evaluation.episodes import Player, play_episodes
-from muzero.evaluation.grading import MOST_POSITIONS, Judge, grade_cases
+from muzero.evaluation.grading import Judge, every_case, grade_cases
 from muzero.evaluation.positions import Case, Notation, read_positions
 from muzero.evaluation.statistics import estimate
 from muzero.evaluation.terminal_game import play_in_terminal
-from muzero.files import write_atomically
 from muzero.planners.alphabeta import AlphaBeta
 from muzero.planners.base import Decision
 from muzero.planners.worked_tree import TreeSolution, solve_lists
+from muzero.reports.drawing import gif as encode_gif
+from muzero.reports.drawing import tree_svg
 from muzero.runs.config import presets
 from muzero.runs.env_names import ENVIRONMENTS
-from muzero.runs.planner_names import PLANNERS, choose_task, make_planner, pretrained
-from muzero.settings import AnyCase, Seed, Settings
-from muzero.types import Env, Task
+from muzero.runs.planner_names import PLANNERS, choose_task, make_planner, opponent_for, pretrained
 
 _EXACT_LEGEND = (
     "Values are for the player at the root; ≤ and ≥ mark bounds. Dashed moves were pruned."
@@ -39,14 +39,6 @@ class Games(Settings):
     seed: Seed = 0
     opening: int = Field(default=0, ge=0, le=10_000)
     seat: Annotated[Literal["both", "first", "second"], AnyCase] = "both"
-
-
-def opponent_for(task: Task, spec: str | None) -> Player | None:
-    if task.num_players == 2:
-        return Player(spec or "random", make_planner(spec or "random", task))
-    if spec:
-        raise UserError(f"{task.name} has one player, so there is no place for an opponent")
-    return None
 
 
 def summarize(player: Player) -> dict[str, Any]:
@@ -161,15 +153,6 @@ def analyze(
     `tree` names an SVG file to draw the search in.
     """
     return list(analyses(planner, env, moves, positions, tree, seed))
-
-
-def every_case(judge: Judge) -> list[Case]:
-    if (cases := judge.all_cases()) is None:
-        raise UserError(
-            f"{judge.task.name} has over {MOST_POSITIONS:,} positions, too many to grade them all. "
-            "Give a file of positions with --positions"
-        )
-    return cases
 
 
 def grade(

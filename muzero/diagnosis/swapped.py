@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from muzero.models.paired import PARTS, Pairing
+from muzero.core.types import Env, Leaf, Position, SearchModel
+from muzero.diagnosis.paired import PARTS, Pairing
 from muzero.networks.network import Weights
 from muzero.planners.policy import Policy
-from muzero.types import Env, Leaf, Model, Position
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,5 +46,5 @@ class Swapped(Policy):
     def leaf(self, weights: Weights, positions: Position) -> Leaf:
         return self._pairing(weights).root(self.inner.leaf(weights, positions), positions.state)
 
-    def model(self, weights: Weights) -> Model:
+    def model(self, weights: Weights) -> SearchModel:
         return self._pairing(weights)

@@ -6,14 +6,14 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from muzero.errors import UserError, unknown
-from muzero.files import contents, locked, read_json, write_atomically
-from muzero.progress import progress_bar, say
-from muzero.runs.experiments import local, slurm
-from muzero.runs.experiments.jobs import Job, first_jobs, slug, tournaments
-from muzero.runs.experiments.plan import Plan, read_plan
-from muzero.runs.experiments.report import write_results
-from muzero.runs.experiments.source import load_plan
+from muzero.core.errors import UserError, unknown
+from muzero.core.files import contents, locked, read_json, write_atomically
+from muzero.core.progress import progress_bar, say
+from muzero.experiments import local, slurm
+from muzero.experiments.jobs import Job, first_jobs, slug, tournaments
+from muzero.experiments.plan import Plan, read_plan
+from muzero.experiments.report import write_results
+from muzero.experiments.source import load_plan
 
 EXECUTORS = ("local", "slurm")
 

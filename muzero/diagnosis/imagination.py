@@ -5,12 +5,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from muzero.core.types import Position, Task, offers
+from muzero.diagnosis.model_errors import Play, Row, Unrolled, paired_states
+from muzero.diagnosis.paired import BEYOND, ENDED, GOING, ILLEGAL
 from muzero.envs import history
-from muzero.evaluation.model_errors import Play, Row, Unrolled, paired_states
-from muzero.models.paired import BEYOND, ENDED, GOING, ILLEGAL
 from muzero.models.sampled import Drawn
 from muzero.search.tree import NO_NODE, ROOT, Tree
-from muzero.types import Position, Task, offers
 
 MOST_SHOWN = 300
 _LONGEST_TEXT = 600

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from muzero.actions import Actions, Choice, from_space
+from muzero.core.actions import Actions, Choice, from_space
 
 LONGEST_HISTORY = 32
 
@@ -36,7 +36,7 @@ class Edge(NamedTuple):
 
 
 # (key, states, actions [B, ...]) -> the step taken and the states reached
-Model = Callable[[Array, Any, Array], tuple[Edge, Leaf]]
+SearchModel = Callable[[Array, Any, Array], tuple[Edge, Leaf]]
 
 
 class Step(NamedTuple):

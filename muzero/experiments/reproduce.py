@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from muzero.errors import UserError, unknown
-from muzero.figures import HEADINGS, TIMINGS
-from muzero.files import check_version, contents, read_csv, read_json, write_json
-from muzero.runs.experiments.jobs import slug
-from muzero.runs.experiments.plan import FORMAT_VERSION, Plan, read_plan
-from muzero.runs.experiments.run import run_plan, work_folder
+from muzero.core.errors import UserError, unknown
+from muzero.core.files import check_version, contents, read_csv, read_json, write_json
+from muzero.core.formatting import HEADINGS, TIMINGS
+from muzero.experiments.jobs import slug
+from muzero.experiments.plan import FORMAT_VERSION, Plan, read_plan
+from muzero.experiments.run import run_plan, work_folder
 from muzero.runs.folder import Row
 
 COVERAGE = 0.99

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from muzero.evaluation.plots import CURVES, Panel, Point, by_budget, learning_curves
+from muzero.core.files import write_atomically, write_csv, write_json, writing
+from muzero.core.formatting import HEADINGS, cell, markdown_table, with_interval
 from muzero.evaluation.statistics import Estimate, elo, estimate
-from muzero.figures import HEADINGS, cell, markdown_table, with_interval
-from muzero.files import write_atomically, write_csv, write_json, writing
+from muzero.experiments.plan import FORMAT_VERSION, Plan, Variant
+from muzero.reports.plots import CURVES, Panel, Point, by_budget, learning_curves
 from muzero.runs import provenance
-from muzero.runs.experiments.plan import FORMAT_VERSION, Plan, Variant
 from muzero.runs.folder import Row
 
 MAIN_FIGURE = {"return": "return", "elo": "elo", "mistakes": "mistakes", "nodes": "nodes_per_move"}

@@ -15,7 +15,7 @@ from typing import Any
 
 import filelock
 
-from muzero.errors import UserError
+from muzero.core.errors import UserError
 
 LARGEST_TEXT = 64 * 2**20
 LOCK_NAME = ".lock"

@@ -5,9 +5,9 @@ import html
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from muzero.evaluation.plots import errors_by_depth, strength_by_simulations
+from muzero.core.formatting import SWAPS, number, with_interval
 from muzero.evaluation.statistics import FEWEST_TO_JUDGE, paired_lead
-from muzero.figures import SWAPS, number, with_interval
+from muzero.reports.plots import errors_by_depth, strength_by_simulations
 
 Row = dict[str, Any]
 

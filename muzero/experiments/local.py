@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from muzero.runs.experiments import worker
-from muzero.runs.experiments.jobs import Job
+from muzero.experiments import worker
+from muzero.experiments.jobs import Job
 from muzero.runs.provenance import usable_cores
 
 

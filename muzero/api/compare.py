@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from muzero.errors import UserError
+from muzero.api.commands import Games, summarize
+from muzero.core.errors import UserError
+from muzero.core.files import write_atomically, write_csv, write_json, writing
+from muzero.core.types import Env, Task
 from muzero.evaluation.episodes import GAME_OPENING, Player, play_episodes, round_robin
-from muzero.evaluation.plots import Panel, Point, by_budget
 from muzero.evaluation.statistics import Estimate, elo_with_intervals
-from muzero.files import write_atomically, write_csv, write_json, writing
-from muzero.runs.commands import Games, summarize
+from muzero.reports.plots import Panel, Point, by_budget
 from muzero.runs.config import load_config
 from muzero.runs.planner_names import choose_task, find_run, join, make_planner, pretrained, split
-from muzero.types import Env, Task
 
 FORMAT_VERSION = 1
 _BUDGETS = ("simulations", "depth", "seconds")

@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal
 import tomli_w
 from pydantic import Field
 
-from muzero.errors import UserError
-from muzero.files import check_version, read_toml
+from muzero.core.errors import UserError
+from muzero.core.files import check_version, read_toml
+from muzero.core.settings import AnyCase, Seed, Settings
 from muzero.runs.config import Config
-from muzero.settings import AnyCase, Seed, Settings
 
 FORMAT_VERSION = 1
 # Slurm reads these from a script, so they may hold nothing that could end a line or a word.

@@ -7,11 +7,11 @@ import subprocess
 import pytest
 
 import muzero
-from muzero.files import read_csv
+from muzero.core.files import read_csv
+from muzero.experiments.plan import read_plan
+from muzero.experiments.reproduce import within_spread
+from muzero.experiments.source import load_plan
 from muzero.runs import config
-from muzero.runs.experiments.plan import read_plan
-from muzero.runs.experiments.reproduce import within_spread
-from muzero.runs.experiments.source import load_plan
 from tests.helpers import ROOT, TINY, command, start, wait_for
 
 PLANNERS = """question = "Does <b>depth</b> help?"

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from muzero.distributions import Distribution
-from muzero.kernel import map_lanes
+from muzero.core.distributions import Distribution
+from muzero.core.kernel import map_lanes
+from muzero.core.types import Edge, Env, Leaf, SearchModel
 from muzero.models.simulator import simulator_model
-from muzero.types import Edge, Env, Leaf, Model
 
 PARTS = ("dynamics", "rewards", "legal", "terminals")
 # Where the actions that lead to a node would really have led.
@@ -58,7 +58,7 @@ class Pairing:
     Below an illegal move there is no truth, and none is used.
     """
 
-    model: Model
+    model: SearchModel
     encode: Callable[[Any], Leaf]  # real states, as the model's own network sees them
     env: Env
     parts: tuple[str, ...]

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from muzero.errors import UserError
+from muzero.core.errors import UserError
+from muzero.core.files import read_json
 from muzero.evaluation.episodes import (
     Player,
     derived_seed,
@@ -15,17 +16,15 @@ from muzero.evaluation.episodes import (
     random_opening,
     round_robin,
 )
-from muzero.evaluation.grading import Judge, grade_cases
-from muzero.evaluation.plots import CURVES
-from muzero.files import read_json
+from muzero.evaluation.grading import Judge, every_case, grade_cases
+from muzero.experiments.jobs import run_folder
+from muzero.experiments.plan import FORMAT_VERSION, Measure, Plan, Variant
 from muzero.planners.base import RandomPlanner
+from muzero.reports.plots import CURVES
 from muzero.runs import provenance
-from muzero.runs.commands import every_case, opponent_for
 from muzero.runs.env_names import make_task
-from muzero.runs.experiments.jobs import run_folder
-from muzero.runs.experiments.plan import FORMAT_VERSION, Measure, Plan, Variant
 from muzero.runs.folder import Row, RunFolder
-from muzero.runs.planner_names import join, make_planner, weights_hash
+from muzero.runs.planner_names import join, make_planner, opponent_for, weights_hash
 from muzero.runs.train import train
 
 _CURVE_POINTS = 25
