@@ -12,20 +12,26 @@ if TYPE_CHECKING:
     from muzero.envs.check import check_env
     from muzero.experiments.reproduce import reproduce
     from muzero.experiments.run import experiment
+    from muzero.networks.model import Model
     from muzero.planners.agent import Agent
     from muzero.runs.env_names import make_env
     from muzero.runs.planner_names import load
     from muzero.runs.train import train
     from muzero.search.rule import Rule
     from muzero.search.tree import Node
+    from muzero.training.losses import Loss
+    from muzero.training.unroll import Unroll
 
 __version__ = "0.1.0"
 __all__ = [
     "Agent",
     "Env",
+    "Loss",
+    "Model",
     "Node",
     "Rule",
     "Step",
+    "Unroll",
     "UserError",
     "analyze",
     "available",
@@ -48,6 +54,9 @@ __all__ = [
 _HOMES = {
     "envs.check": ("check_env",),
     "core.errors": ("UserError",),
+    "networks.model": ("Model",),
+    "training.losses": ("Loss",),
+    "training.unroll": ("Unroll",),
     "planners.agent": ("Agent",),
     "api.commands": ("analyze", "available", "evaluate", "grade", "play", "solve_tree"),
     "api.compare": ("compare",),

@@ -29,13 +29,18 @@ def test_links_lead_somewhere(page):
         assert (page.parent / target).exists(), target
 
 
-def test_an_own_environment_network_and_rule_work_as_described(tmp_path):
-    for code in blocks("extending.md", "python"):
+@pytest.mark.slow
+def test_an_own_environment_and_own_parts_work_as_described(tmp_path):
+    pages = ("environments.md", "extending.md")
+    for code in (code for page in pages for code in blocks(page, "python")):
         (tmp_path / code.split()[1]).write_text(code)
-    analyzed, trained, ruled = (
-        command(*shlex.split(line)[1:], "--json", cwd=tmp_path)
-        for line in blocks("extending.md", "sh")
+    lines = [line.strip() for page in pages for line in blocks(page, "sh")]
+    lines[2] += " --set targets.value=py:one_step:make"
+    analyzed, trained, regularised, ruled = (
+        command(*shlex.split(line)[1:], "--json", cwd=tmp_path) for line in lines
     )
+    assert regularised[0] == 0, regularised[2]
+    assert "entropy_loss" in (tmp_path / "runs/cartpole-0/metrics.jsonl").read_text()
     assert json.loads(analyzed[1])["move"] == "2"
     assert trained[0] == 0, trained[2]
     report = json.loads(ruled[1])
@@ -43,7 +48,7 @@ def test_an_own_environment_network_and_rule_work_as_described(tmp_path):
 
 
 def test_the_python_and_toml_examples_work(tmp_path):
-    for code in blocks("commands.md", "python"):
+    for code in blocks("python.md", "python"):
         exec(code)
     (tmp_path / "a.toml").write_text(blocks("training.md", "toml")[0])
     assert load_config(tmp_path / "a.toml").network.history == 2

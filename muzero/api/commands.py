@@ -11,7 +11,7 @@ from pydantic import Field
 from muzero.core.errors import UserError
 from muzero.core.files import write_atomically
 from muzero.core.settings import AnyCase, Seed, Settings
-from muzero.core.types import Env, Task
+from muzero.core.types import Task
 from muzero.evaluation.episodes import Player, play_episodes
 from muzero.evaluation.grading import Judge, every_case, grade_cases
 from muzero.evaluation.positions import Case, Notation, read_positions
@@ -22,9 +22,17 @@ from muzero.planners.base import Decision
 from muzero.planners.worked_tree import TreeSolution, solve_lists
 from muzero.reports.drawing import gif as encode_gif
 from muzero.reports.drawing import tree_svg
+from muzero.runs.agents import pretrained
 from muzero.runs.config import presets
-from muzero.runs.env_names import ENVIRONMENTS
-from muzero.runs.planner_names import PLANNERS, choose_task, make_planner, opponent_for, pretrained
+from muzero.runs.env_names import ENVIRONMENTS, EnvSpec
+from muzero.runs.planner_names import (
+    PLANNERS,
+    PlannerSpec,
+    choose_task,
+    make_planner,
+    make_player,
+    opponent_for,
+)
 
 _EXACT_LEGEND = (
     "Values are for the player at the root; ≤ and ≥ mark bounds. Dashed moves were pruned."
@@ -55,12 +63,12 @@ def summarize(player: Player) -> dict[str, Any]:
 
 
 def evaluate(
-    planner: str | Path,
-    env: str | Env | None = None,
+    planner: PlannerSpec,
+    env: EnvSpec | None = None,
     *,
     episodes: int = 20,
     seed: int = 0,
-    opponent: str | None = None,
+    opponent: PlannerSpec | None = None,
     seat: str = "both",
     opening: int = 0,
     gif: str | Path | None = None,
@@ -70,11 +78,8 @@ def evaluate(
     `opening` is a number of random first moves. `gif` records the first episode.
     """
     games = Games.parse({"episodes": episodes, "seed": seed, "opening": opening, "seat": seat})
-    task = choose_task(env, str(planner), *filter(None, [opponent]))
-    player, other = (
-        Player(str(planner), make_planner(str(planner), task)),
-        opponent_for(task, opponent),
-    )
+    task = choose_task(env, planner, *filter(None, [opponent]))
+    player, other = make_player(planner, task), opponent_for(task, opponent)
     frames: list[np.ndarray] = []
     play_episodes(player, other, **games.model_dump(), frames=frames if gif else None)
     if gif:
@@ -102,8 +107,8 @@ def _report(task: Task, case: Case, decision: Decision) -> dict[str, Any]:
 
 
 def analyses(
-    planner: str | Path,
-    env: str | Env | None,
+    planner: PlannerSpec,
+    env: EnvSpec | None,
     moves: str | None,
     positions: str | Path | None,
     tree: str | Path | None,
@@ -113,8 +118,8 @@ def analyses(
     Games.parse({"seed": seed})
     if (moves is None) == (positions is None):
         raise UserError('give either --moves or --positions. --moves "" is the start')
-    task = choose_task(env, str(planner))
-    chooser = make_planner(str(planner), task)
+    task = choose_task(env, planner)
+    chooser = make_planner(planner, task)
     cases = (
         read_positions(Path(positions), task, seed)
         if positions is not None
@@ -140,8 +145,8 @@ def analyses(
 
 
 def analyze(
-    planner: str | Path,
-    env: str | Env | None = None,
+    planner: PlannerSpec,
+    env: EnvSpec | None = None,
     *,
     moves: str | None = None,
     positions: str | Path | None = None,
@@ -156,16 +161,16 @@ def analyze(
 
 
 def grade(
-    planner: str | Path,
-    env: str | Env | None = None,
+    planner: PlannerSpec,
+    env: EnvSpec | None = None,
     *,
     positions: str | Path | None = None,
     seed: int = 0,
 ) -> dict[str, Any]:
     """Count the moves that worsen the exact result, in a file or in a whole small game."""
     Games.parse({"seed": seed})
-    task = choose_task(env, str(planner))
-    chooser, judge = make_planner(str(planner), task), Judge(task)
+    task = choose_task(env, planner)
+    chooser, judge = make_planner(planner, task), Judge(task)
     cases = every_case(judge) if positions is None else read_positions(Path(positions), task)
     actions, mistakes = grade_cases(chooser, judge, cases, seed)
     result = {
@@ -182,8 +187,8 @@ def grade(
 
 
 def play(
-    planner: str | Path,
-    env: str | Env | None = None,
+    planner: PlannerSpec,
+    env: EnvSpec | None = None,
     *,
     second: bool = False,
     seed: int = 0,
@@ -192,13 +197,13 @@ def play(
 ) -> float | None:
     """Play a game against a planner. Returns the person's result, or None if they quit."""
     Games.parse({"seed": seed})
-    task = choose_task(env, str(planner))
+    task = choose_task(env, planner)
     if task.simulator is None or task.num_players != 2:
         raise UserError(f"play needs a two-player game. To watch {task.name}, use eval --gif")
     if not task.num_actions:
         raise UserError(f"play needs moves that can be typed, and {task.name} has {task.actions}")
     return play_in_terminal(
-        make_planner(str(planner), task), task.simulator, not second, seed, ask, tell
+        make_planner(planner, task), task.simulator, not second, seed, ask, tell
     )
 
 

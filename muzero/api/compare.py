@@ -7,12 +7,21 @@ from typing import Any
 from muzero.api.commands import Games, summarize
 from muzero.core.errors import UserError
 from muzero.core.files import write_atomically, write_csv, write_json, writing
-from muzero.core.types import Env, Task
-from muzero.evaluation.episodes import GAME_OPENING, Player, play_episodes, round_robin
+from muzero.core.types import Task
+from muzero.evaluation.episodes import GAME_OPENING, play_episodes, round_robin
 from muzero.evaluation.statistics import Estimate, elo_with_intervals
 from muzero.reports.plots import Panel, Point, by_budget
+from muzero.runs.agents import pretrained
 from muzero.runs.config import load_config
-from muzero.runs.planner_names import choose_task, find_run, join, make_planner, pretrained, split
+from muzero.runs.env_names import EnvSpec
+from muzero.runs.planner_names import (
+    PlannerSpec,
+    choose_task,
+    find_run,
+    join,
+    make_player,
+    split,
+)
 
 FORMAT_VERSION = 1
 _BUDGETS = ("simulations", "depth", "seconds")
@@ -44,8 +53,8 @@ def _series(spec: str) -> str:
 
 
 def compare(
-    env: str | Env | None = None,
-    planners: Sequence[str | Path] = (),
+    env: EnvSpec | None = None,
+    planners: Sequence[PlannerSpec] = (),
     *,
     episodes: int = 20,
     seed: int = 0,
@@ -56,12 +65,12 @@ def compare(
 
     In a game every pair plays `episodes` games, each opening of random moves from both seats.
     """
-    specs = [str(planners)] if isinstance(planners, str | Path) else list(map(str, planners))
+    specs = [planners] if isinstance(planners, PlannerSpec) else list(planners)
     task = choose_task(env, *specs)
     is_game = task.num_players == 2
     opening = GAME_OPENING * is_game if opening is None else opening
     Games.parse({"episodes": episodes, "seed": seed, "opening": opening})
-    players = [Player(spec, make_planner(spec, task)) for spec in specs or line_up(task)]
+    players = [make_player(spec, task) for spec in specs or line_up(task)]
     if is_game and len(players) < 2:
         raise UserError("a round robin needs at least two planners")
     if out is not None:

@@ -12,23 +12,28 @@ from muzero.core.errors import UserError
 from muzero.core.files import write_atomically, write_json, writing
 from muzero.core.progress import progress_bar, say
 from muzero.core.settings import Seed, Settings
-from muzero.core.types import Env
 from muzero.diagnosis import imagination, model_errors
+from muzero.diagnosis.findings import findings
 from muzero.diagnosis.model_errors import Row
 from muzero.diagnosis.paired import PARTS
-from muzero.diagnosis.swapped import Swapped
+from muzero.diagnosis.swapped import swapped
 from muzero.evaluation.episodes import Player, play_episodes, usual_opening
 from muzero.evaluation.statistics import FEWEST_TO_JUDGE, estimate, paired_lead
 from muzero.planners.agent import Agent
-from muzero.reports.diagnosis_page import diagnosis_page, findings
-from muzero.runs.build import with_search
-from muzero.runs.config import load_config
-from muzero.runs.planner_names import PLANNERS, find_run, load, opponent_for, split
+from muzero.reports.diagnosis_page import diagnosis_page
+from muzero.runs.agents import Source, make_agent
+from muzero.runs.env_names import EnvSpec
+from muzero.runs.planner_names import (
+    PlannerSpec,
+    load,
+    opponent_for,
+    trained_source,
+)
 from muzero.runs.provenance import usable_cores
 
 FORMAT_VERSION = 1
 LADDER = (1, 4, 16, 64, 256, 1000)
-# Simulations that one point may take by default. Dear points play fewer episodes to stay in it.
+# Simulations that one point may take by default. Larger searches play fewer episodes.
 _EFFORT = 1_000_000
 _NO_SIMULATOR = (
     "{} has no simulator to branch from. So this report leaves out the errors along search paths, "
@@ -49,7 +54,7 @@ class Scope(Settings):
 
 
 def _strengths(
-    agent: Agent, scope: Scope, opponent: str | None, episodes: int, moves: float
+    agent: Agent, scope: Scope, opponent: PlannerSpec | None, episodes: int, moves: float
 ) -> Row:
     """The swaps and the scaling curves. All play the same starts, so their gains are paired."""
     task, own = agent.task, agent.policy.settings.simulations
@@ -62,12 +67,8 @@ def _strengths(
         search = agent.policy.settings.model_copy(
             update={"truth": point[0], "simulations": point[1]}
         )
-        player = Player(
-            "",
-            Agent(
-                task, with_search(agent.policy, search, task, agent.env), agent.weights, agent.env
-            ),
-        )
+        source = Source(agent.name, agent.config.playing(search, {}), agent.weights)
+        player = Player("", make_agent(source, task))
         affordable = max(FEWEST_TO_JUDGE, 2 * int(_EFFORT / (2 * moves * point[1])))
         count = episodes if scope.episodes or point[1] <= own else min(episodes, affordable)
         play_episodes(
@@ -113,7 +114,9 @@ def _strengths(
 def examine(agent: Agent, scope: Scope, episodes: int) -> Row:
     """The errors of an agent's model, and examples of them."""
     task, policy, weights = agent.task, agent.policy, agent.weights
-    play = model_errors.own_play(agent, episodes, scope.seed, usual_opening(task))
+    play = model_errors.own_play(
+        agent, agent.config.discount, episodes, scope.seed, usual_opening(task)
+    )
     unrolled = model_errors.unroll(policy, weights, play, scope.depth)
     found: Row = {
         "steps_per_episode": len(play.reward) / episodes,
@@ -126,8 +129,9 @@ def examine(agent: Agent, scope: Scope, episodes: int) -> Row:
         "tree": None,
     }
     if task.simulator is not None:
-        native = replace(policy, settings=policy.settings.model_copy(update={"backend": "native"}))
-        probe = Swapped.of(native, task.simulator, measures=True)
+        native = policy.settings.model_copy(update={"backend": "native"})
+        policy = replace(policy, searcher=replace(policy.searcher, settings=native))
+        probe = swapped(policy, task.simulator, measures=True)
         trees = model_errors.search_trees(probe, weights, play.before, scope.seed)
         found |= {
             "search": model_errors.along_search(trees),
@@ -137,32 +141,31 @@ def examine(agent: Agent, scope: Scope, episodes: int) -> Row:
 
 
 def diagnose(
-    run: str | Path,
+    run: PlannerSpec,
     out: str | Path | None = None,
     *,
-    env: str | Env | None = None,
+    env: EnvSpec | None = None,
     episodes: int | None = None,
     seed: int = 0,
     depth: int = 10,
     most_simulations: int = 1000,
-    opponent: str | None = None,
+    opponent: PlannerSpec | None = None,
 ) -> dict[str, Any]:
     """Measure a run's learned model. With `out`, also writes report.html and diagnosis.json.
 
-    `episodes` is for each point: by default 10, or 100 games, and fewer at the dearest points.
+    `episodes` is for each point: by default 10, or 100 games, and fewer with many simulations.
     In a game the opponent is by default the run's `monitor.opponent`.
     """
     scope = Scope.parse(
         {"episodes": episodes, "seed": seed, "depth": depth, "most_simulations": most_simulations}
     )
-    name = split(str(run))[0]
-    config = None if name.lower() in PLANNERS else load_config(find_run(name).config)
-    if config is None or config.model != "learned":
+    source = trained_source(run)
+    if source is None or source.config.model != "learned":
         raise UserError(
-            f"{name} plans on the true simulator, so it has no learned model to diagnose. "
+            f"{run} plans on the true simulator, so it has no learned model to diagnose. "
             "Name a MuZero run, such as pretrained/cartpole"
         )
-    agent = load(run, env)
+    agent, config = load(run, env), source.config
     task, search = agent.task, agent.policy.settings
     if search.rule == "none" or search.truth != "none":
         raise UserError(
@@ -186,7 +189,7 @@ def diagnose(
         "env": task.name,
         "seed": scope.seed,
         "episodes": episodes,
-        "opponent": opponent,
+        "opponent": opponent and str(opponent),
         "simulations": search.simulations,
         "trained_unroll": config.targets.unroll,
         "notes": [_NO_SIMULATOR.format(task.name)]

@@ -40,6 +40,10 @@ def training(summary: Row) -> None:
         f"Trained on {summary['env']} for {summary['env_steps']:,} steps in "
         f"{summary['wall_seconds']:.0f} s."
     )
+    if summary["eval_return"] is not None:
+        print(
+            f"Mean return in the last evaluation, without noise: {number(summary['eval_return'])}"
+        )
     if summary["train_return"] is not None:
         print(
             "Mean return of the last training episodes, exploration included: "

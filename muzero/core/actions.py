@@ -43,6 +43,21 @@ class Actions(ABC):
     def random(self, key: Array, leading: tuple[int, ...]) -> Array:
         return self.spread(jax.random.uniform(key, leading + self.shape))
 
+    @abstractmethod
+    def contains(self, action: np.ndarray) -> bool:
+        """Whether all of [..., *shape] are actions."""
+
+    def checked(self, given: Any, batch: tuple[int, ...], first: int = 0) -> np.ndarray:
+        """A user's actions as [*batch, *shape]. They count from `first`."""
+        try:
+            action = (np.asarray(given, float) - first).reshape(batch + self.shape)
+        except (TypeError, ValueError):
+            action = None
+        if action is None or not self.contains(action):
+            wanted = f"{batch[0]} actions" if batch else "one action"
+            raise UserError(f"expected {wanted} of an environment with {self}, got {given!r:.80}")
+        return action.astype(self.dtype)
+
     def name(self, action: Any) -> str:
         return " ".join(f"{number:.3g}" for number in np.ravel(action))
 
@@ -67,6 +82,9 @@ class Choice(Actions):
     def spread(self, shares: Any) -> Any:
         return (shares * self.count).astype(np.int32).clip(0, self.count - 1)
 
+    def contains(self, action: np.ndarray) -> bool:
+        return bool(np.isin(action, range(self.count)).all())
+
     def random(self, key: Array, leading: tuple[int, ...]) -> Array:
         return jax.random.randint(key, leading, 0, self.count)
 
@@ -82,6 +100,10 @@ class _Vector(Actions):
     @property
     def shape(self) -> tuple[int, ...]:
         return (len(self.low),)
+
+    def contains(self, action: np.ndarray) -> bool:
+        nearest: np.ndarray = action.clip(self.low, self.high).astype(self.dtype)
+        return np.allclose(nearest, action, rtol=1e-6)
 
 
 class Box(_Vector):

@@ -38,6 +38,10 @@ class Distribution(ABC):
     def mode(self, outputs: Array) -> Array:
         """The action that the policy plays without search."""
 
+    @abstractmethod
+    def entropy(self, outputs: Array) -> Array:
+        """[...] In nats."""
+
     def tempered(self, outputs: Array, temperature: float) -> Array:
         """The outputs of π^(1 / temperature)."""
         return outputs / temperature
@@ -51,6 +55,10 @@ class Distribution(ABC):
     def from_raw(self, raw: Array) -> Array:
         """From a network's last layer to the outputs that the other methods take."""
         return raw
+
+
+def _entropy(logits: Array) -> Array:
+    return -(jax.nn.softmax(logits) * jax.nn.log_softmax(logits)).sum(-1)
 
 
 def _invert(weights: Array, shares: Array) -> Array:
@@ -104,6 +112,9 @@ class Categorical(Distribution):
     def mode(self, outputs: Array) -> Array:
         return outputs.argmax(-1)
 
+    def entropy(self, outputs: Array) -> Array:
+        return _entropy(outputs)
+
     def distance(self, outputs: Array, others: Array, legal: Array) -> Array:
         """Total variation, over the legal actions."""
         one, other = (jax.nn.softmax(jnp.where(legal, x, _NEVER)) for x in (outputs, others))
@@ -153,6 +164,9 @@ class PerDimension(Distribution):
     def mode(self, outputs: Array) -> Array:
         return self._action(self._logits(outputs).argmax(-1).astype(jnp.int32))
 
+    def entropy(self, outputs: Array) -> Array:
+        return _entropy(self._logits(outputs)).sum(-1)
+
 
 @dataclass(frozen=True)
 class SquashedGaussian(Distribution):
@@ -188,6 +202,10 @@ class SquashedGaussian(Distribution):
 
     def mode(self, outputs: Array) -> Array:
         return self.actions.from_features(jnp.tanh(outputs[..., : self.size // 2]))
+
+    def entropy(self, outputs: Array) -> Array:
+        """Of the Gaussian, before it is squashed."""
+        return (outputs[..., self.size // 2 :] + np.log(2 * np.pi * np.e) / 2).sum(-1)
 
 
 def distribution_for(actions: Actions, bins: int = 0, least_std: float = 0.1) -> Distribution:

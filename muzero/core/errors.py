@@ -23,6 +23,11 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
     return UserError(f"unknown {kind} {name[:80]!r}. {hint}".rstrip())
 
 
+def cause_of(error: BaseException) -> str:
+    """An exception of someone else's code, in one line."""
+    return f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
+
+
 def require_memory(needed: float, what: str, remedy: str) -> None:
     """Refuse an allocation of `needed` bytes that would exhaust the machine or its container."""
     available = psutil.virtual_memory().available

@@ -1,6 +1,5 @@
 """Reading what people typed, and writing so that a crash or a full disk loses nothing."""
 
-import codecs
 import csv
 import io
 import itertools
@@ -14,58 +13,71 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+from charset_normalizer import from_bytes
 
 from muzero.core.errors import UserError
+from muzero.core.settings import DEEPEST, require_shallow
 
 LARGEST_TEXT = 64 * 2**20
 LOCK_NAME = ".lock"
 PARTIAL_SUFFIX = ".partial"
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_DEEP_KEY = re.compile(rf"""^[\t\[]*+(?:[\w"' -]++\.){{{DEEPEST}}}""", re.MULTILINE)
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "'")
 # What word processors and web pages put in place of plain spaces and hyphens.
 _LOOKALIKES = str.maketrans({"\u00a0": " ", "\u2212": "-", "\u200b": "", "\ufeff": "", "\x1a": ""})
 
 
-def read_text(path: Path, largest: int = LARGEST_TEXT) -> str:
-    """A text file in UTF-8, UTF-16 or Windows-1252, with any line ending."""
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
     try:
-        with path.open("rb") as file:
-            data = file.read(largest + 1)
+        yield
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
+
+
+def read_text(path: Path, largest: int = LARGEST_TEXT) -> str:
+    """A text file in UTF-8, UTF-16 or Windows-1252, with any line ending."""
+    with reading(path), path.open("rb") as file:
+        data = file.read(largest + 1)
     if len(data) > largest:
         raise UserError(f"{path} is over the limit of {largest // 2**20} MB")
-    try:
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            text = data.decode("utf-16")
-        else:
-            text = data.decode("utf-8")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    if "\0" in text:
+    text = from_bytes(data, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+    if text is None or "\0" in str(text):
         raise UserError(f"{path} is not a text file. Save it as UTF-8")
-    return text.replace("\r\n", "\n").replace("\r", "\n").translate(_LOOKALIKES)
+    return str(text).replace("\r\n", "\n").replace("\r", "\n").translate(_LOOKALIKES)
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path, largest: int = 2**20) -> dict[str, Any]:
+    text = read_text(path, largest)
+    # The parser's time grows with the square of a key's depth.
+    if _DEEP_KEY.search(text):
+        raise UserError(f"{path} has a key of over {DEEPEST} parts")
     try:
-        return tomllib.loads(read_text(path, 2**20))
-    except tomllib.TOMLDecodeError as error:
-        raise UserError(f"{path} is not valid TOML: {error}") from None
+        values = tomllib.loads(text)
+    except RecursionError:
+        raise UserError(f"{path} nests over {DEEPEST} deep") from None
+    except ValueError as error:
+        raise UserError(f"{path} is not valid TOML: {str(error).partition(';')[0]}") from None
+    require_shallow(values, str(path))
+    return values
 
 
 def read_json(path: Path) -> Any:
     try:
-        return json.loads(read_text(path))
-    except json.JSONDecodeError as error:
+        with reading(path):
+            return json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is damaged: {error}") from None
 
 
-def check_version(found: Any, supported: int, path: Path | str) -> None:
-    if str(found) != str(supported):
+def check_version(found: Any, newest: int, path: Path | str) -> int:
+    if str(found) not in map(str, range(1, newest + 1)):
         raise UserError(
-            f"{path} has format version {found}, and this release reads version {supported}. "
+            f"{path} has format version {found}, and this release reads up to version {newest}. "
             "If a later release wrote it, upgrade muzero"
         )
+    return int(found)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ walk. A call tagged `xla_cpu_small_call` is instead emitted as one machine-code 
 branches included. The tag changes speed only: where it cannot be used, the same code runs untagged.
 """
 
+import functools
 import math
 import os
 from collections.abc import Callable
@@ -16,6 +17,8 @@ from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend import core
 
+from muzero.core.progress import say
+
 T = TypeVar("T")
 
 # What the single-function emitter is known to handle. It fails on scatter, sort, callbacks and
@@ -24,7 +27,7 @@ _EMITTABLE = frozenset(
     """abs add and argmax argmin bitcast_convert_type broadcast_in_dim clamp closed_call clz
     concatenate cond convert_element_type copy cos custom_jvp_call custom_vmap_call div
     dynamic_slice dynamic_update_slice eq exp floor gather ge gt integer_pow iota is_finite jit le
-    log log1p lt max min mul ne neg not optimization_barrier or pad population_count random_bits
+    log log1p lt max min mul ne neg not optimization_barrier or pad population_count pow random_bits
     random_fold_in random_seed random_split random_unwrap random_wrap reduce_and reduce_max
     reduce_min reduce_or reduce_sum rem reshape rev rsqrt scan select_n shift_left
     shift_right_arithmetic shift_right_logical sign sin slice split sqrt square squeeze stack
@@ -43,32 +46,45 @@ def enabled() -> bool:
     return jax.device_count() == 1 or bool(jax.sharding.get_abstract_mesh().manual_axes)
 
 
-def _emittable(jaxpr: core.Jaxpr) -> bool:
+def _obstacle(jaxpr: core.Jaxpr) -> str | None:
+    """The first operation that a kernel cannot hold."""
     for equation in jaxpr.eqns:
         name = equation.primitive.name
         operands: list[Any] = [variable.aval for variable in equation.invars]
         if name not in _EMITTABLE:
-            return False
+            return name
         if name.startswith("reduce_") and operands[0].size > _LARGEST_REDUCTION:
-            return False
-        if not all(map(_emittable, core.jaxprs_in_params(equation.params))):
-            return False
-    return True
+            return f"{name} of over {_LARGEST_REDUCTION:,} numbers"
+        for inner in core.jaxprs_in_params(equation.params):
+            if found := _obstacle(inner):
+                return found
+    return None
+
+
+@functools.cache
+def _note_once(holder: str, obstacle: str) -> None:
+    say(f"note: {holder} uses the operation {obstacle}, so the search runs on its slower path")
 
 
 def fused(
-    function: Callable[..., T], *updated: Any, otherwise: Callable[..., T] | None = None
+    function: Callable[..., T],
+    *updated: Any,
+    otherwise: Callable[..., T] | None = None,
+    holds: str = "",
 ) -> T:
     """Return `function(*updated)`, compiled as one kernel where possible. No gradient flows.
 
     Pass the arrays that it changes in place as `updated`, and close over those that it only reads.
-    `otherwise` is an equivalent function, for where there can be no kernel.
+    `otherwise` is an equivalent function, for where there can be no kernel. `holds` names the
+    part inside it, if the user should be told when that prevents one.
     """
     if not enabled():
         return (otherwise or function)(*updated)
     closed, shapes = jax.make_jaxpr(function, return_shape=True)(*updated)
-    count, emittable = len(closed.consts), _emittable(closed.jaxpr)
-    if otherwise and not emittable:
+    count, obstacle = len(closed.consts), _obstacle(closed.jaxpr)
+    if obstacle and holds:
+        _note_once(holds, obstacle)
+    if obstacle and otherwise:
         return lax.stop_gradient(otherwise(*updated))
 
     def plain(*inputs: Array) -> list[Array]:
@@ -95,7 +111,7 @@ def fused(
         outputs = jax.vmap(plain, tuple(axes), axis_size=size)(*inputs)
         return outputs, [True] * len(outputs)
 
-    run = tagged if emittable else plain
+    run = plain if obstacle else tagged
     inputs = lax.stop_gradient([*closed.consts, *jax.tree.leaves(updated)])
     return jax.tree.unflatten(jax.tree.structure(shapes), run(*map(jnp.asarray, inputs)))
 
@@ -106,16 +122,17 @@ def _first_number(array: Array) -> Array:
     return array[(0,) * array.ndim].real.astype(float)
 
 
-def map_lanes(function: Callable[..., T], *inputs: Any) -> T:
+def map_lanes(function: Callable[..., T], *inputs: Any, holds: str = "") -> T:
     """Map over the leading axis: one lane after another on the CPU, all at once elsewhere."""
     return fused(
         lambda: lax.map(lambda lane: function(*lane), inputs),
         otherwise=lambda: jax.vmap(function)(*inputs),
+        holds=holds,
     )
 
 
 def update_lanes(
-    function: Callable[..., tuple[T, Any]], arrays: T, fixed: Any, *inputs: Any
+    function: Callable[..., tuple[T, Any]], arrays: T, fixed: Any, *inputs: Any, holds: str = ""
 ) -> tuple[T, Any]:
     """Apply `function(arrays, fixed, lane, *lane_inputs) -> (arrays, output)` to every lane.
 
@@ -133,7 +150,7 @@ def update_lanes(
         return jax.tree.map(lambda x: x[:, 0], own), output
 
     if enabled():
-        return fused(in_turn, arrays)
+        return fused(in_turn, arrays, holds=holds)
     return jax.vmap(alone, (1, 1, 0), (1, 0))(arrays, fixed, inputs)
 
 

@@ -1,5 +1,7 @@
 """Frozen, validated settings, with errors that name the key."""
 
+import re
+import tomllib
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Self, get_args
 
@@ -11,11 +13,36 @@ from muzero.core.errors import UserError, unknown
 AnyCase = pydantic.BeforeValidator(lambda x: x.strip().lower() if isinstance(x, str) else x)
 Share = Annotated[float, pydantic.Field(ge=0, le=1)]
 Seed = Annotated[int, pydantic.Field(ge=0, lt=2**31)]
+# Starts the name under which a config holds the place of an object given in Python.
+OBJECT = "object:"
+DEEPEST = 32
+_BOOLEANS = ("true", "false")
+# A comma that no bracket encloses.
+_BETWEEN_OPTIONS = re.compile(r",(?![^=]*\])(?![^{]*\})")
 
 
 def added(default: Any, **limits: Any) -> Any:
     """Declare a key that the first release did not have: see `Settings.identity`."""
     return pydantic.Field(default=default, json_schema_extra={"added": True}, **limits)
+
+
+def part_name(*built_in: str) -> pydantic.AfterValidator:
+    """Marks the name of a part: a built-in one, a factory, or an object given in Python."""
+
+    def checked(text: str) -> str:
+        kind, colon, target = text.strip().partition(":")
+        if (kind := kind.lower() + colon) not in (*built_in, "py:", OBJECT):
+            choices = ", ".join(repr(name) for name in built_in if name)
+            raise ValueError(
+                f"Input should be {choices}{' or ' * bool(choices)}'py:MODULE:FACTORY'"
+            )
+        return kind + target
+
+    return pydantic.AfterValidator(checked)
+
+
+def is_users(name: str) -> bool:
+    return name.strip().lower().startswith(("py:", OBJECT))
 
 
 class SettingError(UserError):
@@ -75,6 +102,21 @@ class Settings(pydantic.BaseModel):
                 yield name, field
 
 
+def require_shallow(values: Any, what: str) -> None:
+    """Refuse tables, lists and dotted keys that nest too deeply, and numbers beyond 64 bits."""
+    level = [values]
+    for _ in range(DEEPEST):
+        if any(type(x) is int and x.bit_length() > 64 for x in level):
+            raise UserError(f"{what} holds a whole number of over 64 bits")
+        tables = [x for x in level if isinstance(x, Mapping)]
+        if any(str(key).count(".") > DEEPEST for table in tables for key in table):
+            raise UserError(f"{what} has a key of over {DEEPEST} parts")
+        lists = [x for x in level if isinstance(x, list)] + [list(t.values()) for t in tables]
+        if not (level := [inner for items in lists for inner in items]):
+            return
+    raise UserError(f"{what} nests over {DEEPEST} deep")
+
+
 def flatten(table: Mapping[str, Any]) -> dict[str, Any]:
     """Nested tables as one table of dotted keys."""
     flat: dict[str, Any] = {}
@@ -103,14 +145,22 @@ def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
     return table
 
 
-def parse_options(text: str) -> dict[str, str]:
-    """ "size=7, Swap=true" -> {"size": "7", "swap": "true"}"""
+def parse_value(text: str) -> Any:
+    """A TOML value, or else the text itself. True and False may be typed in any case."""
+    try:
+        return tomllib.loads(f"v = {text.lower() if text.lower() in _BOOLEANS else text}")["v"]
+    except (ValueError, RecursionError):
+        return text
+
+
+def parse_options(text: str, keep_case: bool = False) -> dict[str, str]:
+    """ "size=7, Rows=[1, 2]" -> {"size": "7", "rows": "[1, 2]"}"""
     options = {}
-    for item in filter(str.strip, text.split(",")):
+    for item in filter(str.strip, _BETWEEN_OPTIONS.split(text)):
         key, equals, value = (part.strip() for part in item.partition("="))
         if not (key and equals and value):
             raise UserError(f"expected key=value, got {item.strip()!r}")
-        if key.lower() in options:
+        if (key := key if keep_case else key.lower()) in options:
             raise UserError(f"{key!r} is given twice")
-        options[key.lower()] = value
+        options[key] = value
     return options

@@ -198,6 +198,7 @@ class Task(Protocol):
     actions: Actions
     num_actions: int  # 0 where actions are vectors
     num_players: int
+    max_steps: int
     observation_shape: tuple[int, ...]
     image: Image | None
     simulator: Env | None
@@ -208,8 +209,14 @@ class Task(Protocol):
     def encode(self, observation: Any) -> np.ndarray:
         """A raw observation as the float32 array that networks take."""
 
+    def unbatch(self, observation: Any) -> list[Any] | None:
+        """The raw observations in a batch of them, or None if this is a single one."""
+
     def legal_from(self, observation: np.ndarray) -> np.ndarray:
         """[A] The actions that an encoded observation does not rule out."""
 
     def decode(self, action: Any) -> Any:
         """An action as the environment's own `step` takes it."""
+
+    def encode_action(self, action: Any, batch: tuple[int, ...]) -> np.ndarray:
+        """The inverse of `decode`, for one action or a `batch` of them."""

@@ -12,7 +12,6 @@ from jax import Array, lax
 
 from muzero.core.types import Edge, Leaf, Position
 from muzero.diagnosis.paired import BEYOND, ENDED, GOING, ILLEGAL, Errors, Paired, step_errors
-from muzero.diagnosis.swapped import Swapped
 from muzero.evaluation.episodes import Player, Turn, derived_seed, play_episode
 from muzero.models.sampled import Drawn
 from muzero.networks.network import Weights
@@ -38,7 +37,7 @@ class Play(NamedTuple):
     left: np.ndarray  # steps of the episode after this one
 
 
-def own_play(agent: Agent, episodes: int, seed: int, opening: int) -> Play:
+def own_play(agent: Agent, gamma: float, episodes: int, seed: int, opening: int) -> Play:
     """The agent takes both seats of a game."""
     turns: list[Turn] = []
     left: list[int] = []
@@ -54,14 +53,14 @@ def own_play(agent: Agent, episodes: int, seed: int, opening: int) -> Play:
         list(after),
         np.array(actions, agent.task.actions.dtype),
         np.array(rewards, np.float32),
-        abs(agent.policy.discount) * np.array(discounts, np.float32),
+        gamma * np.array(discounts, np.float32),
         np.array(left),
     )
 
 
 def stacked(policy: Policy, positions: Sequence[Position]) -> Position:
     """One batch, as the policy takes it."""
-    stateless = not policy.needs_state
+    stateless = policy.world.simulator is None
     seen = (p._replace(state=None) if stateless else p for p in positions)
     return jax.tree.map(lambda *x: np.stack(x), *map(policy.history.recalled, seen))
 
@@ -90,7 +89,7 @@ def _unroll(
     edges: Edge,
     reached: Position,
 ) -> Any:
-    model, distribution = policy.model(weights), policy.network.distribution
+    model, distribution = policy.world.model(weights), policy.network.distribution
 
     def shown(edge: Edge, leaf: Leaf, legal: Array) -> tuple[Array, ...]:
         outputs = jnp.where(legal, leaf.logits, -jnp.inf) if legal.size else leaf.logits
@@ -100,7 +99,7 @@ def _unroll(
         action, edge, position = given
         imagined, real = (
             model(jax.random.key(0), state, action),
-            (edge, policy.leaf(weights, position)),
+            (edge, policy.world.leaf(weights, position)),
         )
         errors = step_errors(distribution, imagined, real)
         return imagined[1].state, (
@@ -109,7 +108,7 @@ def _unroll(
             shown(*real, position.legal),
         )
 
-    return lax.scan(step, policy.leaf(weights, starts).state, (actions, edges, reached))[1]
+    return lax.scan(step, policy.world.leaf(weights, starts).state, (actions, edges, reached))[1]
 
 
 def unroll(policy: Policy, weights: Weights, play: Play, depth: int) -> Unrolled:
@@ -131,7 +130,7 @@ def unroll(policy: Policy, weights: Weights, play: Play, depth: int) -> Unrolled
 
 
 _values = jax.jit(
-    lambda policy, weights, positions: policy.leaf(weights, positions).value, static_argnums=0
+    lambda policy, weights, positions: policy.world.leaf(weights, positions).value, static_argnums=0
 )
 
 
@@ -185,11 +184,11 @@ def along_play(unrolled: Unrolled) -> list[Row]:
 
 @partial(jax.jit, static_argnums=0)
 def _search(policy: Policy, weights: Weights, key: Array, positions: Position) -> Tree | None:
-    return policy.search(weights, key, policy.root(key, policy.leaf(weights, positions)))[1]
+    return policy.search(weights, key, positions).tree
 
 
 def search_trees(
-    policy: Swapped, weights: Weights, positions: Sequence[Position], seed: int
+    policy: Policy, weights: Weights, positions: Sequence[Position], seed: int
 ) -> Tree:
     """The agent's own searches, with every simulation replayed in the simulator."""
     count = np.clip(MOST_NODES // policy.settings.simulations, 1, MOST_ROOTS)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from muzero.core.errors import UserError
+from muzero.core.errors import UserError, cause_of
 from muzero.core.types import Env, actions_of, offers
 
 _MOST_STEPS = 200
@@ -46,8 +46,7 @@ def _traced(method: Callable[..., Any], *args: Any) -> Any:
     try:
         return jax.eval_shape(method, *args)
     except Exception as error:
-        cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
-        raise UserError(f"{method.__name__}() fails under jax.jit ({cause})") from error
+        raise UserError(f"{method.__name__}() fails under jax.jit ({cause_of(error)})") from error
 
 
 def _layout(tree: Any) -> Any:

@@ -1,30 +1,40 @@
 """Any Gymnasium environment as a task."""
 
+import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector.utils import batch_space, iterate
 
 from muzero.core.actions import from_space
-from muzero.core.errors import UserError, unknown
+from muzero.core.errors import UserError
 from muzero.core.types import Env, Image, Outcome, Position
 
 # For environments registered without a time limit, where a poor policy might never finish.
 DEFAULT_TIME_LIMIT = 10_000
 
 
-def _make(env_id: str, **options: Any) -> gymnasium.Env:
-    try:
-        env = gymnasium.make(env_id, disable_env_checker=True, **options)
-    except gymnasium.error.UnregisteredEnv:
-        bare_id = env_id.split(":")[-1]
-        raise unknown("Gymnasium environment", bare_id, gymnasium.registry) from None
-    except Exception as error:
-        raise UserError(f"cannot make gym:{env_id}: {type(error).__name__}: {error}") from error
-    if env.spec is None or env.spec.max_episode_steps is None:
-        return gymnasium.wrappers.TimeLimit(env, DEFAULT_TIME_LIMIT)
-    return env
+def _time_limit(env: gymnasium.Env) -> int | None:
+    limits = []
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, gymnasium.wrappers.TimeLimit):
+            limits.append(env._max_episode_steps)
+        env = env.env
+    return min(limits, default=None)
+
+
+def _is_one(space: Any, observation: Any) -> bool:
+    """Whether this is a single observation, and no batch."""
+    if isinstance(space, spaces.Dict):
+        return isinstance(observation, Mapping) and all(
+            _is_one(inner, observation[key]) for key, inner in space.items()
+        )
+    if isinstance(space, spaces.Tuple):
+        return len(observation) == len(space) and all(map(_is_one, space, observation))
+    return space.shape is None or np.ndim(observation) <= len(space.shape)
 
 
 def _image(space: Any) -> Image | None:
@@ -40,11 +50,13 @@ class GymTask:
     num_players = 1
     simulator: Env | None = None
 
-    def __init__(self, env_id: str) -> None:
-        self.name, self.env_id = f"gym:{env_id}", env_id
-        with _make(env_id) as env:
+    def __init__(self, name: str, make: Callable[[bool], gymnasium.Env]) -> None:
+        """`make(pictures)` gives a new environment each time."""
+        self.name, self.make = name, make
+        with make(False) as env:
             self.action_space: Any = env.action_space
             self.observation_space = env.observation_space
+            self.max_steps = _time_limit(env) or DEFAULT_TIME_LIMIT
         self.actions = from_space(self.action_space, self.name)
         self.image = _image(self.observation_space)
         try:
@@ -54,18 +66,32 @@ class GymTask:
                 f"{self.name} has observations {self.observation_space}, "
                 "which cannot be flattened to a fixed size"
             ) from None
+        if isinstance(self.observation_space, spaces.Box) and self.observation_space.shape:
+            self.observation_shape = self.observation_space.shape
         self.num_actions = self.actions.listed
         self.all_legal = np.ones(self.num_actions, bool)
 
     def open(self, pictures: bool = False) -> "GymEpisode":
-        options = {"render_mode": "rgb_array"} if pictures else {}
-        return GymEpisode(self, _make(self.env_id, **options))
+        env = self.make(pictures)
+        if _time_limit(env) is None:
+            env = gymnasium.wrappers.TimeLimit(env, DEFAULT_TIME_LIMIT)
+        return GymEpisode(self, env)
 
     def action_name(self, action: Any) -> str:
         return str(self.decode(action)) if self.num_actions else self.actions.name(action)
 
     def encode(self, observation: Any) -> np.ndarray:
-        return np.array(spaces.flatten(self.observation_space, observation), np.float32)
+        flat = np.array(spaces.flatten(self.observation_space, observation), np.float32)
+        fits = flat.size == math.prod(self.observation_shape)
+        return flat.reshape(self.observation_shape) if fits else flat
+
+    def unbatch(self, observation: Any) -> list[Any] | None:
+        """A batch is a list, or laid out as by `gymnasium.vector`."""
+        if _is_one(self.observation_space, observation):
+            return None
+        if isinstance(observation, list):
+            return observation
+        return list(iterate(batch_space(self.observation_space), observation))
 
     def legal_from(self, observation: np.ndarray) -> np.ndarray:
         return self.all_legal
@@ -81,6 +107,9 @@ class GymTask:
             if isinstance(space, spaces.Box)
             else action
         )
+
+    def encode_action(self, action: Any, batch: tuple[int, ...]) -> np.ndarray:
+        return self.actions.checked(action, batch, self.decode(0) if self.num_actions else 0)
 
     def legal(self, info: dict[str, Any], finished: bool) -> np.ndarray:
         """[A] from `info["action_mask"]`, if there is one."""

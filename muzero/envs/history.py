@@ -34,11 +34,13 @@ class History:
             return 0 * self.actions.features(np.zeros(self.actions.shape, self.actions.dtype))
         return self.actions.features(action)
 
-    def frame(self, observation: Any, action: Any, xp: Any) -> Any:
-        """`xp` is NumPy or its JAX twin."""
-        if self.actions is None:
-            return observation
-        return xp.concatenate([xp.ravel(observation), self._features(action)])
+    def pushed(self, frames: Any, observation: Any, action: Any, xp: Any) -> Any:
+        """`frames`, None at the start, with one more in front. `xp` is NumPy or its JAX twin."""
+        if frames is None:
+            frames = xp.zeros(self.shape(observation.shape), np.float32)
+        if self.actions is not None:
+            observation = xp.concatenate([xp.ravel(observation), self._features(action)])
+        return xp.concatenate([observation[..., None].astype(np.float32), frames[..., :-1]], -1)
 
     def shape(self, observation: tuple[int, ...]) -> tuple[int, ...]:
         if self.actions is not None:
@@ -54,9 +56,9 @@ class History:
             return position._replace(past=(), actions=())
         seen = [position.observation, *position.past][: self.length]
         actions = [*map(np.asarray, position.actions[: self.length]), None]
-        frames: Any = [self.frame(o, a, np) for o, a in zip(seen, actions, strict=False)]
-        frames = np.stack(frames + [np.zeros_like(frames[0])] * (self.length - len(frames)), -1)
-        frames = frames.astype(np.float32)
+        frames: Any = None
+        for observation, action in reversed(list(zip(seen, actions, strict=False))):
+            frames = self.pushed(frames, np.asarray(observation), action, np)
         return Position(State(position.state, frames), frames, position.legal)
 
 
@@ -67,15 +69,11 @@ class _WithHistory(Env):
         self.num_players, self.max_steps = env.num_players, env.max_steps
         self.deterministic = env.deterministic
 
-    def _pushed(self, inner: Any, action: Array | None, frames: Array) -> State:
-        newest = self.history.frame(self.env.observe(inner).astype(jnp.float32), action, jnp)
-        return State(inner, jnp.concatenate([newest[..., None], frames[..., :-1]], -1))
+    def _pushed(self, inner: Any, action: Array | None, frames: Array | None) -> State:
+        return State(inner, self.history.pushed(frames, self.env.observe(inner), action, jnp))
 
     def reset(self, key: Array) -> State:
-        inner = self.env.reset(key)
-        return self._pushed(
-            inner, None, jnp.zeros(self.history.shape(self.env.observe(inner).shape))
-        )
+        return self._pushed(self.env.reset(key), None, None)
 
     def step(self, state: State, action: Array, key: Array) -> Step:
         step = self.env.step(state.inner, action, key)

@@ -18,6 +18,7 @@ class JaxTask:
         self.simulator: Env | None = env
         self.actions = actions_of(env)
         self.num_actions, self.num_players = env.num_actions, env.num_players
+        self.max_steps = env.max_steps
         shape = jax.eval_shape(lambda: env.observe(env.reset(jax.random.key(0)))).shape
         self.observation_shape: tuple[int, ...] = shape
         self.image = Image(shape, env.pixel_max) if env.pixel_max else None
@@ -42,6 +43,10 @@ class JaxTask:
     def encode(self, observation: Any) -> np.ndarray:
         return np.asarray(observation, np.float32)
 
+    def unbatch(self, observation: Any) -> list[Any] | None:
+        is_batch = np.ndim(observation) == len(self.observation_shape) + 1
+        return list(np.asarray(observation)) if is_batch else None
+
     def legal_from(self, observation: np.ndarray) -> np.ndarray:
         if isinstance(self.env, BoardGame):
             return self.env.legal_from(observation)
@@ -51,6 +56,13 @@ class JaxTask:
 
     def decode(self, action: Any) -> Any:
         return int(action) if self.num_actions else np.array(action, self.actions.dtype)
+
+    def encode_action(self, action: Any, batch: tuple[int, ...]) -> np.ndarray:
+        return self.actions.checked(action, batch)
+
+
+def no_legal_action(name: str) -> UserError:
+    return UserError(f"{name} reached a state that is not finished, where no action is legal")
 
 
 class JaxEpisode:
@@ -63,6 +75,7 @@ class JaxEpisode:
     def reset(self, seed: int) -> Position:
         self.seed, self.time = np.uint32(seed), 0
         self.position = self.task.compiled_reset(self.seed)
+        self._require_an_action()
         return self.position
 
     def step(self, action: Any) -> Outcome:
@@ -73,7 +86,14 @@ class JaxEpisode:
         )
         self.position = self.position.then(action, position)
         truncated = self.time >= self.task.env.max_steps
-        return Outcome(self.position, float(reward), float(discount), truncated)
+        outcome = Outcome(self.position, float(reward), float(discount), truncated)
+        if not outcome.over:
+            self._require_an_action()
+        return outcome
+
+    def _require_an_action(self) -> None:
+        if self.task.num_actions and not np.asarray(self.position.legal).any():
+            raise no_legal_action(self.task.name)
 
     def picture(self) -> np.ndarray:
         return self.task.env.picture(self.position.state)

@@ -137,6 +137,7 @@ def play_episodes(
         closing(player.planner.task.open(pictures=frames is not None)) as episode,
         progress_bar(player.name, episodes, shown) as bar,
     ):
+        total = 0.0
         for i in range(episodes):
             seats, start = [player], i
             if opponent:
@@ -149,7 +150,8 @@ def play_episodes(
                     frames.append(episode.picture())
 
             play_episode(episode, seats, derived_seed(seed, start), opening, watch)
-            bar.update(i + 1, f"mean return {np.mean(player.returns):.3g}")
+            total += player.returns[-1]
+            bar.update(i + 1, f"mean return {total / (i + 1):.3g}")
 
 
 def round_robin(players: Sequence[Player], games: int, seed: int, opening: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Moves and positions as people type them."""
 
+import csv
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,10 +14,13 @@ from muzero.core.types import Position, Task
 from muzero.envs.connect_four import ConnectFour
 
 MOST_LINES = 1_000_000
+_LONGEST_LINE = 100_000
 _SEPARATORS = re.compile(r"[\s,;\"']+")
 # A spreadsheet's #REF! or #N/A stands where a position was lost, and is no comment.
 _COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A)")
 _HEADERS = ("moves", "position", "positions", "game", "games")
+# Stands between moves and scores, once a header has told them apart.
+_SCORES = " = "
 
 
 class Case(NamedTuple):
@@ -81,18 +85,16 @@ class Notation:
 
     def line(self, text: str, seed: int = 0) -> Case:
         """A line of a positions file, which for Connect Four may go on with scores."""
-        fields = [field for field in _SEPARATORS.split(text) if field]
-        # Single digits all along are spaced moves, unless one of them cannot be a column.
-        spaced = all(field in self.actions for field in fields)
-        if not self.compact or spaced or len(fields) not in (2, 9):
-            return self.case(text, seed)
-        if len(fields) == 2 and not re.fullmatch(r"[+-]?(1?\d|2[01])", fields[1]):
-            return self.case(text, seed)
-        case = self.case(fields[0], seed)
+        moves, fields = self._moves_and_scores(text)
+        case = self.case(moves, seed)
+        if not fields:
+            return case
+        if not self.compact or len(fields) not in (1, 8):
+            raise UserError("scores are for Connect Four: the position's, or that and seven more")
         try:
-            scores = np.array([np.nan if x == "-" else int(x) for x in fields[1:]], float)
+            scores = np.array([np.nan if x == "-" else int(x) for x in fields], float)
         except ValueError:
-            raise UserError(f"cannot read the scores {' '.join(fields[1:])[:60]!r}") from None
+            raise UserError(f"cannot read the scores {' '.join(fields)[:60]!r}") from None
         if len(scores) == 1:
             return case._replace(score=scores[0])
         if (np.isnan(scores[1:]) == np.asarray(case.position.legal)).any():
@@ -101,20 +103,57 @@ class Notation:
             raise UserError("the position's score is not the best of its seven columns")
         return case._replace(scores=scores[1:])
 
+    def _moves_and_scores(self, text: str) -> tuple[str, list[str]]:
+        if _SCORES in text:
+            moves, _, scores = text.partition(_SCORES)
+            return moves, _fields(scores)
+        fields = _fields(text)
+        # Single digits all along are spaced moves, unless one of them cannot be a column.
+        spaced = all(field in self.actions for field in fields)
+        has_score = len(fields) == 2 and re.fullmatch(r"[+-]?(1?\d|2[01])", fields[1])
+        if self.compact and not spaced and (has_score or len(fields) == 9):
+            return fields[0], fields[1:]
+        return text, []
+
+
+def _fields(text: str) -> list[str]:
+    return [field for field in _SEPARATORS.split(text) if field]
+
+
+def _by_header(header: str, text: str) -> str:
+    """A row as its header explains it: the moves, then the cells from a column `score` onwards."""
+    delimiter = next((mark for mark in ",;\t" if mark in header), " ")
+    names, cells = (
+        [
+            cell.strip()
+            for cell in next(csv.reader([row], delimiter=delimiter, skipinitialspace=True))
+        ]
+        for row in (header.lower(), text)
+    )
+    if len(names) < 2 or len(cells) > len(names):
+        return text
+    moves = cells[names.index("moves") if "moves" in names[: len(cells)] else 0]
+    first = next((i for i, name in enumerate(names) if name.startswith("score")), len(names))
+    scores = " ".join(cells[first : first + (8 if len(names) >= first + 8 else 1)]).strip()
+    return (moves or '""') + (_SCORES + scores if scores else "")
+
 
 def position_lines(path: Path) -> Iterator[tuple[str, str]]:
     """The place and text of each line, less blank ones, comments and a header."""
     lines = read_text(path).split("\n")
     if len(lines) > MOST_LINES + 1:
         raise UserError(f"{path} is over the limit of {MOST_LINES:,} lines")
-    found = False
+    found, header = False, ""
     for number, line in enumerate(lines, 1):
         text = _COMMENT.split(line)[0].strip()
-        fields = [field for field in _SEPARATORS.split(text.lower()) if field]
-        # A pair of quotes is the start position.
-        if (fields or '""' in text) and (found or not fields or fields[0] not in _HEADERS):
+        fields, place = _fields(text.lower()), f"{path}, line {number}"
+        if fields and not found and fields[0] in _HEADERS:
+            header = text
+        elif fields or '""' in text:  # A pair of quotes is the start position.
             found = True
-            yield f"{path}, line {number}", text
+            if len(text) > _LONGEST_LINE:
+                raise UserError(f"{place} is over the limit of {_LONGEST_LINE:,} characters")
+            yield place, _by_header(header, text) if header else text
     if not found:
         raise UserError(f"{path} holds no moves")
 
@@ -136,7 +175,7 @@ def read_games(path: Path, task: Task) -> list[list[int]]:
     notation, games = Notation(task), []
     for place, text in position_lines(path):
         try:
-            games.append(notation.follow(text)[0])
+            games.append(notation.follow(text.partition(_SCORES)[0])[0])
         except UserError as error:
             raise UserError(f"{place}: {error}") from None
     return games

@@ -24,10 +24,11 @@ class _Person(Planner):
     def plan(self, position: Position) -> Decision:
         while True:
             try:
-                words = list(self.notation.words(self.ask("Your move (or quit): ")))
+                answer = self.ask("Your move (or quit): ")
             except EOFError:
                 raise _Quit from None
-            if words in (["quit"], ["q"], ["exit"]):
+            words = list(self.notation.words(answer))
+            if "".join(words) in ("quit", "q", "exit"):
                 raise _Quit
             try:
                 if len(words) != 1:

@@ -64,7 +64,7 @@ def _train(plan: Plan, run: str, work: Path) -> tuple[Row, list[Row]]:
 
 def _player(plan: Plan, variant: Variant, work: Path) -> Player:
     name = variant.planner or str(run_folder(work, plan, variant.run, plan.seeds[0]))
-    if variant.planner and weights_hash(name) != variant.weights_sha256:
+    if variant.planner and weights_hash(name, variant.options.get("at")) != variant.weights_sha256:
         raise UserError(f"the weights of {name} are not those that this experiment was made with")
     return Player(
         variant.name, make_planner(join(name, variant.options), make_task(variant.measure.env))

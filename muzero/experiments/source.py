@@ -12,7 +12,7 @@ from pydantic import Field
 
 from muzero.core.errors import UserError, unknown
 from muzero.core.files import check_version, read_text, read_toml
-from muzero.core.settings import Seed, SettingError, Settings
+from muzero.core.settings import Seed, SettingError, Settings, is_users
 from muzero.evaluation.grading import Judge, every_case
 from muzero.evaluation.positions import Notation, position_lines
 from muzero.experiments.plan import (
@@ -24,12 +24,13 @@ from muzero.experiments.plan import (
     Variant,
     read_plan,
 )
-from muzero.runs import planner_names
-from muzero.runs.build import make_policy, make_trainer, with_search
+from muzero.runs import agents, planner_names
+from muzero.runs.build import make_policy, make_trainer
 from muzero.runs.config import Config, dotted, line_of, load_config
 from muzero.runs.env_names import make_task
 from muzero.runs.monitor import Monitor
 from muzero.runs.planner_names import opponent_for
+from muzero.runs.train import first_weights
 
 MOST_VARIANTS = 500
 MOST_RUNS = 10_000  # variants × seeds
@@ -191,9 +192,7 @@ class _Resolver:
                 chosen = _fixed(choice.planner, values, measure.env)
             elif measure.env != env:
                 with _about("measure.env"):
-                    planner_names.fitted_policy(
-                        config, make_task(measure.env), "this variant", True
-                    )
+                    agents.fitted_policy(config, make_task(measure.env), "this variant", True)
         self.variants.append(Variant(**names, **chosen, measure=measure))
 
     def _trained(self, config: Config, name: str, play: Table) -> Table:
@@ -202,17 +201,22 @@ class _Resolver:
             with _about("env"):
                 make_task(config.env)
             trainer = make_trainer(config)
-            Monitor(config.monitor, trainer.task, trainer.policy)
+            Monitor(config.monitor, trainer)
+            first_weights(config, trainer)
             trainer.close()
             self.runs[name := name + "+" * (name in self.runs)] = config
-        search = planner_names.search_settings(config.search, play)
-        config.check_search(search)
-        if search.truth != "none" or search.rule.startswith("py:") or search.rollout_weight:
-            task = make_task(config.env)
-            with_search(make_policy(config, task), search, task, task.simulator)
+        playing = agents.with_options(config, play)
+        search = playing.search
+        if play and (
+            search.truth != "none"
+            or search.rollout_weight
+            or is_users(search.rule)
+            or is_users(search.backup)
+        ):
+            make_policy(playing, make_task(config.env))
         return {
             "run": known[0] if known else name,
-            "options": planner_names.spelled_out(search, config.search),
+            "options": planner_names.spelled_out(config, play),
         }
 
     def _measure(self, table: Table, env: str, planner: str) -> Measure:
@@ -252,7 +256,7 @@ def _fixed(planner: str, values: Table, env: str) -> Table:
     variant = {
         "planner": name,
         "options": resolved,
-        "weights_sha256": planner_names.weights_hash(name),
+        "weights_sha256": planner_names.weights_hash(name, resolved.get("at")),
     }
     planner_names.make_planner(planner_names.join(name, resolved), make_task(env))
     return variant

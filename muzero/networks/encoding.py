@@ -18,6 +18,10 @@ class BoardEncoding:
     transposed_actions: tuple[int, ...] | None = None
     """Set where the second player sees the board transposed: what each action becomes."""
 
+    @property
+    def transposes(self) -> bool:
+        return self.name == "mover" and self.transposed_actions is not None
+
     def planes(self, observation: Array) -> tuple[Array, Array | None]:
         """The planes [B, rows, columns, channels], and [B] whether they were transposed."""
         frames = observation.reshape(*observation.shape[:4], -1)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-# Bounds the damage from a feature that has hardly varied so far.
+# Limits the effect of a feature that has hardly varied so far.
 LARGEST_DEVIATION = 10.0
 
 

@@ -1,6 +1,5 @@
-"""MuZero's three functions: representation, dynamics and prediction. AlphaZero has no dynamics."""
+"""A model with its inputs and heads, as pure functions of the weights on a batch of B."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,14 +10,16 @@ import jax.numpy as jnp
 from jax import Array
 
 from muzero.core.actions import Actions
-from muzero.core.distributions import Distribution, distribution_for
-from muzero.core.types import Image
-from muzero.networks.encoding import BoardEncoding
-from muzero.networks.functions import Functions, Latent
+from muzero.core.distributions import Distribution
+from muzero.networks.heads import Heads, Prefix, ValuePrefix
+from muzero.networks.inputs import Inputs
+from muzero.networks.model import Model
 from muzero.networks.moments import Moments
-from muzero.networks.settings import NetworkSettings
 from muzero.networks.support import Support
-from muzero.networks.torsos import ResidualMlp, ResNet
+
+# Among the parameters: those of loss terms, which only training needs.
+AUXILIARY = "auxiliary"
+RESERVED_NAMES = (AUXILIARY, "policy_head", "reward_head", "value_head", "summing")
 
 
 class Weights(NamedTuple):
@@ -26,110 +27,129 @@ class Weights(NamedTuple):
 
     params: Any
     moments: Moments
-    kept: Any = None  # AlphaGo's frozen policies, by name
     prepared: Any = None  # from `Network.prepare`, and never stored
 
-    def of(self, name: str) -> "Weights":
-        return self._replace(params=self.kept[name])
+
+class State(NamedTuple):
+    latent: Any  # the model's own state
+    transposed: Any = None  # [B] where the encoding turns the board for one player
+    prefix: Prefix | None = None
 
 
-def built_in_torso(size: NetworkSettings) -> nn.Module:
-    if size.torso.strip().lower() == "resnet":
-        return ResNet(size.width, size.blocks, size.channels)
-    return ResidualMlp(size.width, size.blocks)
+# (module, its method's name, arguments) -> result
+_Call = Callable[..., Any]
 
 
 @dataclass(frozen=True)
 class Network:
-    """The three functions as pure functions of `Weights`. All take any leading axes."""
-
-    settings: NetworkSettings
-    observation_shape: tuple[int, ...]  # with the axis of past observations, if any
-    actions: Actions
+    model: Model
+    inputs: Inputs
+    distribution: Distribution
+    support: Support
     has_dynamics: bool = True
-    make_torso: Callable[[NetworkSettings], nn.Module] = built_in_torso
-    encoding: BoardEncoding | None = None
-    keeps_snapshots: int = 0  # AlphaGo: the number of earlier policies to play against
-    has_decoder: bool = False
-    prefix_steps: int = 0  # how many rewards a value prefix sums; 0 for plain rewards
-    image: Image | None = None  # set for the `conv` torso
-    flips_sides: bool = False  # observations are from the side of a mover who changes each step
+    prefix: ValuePrefix | None = None
+
+    def __hash__(self) -> int:
+        # jit needs a hash, and a user's model may have a field with none, such as a list.
+        return hash((type(self.model), self.inputs, self.support))
 
     @property
-    def distribution(self) -> Distribution:
-        s = self.settings
-        return distribution_for(self.actions, s.action_bins * (s.box_policy == "bins"), s.least_std)
+    def actions(self) -> Actions:
+        return self.distribution.actions
 
     @property
-    def state_size(self) -> int:
-        cells, size = math.prod(self.observation_shape[:2]), self.settings
-        return cells * size.cell_size if size.layout == "grid" else size.latent
+    def _heads(self) -> Heads:
+        return Heads(self.distribution.size, self.support.bins)
 
-    @property
-    def support(self) -> Support:
-        return Support(self.settings.value_limit, self.settings.value_bins)
+    def _represent(self, call: _Call, moments: Moments, observation: Array) -> State:
+        seen, transposed = self.inputs.prepare(moments, observation)
+        prefix = self.prefix.start(len(seen)) if self.prefix else None
+        return State(call(self.model, "represent", seen), transposed, prefix)
+
+    def _dynamics(self, call: _Call, state: State, action: Array) -> tuple[State, Array]:
+        chosen = self.inputs.turn(self.actions.features(action), state.transposed)
+        latent, features = call(self.model, "dynamics", state.latent, chosen)
+        prefix = None
+        if self.prefix:
+            prefix, features = call(self.prefix, "__call__", state.prefix, features)
+        transposed = jax.tree.map(jnp.logical_not, state.transposed)
+        return State(latent, transposed, prefix), call(self._heads, "reward", features)
+
+    def _predict(self, call: _Call, state: State) -> tuple[Array, Array]:
+        raw, value = call(self._heads, "predict", call(self.model, "predict", state.latent))
+        return self.inputs.turn(self.distribution.from_raw(raw), state.transposed), value
 
     def init(self, key: Array) -> Weights:
-        params = Functions(self).init(key, jnp.zeros((1, *self.observation_shape)))["params"]
-        kept = None
-        if count := self.keeps_snapshots:
-            snapshots = jax.tree.map(lambda x: jnp.stack([x] * count), params)
-            kept = {"supervised": params, "reinforced": params, "snapshots": snapshots}
-        return Weights(params, Moments.empty(self.observation_shape), kept)
+        """Runs every function that is in use, and gathers the parameters that each one makes."""
+        params: dict[str, Any] = {}
+
+        def call(module: nn.Module, method: str, *arguments: Any) -> Any:
+            result, made = module.apply(
+                {"params": params}, *arguments, method=method, rngs=key, mutable="params"
+            )
+            params.update(made["params"])
+            return result
+
+        moments = Moments.empty(self.inputs.shape)
+        state = self._represent(call, moments, jnp.zeros((1, *self.inputs.shape)))
+        if self.has_dynamics:
+            self._dynamics(call, state, jnp.zeros((1, *self.actions.shape), self.actions.dtype))
+        self._predict(call, state)
+        call(self.model, "embedding", state.latent)
+        return Weights(params, moments)
 
     def prepare(self, weights: Weights) -> Weights:
-        """Work out once what depends on the weights alone.
+        """Work out once what depends on the weights alone. XLA would redo it in every simulation.
 
-        XLA would redo it in every simulation.
+        That is whatever h puts in the Flax collection "prepared".
         """
-        if self.settings.layout != "grid":
-            return weights
-        blank, variables = jnp.zeros((1, *self.observation_shape)), {"params": weights.params}
-        found = Functions(self).apply(variables, blank, method="represent", mutable="prepared")[1]
+        blank = self.inputs.blank(1)
+        _, found = self.model.apply(
+            {"params": weights.params}, blank, method="represent", mutable="prepared"
+        )
         return weights._replace(prepared=found)
 
-    def _apply(self, weights: Weights, method: str, leading: tuple[int, ...], *inputs: Any) -> Any:
-        """Run a function with all leading axes as one batch axis."""
-        flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[len(leading) :]), inputs)
-        variables = {"params": weights.params, **(weights.prepared or {})}
-        outputs = Functions(self).apply(variables, *flat, method=method)
-        return jax.tree.map(lambda x: x.reshape(*leading, *x.shape[1:]), outputs)
+    def represent(self, weights: Weights, observation: Array) -> State:
+        return self._represent(_applying(weights), weights.moments, observation)
 
-    def _normalized(self, weights: Weights, observation: Array) -> Array:
-        if self.settings.normalize_observations and self.encoding is None and self.image is None:
-            return weights.moments.normalize(observation)
-        return observation
+    def dynamics(self, weights: Weights, state: State, action: Array) -> tuple[State, Array]:
+        """(state, action) -> (next state, logits [B, bins] of the reward or the value prefix)"""
+        return self._dynamics(_applying(weights), state, action)
 
-    def represent(self, weights: Weights, observation: Array) -> Latent:
-        leading = observation.shape[: observation.ndim - len(self.observation_shape)]
-        return self._apply(weights, "represent", leading, self._normalized(weights, observation))
+    def predict(self, weights: Weights, state: State) -> tuple[Array, Array]:
+        """state -> (policy outputs [B, P], value logits [B, bins])"""
+        return self._predict(_applying(weights), state)
 
-    def dynamics(self, weights: Weights, state: Latent, action: Array) -> tuple[Latent, Array]:
-        """(state, action) -> (next state, logits [..., bins] of the reward or the value prefix)"""
-        return self._apply(weights, "dynamics", state.vector.shape[:-1], state, action)
+    def embedding(self, weights: Weights, state: State) -> Array:
+        return _applying(weights)(self.model, "embedding", state.latent)
 
-    def imagine(self, weights: Weights, state: Latent, action: Array) -> tuple[Latent, Array]:
-        """(state, action) -> (next state, reward [...])"""
+    def state_and_reward(
+        self, weights: Weights, state: State, action: Array
+    ) -> tuple[State, Array]:
+        """`dynamics`, with the reward [B] as a number."""
         state, logits = self.dynamics(weights, state, action)
         total = self.support.decode(logits)
         if state.prefix is None:
             return state, total
         return state._replace(prefix=state.prefix._replace(total=total)), total - state.prefix.total
 
-    def predict(self, weights: Weights, state: Latent) -> tuple[Array, Array]:
-        """state -> (policy outputs [..., P], value logits [..., bins])"""
-        return self._apply(weights, "predict", state.vector.shape[:-1], state)
+    def policy_and_value(self, weights: Weights, state: State) -> tuple[Array, Array]:
+        """`predict`, with the value [B] as a number."""
+        outputs, logits = self.predict(weights, state)
+        return outputs, self.support.decode(logits)
 
-    def decoding_error(self, weights: Weights, state: Latent, observation: Array) -> Array:
-        """[...] The squared error of a linear read-out of the observation, per element."""
-        seen = self._normalized(weights, observation) / (self.image.brightest if self.image else 1)
-        return self._apply(weights, "decoding_error", state.vector.shape[:-1], state, seen)
+    def __call__(self, weights: Weights, observation: Array) -> tuple[Array, Array]:
+        """observation -> (policy outputs [B, P], value [B])"""
+        return self.policy_and_value(weights, self.represent(weights, observation))
 
-    def evaluate(self, weights: Weights, state: Latent) -> tuple[Array, Array]:
-        """state -> (policy outputs [..., P], value [...])"""
-        logits, value = self.predict(weights, state)
-        return logits, self.support.decode(value)
 
-    def assess(self, weights: Weights, observation: Array) -> tuple[Array, Array]:
-        """observation -> (policy outputs [..., P], value [...])"""
-        return self.evaluate(weights, self.represent(weights, observation))
+def _applying(weights: Weights) -> _Call:
+    variables = {"params": weights.params, **(weights.prepared or {})}
+    return lambda module, method, *arguments: module.apply(variables, *arguments, method=method)
+
+
+def over_steps(function: Callable[..., Any], weights: Any, inputs: Any) -> Any:
+    """Apply a function of [B, ...] to [T, B, ...], as one batch."""
+    leading = jax.tree.leaves(inputs)[0].shape[:2]
+    outputs = function(weights, jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), inputs))
+    return jax.tree.map(lambda x: x.reshape(*leading, *x.shape[1:]), outputs)

@@ -4,11 +4,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from muzero.core.settings import AnyCase, Settings, added
+from muzero.core.settings import AnyCase, Settings, added, part_name
 from muzero.core.types import LONGEST_HISTORY
 
 
 class NetworkSettings(Settings):
+    model: Annotated[str, part_name("")] = added("")
+    """h, g and f of your own, as `py:MODULE:FACTORY`. If empty, `layout` and `torso` describe them.
+    """
     torso: str = "mlp"
     """What reads the observation: `mlp`, `resnet`, `conv` for images, `auto` for `conv` or `mlp`
     as fits, or your own as `py:MODULE:FACTORY`."""

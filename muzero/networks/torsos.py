@@ -29,6 +29,19 @@ class ResidualMlp(nn.Module):
         return nn.relu(x)
 
 
+class Flattened(nn.Module):
+    """A torso that is shown each frame as one row of numbers."""
+
+    torso: nn.Module
+    frames: tuple[int, ...]  # the history's axis, if there is one
+
+    def setup(self) -> None:
+        nn.share_scope(self, self.torso)
+
+    def __call__(self, x: Array) -> Array:
+        return self.torso(x.reshape(len(x), -1, *self.frames))
+
+
 class Conv3x3(nn.Module):
     """A convolution as one matrix product. On a CPU, XLA's own is far slower to differentiate."""
 
@@ -78,7 +91,7 @@ class ImageEncoder(nn.Module):
     def __call__(self, x: Array) -> Array:
         batch, shape = len(x), self.image.shape
         pixels, others = jnp.split(x.reshape(batch, -1, self.frames), [math.prod(shape)], 1)
-        x = pixels.reshape(batch, *shape, self.frames) / self.image.brightest
+        x = pixels.reshape(batch, *shape, self.frames)
         x = jnp.moveaxis(x, 1, 3) if self.image.channels_first else x
         x = x.reshape(*x.shape[:3], -1)
         if (side := math.ceil(max(x.shape[1:3]) / _MOST_CELLS)) > 1:

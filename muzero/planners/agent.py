@@ -1,7 +1,8 @@
 """A trained network with its search."""
 
+import functools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,143 +10,212 @@ import numpy as np
 from jax import Array
 
 from muzero.core.errors import UserError
-from muzero.core.types import Env, Position, Task, offers
-from muzero.models.sampled import Drawn, in_slot
-from muzero.networks.network import Weights
+from muzero.core.types import Env, Position, Task
+from muzero.models.sampled import Drawn
+from muzero.networks.network import Network, State, Weights
 from muzero.planners.base import Branch, Decision, Planner
+from muzero.planners.observer import Observer
 from muzero.planners.outline import outline_tree
-from muzero.planners.policy import Policy
+from muzero.planners.policy import Policy, require_tree_memory
 from muzero.search.tree import Tree, mask_logits
 
 _NODES_PER_BATCH = 65_536
 
 
+class SearchResult(NamedTuple):
+    """What `Agent.search` found. For a batch, every field has a leading axis."""
+
+    action: Any  # as the environment takes it
+    value: Any  # for the player to move
+    policy: np.ndarray  # [A] the search's improved policy
+    visits: np.ndarray  # [A]
+    q: np.ndarray  # [A] NaN where unvisited
+    prior: np.ndarray  # [A] the network's policy, as the search used it
+    actions: np.ndarray  # [A, ...] what each entry is for: all actions, or the vectors drawn
+
+
 def _search(
-    policy: Policy, weights: Weights, key: Array, position: Position
+    policy: Policy, weights: Weights, key: Array, positions: Position
 ) -> tuple[tuple[Array, Array | None], Tree | None]:
-    """One position's result as one array [7, A], since each array fetched costs time.
+    """The results as one array [B, 7, A], since each array fetched costs time.
 
-    Also the drawn actions, if any.
+    Also the drawn actions, if any, and the tree.
     """
-    batch = jax.tree.map(lambda x: x[None], position)
-    root = policy.root(key, policy.leaf(weights, batch))
-    found, tree = policy.search(weights, key, root)
+    root, found, tree = policy.search(weights, key, positions)
     prior = jax.nn.softmax(mask_logits(root.logits, root.legal))
-    rows = (found.action, found.value, prior, found.weights, found.visits, found.q, root.legal)
-    table = jnp.stack([jnp.broadcast_to(row[0], prior.shape[1:]) for row in rows])
-    return (table, root.state.actions[0] if isinstance(root.state, Drawn) else None), tree
+    single = (found.action[:, None], found.value[:, None])
+    rows = jnp.broadcast_arrays(*single, prior, found.weights, found.visits, found.q, root.legal)
+    return (jnp.stack(rows, 1), root.state.actions if isinstance(root.state, Drawn) else None), tree
 
 
-def _choose(policy: Policy, weights: Weights, key: Array, positions: Position) -> Array:
-    root = policy.root(key, policy.leaf(weights, positions))
-    return in_slot(root.state, policy.search(weights, key, root)[0].action)
-
-
-_batched = jax.jit(_choose, static_argnums=0)
 _with_tree = jax.jit(_search, static_argnums=0)
 _without_tree = jax.jit(lambda *args: _search(*args)[0], static_argnums=0)
-_state_from = jax.jit(lambda env, observation: env.state_from(observation), static_argnums=0)
-_observe_after = jax.jit(
-    lambda env, state, action: env.observe(env.step(state, action, jax.random.key(0)).state),
-    static_argnums=0,
-)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _call(network: Network, method: str, is_batch: bool, weights: Weights, *inputs: Any) -> Any:
+    if is_batch:
+        return getattr(network, method)(weights, *inputs)
+    batch = jax.tree.map(lambda x: x[None], inputs)
+    return jax.tree.map(lambda x: x[0], getattr(network, method)(weights, *batch))
+
+
+def _stacked(items: Sequence[Any]) -> Any:
+    def stack(*arrays: Any) -> Any:
+        # NumPy is far quicker here, but cannot hold the keys that a simulator's state may have.
+        is_plain = isinstance(getattr(arrays[0], "dtype", np.dtype(int)), np.dtype)
+        return np.array(arrays) if is_plain else jnp.stack(arrays)
+
+    return jax.tree.map(stack, *items)
 
 
 class Agent(Planner):
-    """What `muzero.load` returns. It plays its best move, with no exploration noise."""
+    """What `muzero.load` returns. It plays its best move, with no exploration noise.
+
+    Observations and actions are as the environment itself has them, one at a time or in a batch.
+    """
+
+    name = "agent"
+    config: Any = None  # of the run that it comes from
 
     def __init__(
         self, task: Task, policy: Policy, weights: Weights, env: Env | None = None
     ) -> None:
         """`env` is the simulator to plan on, where `task` has none of its own."""
         super().__init__(task)
-        policy.require_memory(1)
+        require_tree_memory(policy, 1)
         self.policy, self.weights = policy, jax.device_put(weights)
         self.env = task.simulator or env
-        self.last: tuple[Position, Any] | None = None  # and the action taken there
+        self._observer = Observer(task, policy.history, self.env)
 
-    def reset(self, seed: int = 0) -> None:
-        super().reset(seed)
-        self.last = None
+    def __str__(self) -> str:
+        return self.name
+
+    def reset(self, seed: int = 0, *, ended: Any = None) -> None:
+        """Forget the last episode, or in a batch those where `ended` [B] is true."""
+        if ended is None:
+            super().reset(seed)
+        self._observer.forget(ended)
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
-        """The action for one observation, both as the environment itself has them.
+        """Search, and note the action as played, for agents that keep a history.
 
         `action_mask` is nonzero for legal actions, like Gymnasium's `info["action_mask"]`.
         """
-        task = self.task
-        try:
-            encoded = task.encode(observation)
-        except (TypeError, ValueError, KeyError, IndexError) as error:
-            raise UserError(f"this is not an observation of {task.name}: {error}") from None
-        if encoded.shape != task.observation_shape:
-            raise UserError(
-                f"expected one observation of shape {task.observation_shape}, got {encoded.shape}"
-            )
-        legal = task.legal_from(encoded) if action_mask is None else np.asarray(action_mask, bool)
-        if action_mask is not None and not task.num_actions:
-            raise UserError(f"{task.name} has {task.actions}, which take no action_mask")
-        if task.num_actions and (legal.shape != (task.num_actions,) or not legal.any()):
-            raise UserError(
-                f"action_mask must have {task.num_actions} entries, and allow an action"
-            )
-        position = Position(None, encoded, legal)
-        position = self.last[0].then(self.last[1], position) if self.last else position
-        action = self.plan(position).action
-        self.last = position, action
-        if task.num_players == 2 and self.policy.network.settings.history > 1:
-            # The opponent's turn is part of the history, and is never shown to `act`.
-            between = _observe_after(
-                self.env, self._state(position), np.asarray(action, task.actions.dtype)
-            )
-            self.last = position.then(action, Position(None, between, None)), action
-        return task.decode(action)
+        positions, is_batch = self._read(observation, action_mask)
+        actions = [decision.action for decision in self._plan_all(positions)]
+        self._observer.remember(positions, actions)
+        decoded = list(map(self.task.decode, actions))
+        return np.array(decoded) if is_batch else decoded[0]
 
-    def _state(self, position: Position) -> Any:
-        if position.state is not None and self.task.simulator is not None:
-            return position.state
-        if self.env is None or not offers(self.env, "state_from"):
-            raise UserError(
-                f"this agent needs the simulator's state, and {self.task.name} has no state_from() "
-                "to read it off an observation"
-            )
-        return _state_from(self.env, position.observation)
+    def search(self, observation: Any, action_mask: Any = None) -> SearchResult:
+        """The action that `act` would choose, with the statistics behind it. Nothing is noted."""
+        positions, is_batch = self._read(observation, action_mask)
+        found = list(map(self._result, *self._tables(positions)))
+        return _stacked(found) if is_batch else found[0]
 
-    def _inputs(self, position: Position) -> tuple[Any, ...]:
-        state = self._state(position) if self.policy.needs_state else None
-        position = self.policy.history.recalled(position._replace(state=state))
-        return self.policy, self.weights, self.next_key(), position
+    def represent(self, observation: Any) -> State:
+        """h: the model's state, a pytree whose `latent` is what the model itself returned."""
+        encoded, is_batch = self._observer.encoded(observation)
+        positions = self._observer.positions(encoded, [None] * len(encoded))
+        seen = [self.policy.history.recalled(position).observation for position in positions]
+        return self._network("represent", is_batch, np.stack(seen) if is_batch else seen[0])
+
+    def dynamics(self, state: State, action: Any) -> tuple[State, Any]:
+        """g: the imagined next state, and the reward of the player who moved."""
+        if not self.policy.network.has_dynamics:
+            raise UserError(f"{self} plans on the simulator, so it has no learned dynamics")
+        batch = self._batch_of(state)
+        state, reward = self._network(
+            "state_and_reward", bool(batch), state, self.task.encode_action(action, batch)
+        )
+        return state, np.asarray(reward)[()]
+
+    def predict(self, state: State) -> tuple[np.ndarray, Any]:
+        """f: the policy and the value. The policy is probabilities where actions are discrete, and
+        otherwise the outputs that `muzero.core.distributions` describes.
+        """
+        outputs, value = self._network("policy_and_value", bool(self._batch_of(state)), state)
+        policy = jax.nn.softmax(outputs) if self.task.num_actions else outputs
+        return np.asarray(policy), np.asarray(value)[()]
 
     def plan(self, position: Position) -> Decision:
-        return self._decision(*_without_tree(*self._inputs(position)))
+        return self._plan_all([position])[0]
 
     def choose(self, positions: Sequence[Position], seed: int) -> Iterator[int]:
         """In batches, which is several times faster. The last is padded, to compile only once."""
         self.reset(seed)
         size = int(np.clip(_NODES_PER_BATCH // self.policy.settings.simulations, 1, 64))
         for first in range(0, len(positions), size):
-            batch = [self._inputs(position)[-1] for position in positions[first : first + size]]
-            stacked = jax.tree.map(lambda *x: np.stack(x), *batch, *batch[:1] * (size - len(batch)))
-            actions = _batched(self.policy, self.weights, self.next_key(), stacked)
-            yield from np.asarray(actions)[: len(batch)].tolist()
+            batch = list(positions[first : first + size])
+            decisions = self._plan_all(batch + batch[:1] * (size - len(batch)))
+            yield from (decision.action for decision in decisions[: len(batch)])
 
     def outline(self, position: Position) -> tuple[Decision, Branch]:
-        rows, tree = _with_tree(*self._inputs(position))
+        found, tree = _with_tree(*self._inputs([position]))
         if tree is None:
             raise UserError("drawing a tree needs a search, on backend=native")
-        decision = self._decision(*rows)
+        decision = _decision(*jax.tree.map(lambda x: np.asarray(x)[0], found))
         return decision, outline_tree(tree, decision.action, self.task.action_name)
 
-    def _decision(self, rows: Array, drawn: Array | None) -> Decision:
-        action, value, prior, weights, visits, q, legal = np.asarray(rows)
-        if not np.isfinite(value[0]):
-            raise UserError("the network's value is NaN. Does the observation hold NaN?")
-        moves = {"prior": prior}
-        if visits.any():
-            moves |= {
-                "policy": weights,
-                "visits": visits.astype(int),
-                "q": np.where(visits, q, np.nan),
-            }
-        decision = Decision(int(action[0]), float(value[0]), int(visits.sum()), moves, {})
-        return decision if drawn is None else decision.among(drawn, legal)
+    def _read(self, observation: Any, action_mask: Any) -> tuple[list[Position], bool]:
+        encoded, is_batch = self._observer.encoded(observation)
+        legal = self._observer.legal(encoded, is_batch, action_mask)
+        return self._observer.positions(encoded, legal), is_batch
+
+    def _network(self, method: str, is_batch: bool, *inputs: Any) -> Any:
+        return _call(self.policy.network, method, is_batch, self.weights, *inputs)
+
+    @functools.cached_property
+    def _one_state(self) -> Any:
+        blank = np.zeros(self.policy.network.inputs.shape, np.float32)
+        return jax.eval_shape(functools.partial(self._network, "represent", False), blank)
+
+    def _batch_of(self, state: State) -> tuple[int, ...]:
+        """() for one state, and (B,) for a batch."""
+        if len({jax.tree.structure(tree) for tree in (state, self._one_state)}) > 1:
+            raise UserError("this is not a state of the agent's model. represent() gives one")
+        given, one = (jax.tree.leaves(tree)[0] for tree in (state, self._one_state))
+        return given.shape[: given.ndim - one.ndim]
+
+    def _inputs(self, positions: Sequence[Position]) -> tuple[Any, ...]:
+        def recalled(position: Position) -> Position:
+            state = self._observer.state(position) if self.policy.world.simulator else None
+            return self.policy.history.recalled(position._replace(state=state))
+
+        if len(positions) > 1:
+            require_tree_memory(self.policy, len(positions))
+        return self.policy, self.weights, self.next_key(), _stacked(list(map(recalled, positions)))
+
+    def _tables(self, positions: Sequence[Position]) -> tuple[Any, Any]:
+        tables, drawn = _without_tree(*self._inputs(positions))
+        return np.asarray(tables), [None] * len(positions) if drawn is None else np.asarray(drawn)
+
+    def _plan_all(self, positions: Sequence[Position]) -> list[Decision]:
+        return list(map(_decision, *self._tables(positions)))
+
+    def _result(self, table: np.ndarray, drawn: Any) -> SearchResult:
+        decision, rows, count = _decision(table, drawn), table[2:6], self.task.num_actions
+        if count and drawn is not None:
+            rows = np.array([np.bincount(drawn, row, count) for row in rows], np.float32)
+        prior, policy, visits, q = rows
+        return SearchResult(
+            self.task.decode(decision.action),
+            decision.value,
+            policy,
+            visits.astype(int),
+            np.where(visits > 0, q, np.nan),
+            prior,
+            np.array([self.task.decode(a) for a in (range(count) if count else drawn)]),
+        )
+
+
+def _decision(table: np.ndarray, drawn: np.ndarray | None) -> Decision:
+    action, value, prior, weights, visits, q, legal = table
+    if not np.isfinite(value[0]):
+        raise UserError("the network's value is NaN. Does the observation hold NaN?")
+    moves = {"prior": prior}
+    if visits.any():
+        moves |= {"policy": weights, "visits": visits.astype(int), "q": np.where(visits, q, np.nan)}
+    decision = Decision(int(action[0]), float(value[0]), int(visits.sum()), moves, {})
+    return decision if drawn is None else decision.among(drawn, legal)

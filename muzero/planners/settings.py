@@ -2,24 +2,20 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
-from muzero.core.settings import AnyCase, Settings, Share, added
-
-
-def _rule_name(text: str) -> str:
-    kind, colon, target = text.strip().partition(":")
-    if (kind.lower() + colon) not in ("gumbel", "puct", "none", "py:"):
-        raise ValueError("Input should be 'gumbel', 'puct', 'none' or 'py:MODULE:FACTORY'")
-    return kind.lower() + colon + target
+from muzero.core.settings import AnyCase, Settings, Share, added, part_name
 
 
 class SearchSettings(Settings):
-    rule: Annotated[str, AfterValidator(_rule_name)] = "gumbel"
+    rule: Annotated[str, part_name("gumbel", "puct", "none")] = "gumbel"
     """The selection rule: `gumbel`, `puct`, or your own as `py:MODULE:FACTORY`. `none` plays the
     policy network alone, and cannot be trained with."""
     simulations: int = Field(default=8, ge=1, le=1_000_000)
     """Simulations per move."""
+    backup: Annotated[str, part_name("mean", "max")] = added("mean")
+    """A node's value: the `mean` of the returns through it, the `max` of its actions' Q, or your
+    own as `py:MODULE:FACTORY`."""
     backend: Annotated[Literal["native", "mctx"], AnyCase] = "native"
     """Whose search runs."""
     max_depth: int = Field(default=0, ge=0, le=1_000_000)
@@ -38,8 +34,9 @@ class SearchSettings(Settings):
     """PUCT: the weight of the prior is c_init + ln((N + c_base + 1) / c_base)."""
     c_base: float = Field(default=19652.0, gt=0)
     """PUCT: see `c_init`."""
-    q_range: Annotated[Literal["siblings", "limits"], AnyCase] = "siblings"
-    """PUCT: Q is scaled to [0, 1] by the values at the node, or by ±network.value_limit."""
+    q_range: Annotated[Literal["siblings", "limits", "tree"], AnyCase] = "siblings"
+    """PUCT: Q is scaled to [0, 1] by the values at the node, by ±network.value_limit, or by the
+    lowest and highest Q in the whole tree."""
     dirichlet_alpha: float = Field(default=0.3, gt=0)
     """PUCT, in training: concentration of the root noise."""
     dirichlet_fraction: Share = 0.25
@@ -53,10 +50,7 @@ class SearchSettings(Settings):
     prior: Annotated[Literal["supervised", "reinforced"], AnyCase] = "supervised"
     """AlphaGo: which policy gives the priors and plays the rollouts."""
     samples: int = added(0, ge=0, le=1024)
-    """K, the actions drawn at each node.
-
-    0 searches all discrete actions, and draws 16 of others.
-    """
+    """K, the actions drawn at each node. 0 searches all discrete actions, or draws 16 vectors."""
     sample_temperature: float = added(1.0, gt=0)
     """τ: actions are drawn from β ∝ π^(1 / τ)."""
     correction: bool = added(True)

@@ -15,6 +15,7 @@ _COLOURS = [colormaps["tab20"](i) for i in (*range(0, 20, 2), *range(1, 20, 2))]
 _MARKERS = "os^Dv<>Ph"
 CURVES = {
     "return": "Return in training",
+    "eval_return": "Return in evaluation",
     "score": "Score against the fixed opponent",
     "mistake_rate": "Share of mistakes",
 }
@@ -75,7 +76,7 @@ def training_curves(rows: Sequence[Mapping[str, Any]], title: str, is_game: bool
         draw(axes, key)
         axes.set_title(names[key])
     for key, label in losses.items():
-        draw(last, key, label)
+        draw(last, key, _plain(label))
     last.set_title("Losses")
     if losses:
         last.legend(frameon=False)

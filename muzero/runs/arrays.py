@@ -1,6 +1,9 @@
 """Pytrees of arrays in safetensors files, with a version and a checksum. Nothing is unpickled."""
 
 import hashlib
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +14,20 @@ import safetensors.numpy
 
 from muzero.core.errors import UserError
 from muzero.core.files import check_version, write_atomically
+from muzero.runs.migrations import from_version_1
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Misfit(UserError):
     """A sound file that holds other arrays than those wanted."""
 
-    def __init__(self, path: Path, detail: str) -> None:
+    def __init__(self, path: Path | str, detail: str) -> None:
         super().__init__(f"{path} does not fit the config and environment: {detail}")
         self.detail = detail
 
 
-def _named(tree: Any) -> dict[str, Any]:
+def named(tree: Any) -> dict[str, Any]:
     leaves = jax.tree.leaves_with_path(tree)
     return {jax.tree_util.keystr(path, simple=True, separator="/"): x for path, x in leaves}
 
@@ -36,7 +40,7 @@ def _plain(tree: Any) -> dict[str, np.ndarray]:
     # safetensors writes the buffer as it lies, so it must be in C order.
     return {
         name: np.asarray(jax.random.key_data(x) if _is_key(x) else x, order="C")
-        for name, x in _named(tree).items()
+        for name, x in named(tree).items()
     }
 
 
@@ -49,32 +53,53 @@ def sha256(tree: Any) -> str:
     return digest.hexdigest()
 
 
-def save(path: Path, tree: Any, keep_as: Path | None = None) -> None:
+def save(
+    path: Path, tree: Any, keep_as: Path | None = None, notes: Mapping[str, str] | None = None
+) -> None:
     arrays = _plain(tree)
-    metadata = {"format_version": str(FORMAT_VERSION), "sha256": sha256(arrays)}
+    metadata = {"format_version": str(FORMAT_VERSION), "sha256": sha256(arrays), **(notes or {})}
     write_atomically(path, safetensors.numpy.save(arrays, metadata), keep_as)
 
 
-def load(path: Path, like: Any, advice: str = "") -> Any:
-    """Read a pytree with the structure, shapes and types of `like`."""
+@contextmanager
+def _opened(path: Path, advice: str) -> Iterator[Any]:
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            metadata = file.metadata() or {}
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            yield file
     except (safetensors.SafetensorError, OSError, TypeError) as error:
         raise UserError(f"{path} is damaged ({error}). {advice}".rstrip()) from None
-    if "format_version" in metadata:
-        check_version(metadata["format_version"], FORMAT_VERSION, path)
+
+
+def notes(path: Path, advice: str = "") -> dict[str, str]:
+    with _opened(path, advice) as file:
+        return file.metadata() or {}
+
+
+def load(path: Path, like: Any, advice: str = "", ignored: re.Pattern[str] | None = None) -> Any:
+    """Read a pytree with the structure, shapes and types of `like`."""
+    with _opened(path, advice) as file:
+        metadata = file.metadata() or {}
+        arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    version = check_version(metadata.get("format_version", 1), FORMAT_VERSION, path)
     if metadata.get("sha256") != sha256(arrays):
         raise UserError(f"{path} is damaged (its checksum is wrong). {advice}".rstrip())
+    if version == 1:
+        arrays = from_version_1(arrays, named(like))
+    return fitted(arrays, like, path, ignored)
 
-    wanted = _named(like)
-    if odd := sorted(wanted.keys() ^ arrays.keys()):
-        raise Misfit(path, f"{odd[0]} is {'missing' if odd[0] in wanted else 'unexpected'}")
+
+def fitted(
+    arrays: Mapping[str, Any], like: Any, source: Path | str, ignored: re.Pattern[str] | None
+) -> Any:
+    """Named arrays in the structure of `like`. Those whose name is `ignored` may be left over."""
+    wanted = named(like)
+    offered = {name for name in arrays if not (ignored and ignored.search(name))}
+    if odd := sorted(wanted.keys() ^ offered):
+        raise Misfit(source, f"{odd[0]} is {'missing' if odd[0] in wanted else 'unexpected'}")
     leaves = []
     for name, model in wanted.items():
         array = jax.random.wrap_key_data(arrays[name]) if _is_key(model) else arrays[name]
         if array.shape != model.shape:
-            raise Misfit(path, f"{name} has shape {array.shape}, not {model.shape}")
+            raise Misfit(source, f"{name} has shape {array.shape}, not {model.shape}")
         leaves.append(array)
     return jax.tree.unflatten(jax.tree.structure(like), leaves)

@@ -1,21 +1,35 @@
 """The config of a training run, from a preset or a TOML file."""
 
+import json
 import re
-import tomllib
 from collections.abc import Iterable, Mapping
 from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 import tomli_w
-from pydantic import Field, model_validator
+from pydantic import Field, JsonValue, PrivateAttr, model_validator
 
 from muzero.core.errors import UserError, unknown
 from muzero.core.files import check_version, read_text, read_toml
-from muzero.core.settings import AnyCase, Seed, SettingError, Settings, flatten, nest
+from muzero.core.settings import (
+    OBJECT,
+    AnyCase,
+    Seed,
+    SettingError,
+    Settings,
+    added,
+    flatten,
+    is_users,
+    nest,
+    parse_value,
+    require_shallow,
+)
 from muzero.networks.settings import NetworkSettings
 from muzero.planners.settings import SearchSettings
 from muzero.training.alphago import AlphaGoSettings
+from muzero.training.losses import Loss
 from muzero.training.settings import (
     CollectSettings,
     LearnSettings,
@@ -25,16 +39,30 @@ from muzero.training.settings import (
 
 FORMAT_VERSION = 1
 PRESETS = Path(__file__).parent / "presets"
+PART_KEYS = (
+    "network.model",
+    "network.torso",
+    "search.rule",
+    "search.backup",
+    "targets.value",
+    "learn.losses",
+)
+# Keys that may differ when a run is resumed.
+_ADJUSTABLE = ("steps", "checkpoint_seconds", "monitor")
 _OF_SELF_PLAY = ("replay.reanalyse", "replay.priority", "targets.shorten_every")
 
 
 class MonitorSettings(Settings):
     times: int = Field(default=0, ge=0, le=10_000)
-    """How often in a run the agent of a two-player game is tested, for its curves alone."""
+    """How often in a run the agent is evaluated, without noise. That only feeds its curves."""
+    episodes: int = added(10, ge=1, le=100_000)
+    """One player: episodes in each evaluation."""
+    snapshots: bool = added(False)
+    """Keep the weights at each evaluation. `RUN:at=STEPS` names them."""
     opponent: str = "uct:simulations=100"
-    """The planner that it plays."""
+    """Two players: the planner that it plays."""
     games: int = Field(default=20, ge=0, le=100_000)
-    """Games in each test."""
+    """Two players: games in each evaluation."""
     positions: int = Field(default=0, ge=0, le=100_000)
     """Solved positions to count mistakes on: all of a game that has no more, else random ones
     from the second half of a game, if it offers a `key`."""
@@ -59,6 +87,10 @@ class Config(Settings):
     """Devices that share self-play and learning, over all hosts."""
     checkpoint_seconds: float = Field(default=60.0, ge=0)
     """Time between checkpoints."""
+    init: str = added("")
+    """A run whose weights this one starts from. `RUN:at=STEPS` takes a snapshot."""
+    user: dict[str, JsonValue] = added({})
+    """`user.ANYTHING`: the hyperparameters of your own parts."""
     search: SearchSettings = SearchSettings()
     network: NetworkSettings = NetworkSettings()
     collect: CollectSettings = CollectSettings()
@@ -67,6 +99,13 @@ class Config(Settings):
     learn: LearnSettings = LearnSettings()
     monitor: MonitorSettings = MonitorSettings()
     alphago: AlphaGoSettings = AlphaGoSettings()
+
+    _objects: dict[str, Any] = PrivateAttr(default_factory=dict)
+
+    @property
+    def objects(self) -> dict[str, Any]:
+        """Those given in Python, by the names that stand for them. They are never stored."""
+        return self._objects
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
@@ -113,6 +152,12 @@ class Config(Settings):
                 if attrgetter(key)(self):
                     raise SettingError(key, f"{key} {reason}")
 
+        if self.network.model and self.network.torso.strip().lower() not in ("mlp", "auto"):
+            refuse(
+                ("network.torso",), "is part of the built-in model, which network.model replaces"
+            )
+        if not self.monitor.times:
+            refuse(("monitor.snapshots",), "needs monitor.times, which says when to take them")
         if self.model == "simulator":
             refuse(
                 ("network.value_prefix",),
@@ -135,14 +180,33 @@ class Config(Settings):
             raise SettingError("search.rollout_weight", "rollouts need model = 'simulator'")
         if search.backend == "mctx" and max(search.expand_after, search.first_expand_after) > 1:
             raise SettingError("search.expand_after", "the mctx backend has no expand_after")
-        if search.backend == "mctx" and search.rule.startswith("py:"):
+        if search.backend == "mctx" and is_users(search.rule):
             raise SettingError("search.rule", "a rule of your own needs backend = 'native'")
+        if search.backend == "mctx" and search.backup != "mean":
+            raise SettingError("search.backup", "the mctx backend backs up only the mean")
+        if search.backend == "mctx" and (search.rule, search.q_range) == ("puct", "tree"):
+            raise SettingError("search.q_range", "the mctx backend has no q_range = 'tree'")
         if search.truth != "none" and self.model != "learned":
             raise SettingError(
                 "search.truth", "truth replaces a learned model, and this run has none"
             )
         if search.prior == "reinforced" and not self.alphago.enabled:
             raise SettingError("search.prior", "only AlphaGo has a reinforced policy")
+
+    def playing(self, search: SearchSettings, user: Mapping[str, Any]) -> Self:
+        """With another search, which need not be one to train with, and other `user.` keys."""
+        typed = {key: parse_value(v) if isinstance(v, str) else v for key, v in user.items()}
+        merged = nest(flatten({"user": self.user}) | typed).get("user", {})
+        return self.model_copy(update={"search": search, "user": merged})
+
+    def part_name(self, key: str) -> str:
+        return str(attrgetter(key)(self)) if key in PART_KEYS else ""
+
+    def fixed_keys(self) -> dict[str, Any]:
+        """The dotted keys that make this run the run that it is, as JSON holds them."""
+        values = self.identity() | {"collect": self.shortened.identity()}
+        kept = {key: value for key, value in values.items() if key not in _ADJUSTABLE}
+        return json.loads(json.dumps(flatten(kept)))
 
     def to_toml(self) -> str:
         return tomli_w.dumps(self.model_dump())
@@ -156,9 +220,10 @@ def presets() -> dict[str, str]:
 
 def dotted(table: Mapping[str, Any]) -> dict[str, Any]:
     """A table as dotted, lower-case keys."""
+    require_shallow(table, "the config")
     flat: dict[str, Any] = {}
     for key, value in flatten(table).items():
-        name = key.strip().lower()
+        name = str(key).strip().lower()
         if name in flat:
             raise SettingError(name, f"{name!r} is set twice")
         flat[name] = value
@@ -172,10 +237,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not (key and equals):
             raise UserError(f"expected KEY=VALUE, got {assignment!r}")
-        try:
-            values[key.lower()] = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
-            values[key.lower()] = text
+        values[key.lower()] = parse_value(text)
     return values
 
 
@@ -191,8 +253,8 @@ def line_of(path: Path, key: str, start: int = 0) -> int | None:
     return None
 
 
-def _values(source: str | Path) -> tuple[dict[str, Any], Path | None]:
-    """The dotted keys of a preset or file, on top of those of the preset that it names."""
+def _read(source: str | Path) -> tuple[dict[str, Any], Path | None]:
+    """The dotted keys of a preset or file, and the path of a user's file."""
     name, path = str(source).strip().lower(), Path(source).expanduser()
     if is_preset := name in presets():
         path = PRESETS / f"{name}.toml"
@@ -202,24 +264,58 @@ def _values(source: str | Path) -> tuple[dict[str, Any], Path | None]:
         raise unknown("preset", str(source), presets())
     values = dotted(read_toml(path))
     check_version(values.get("format_version", FORMAT_VERSION), FORMAT_VERSION, path)
-    if "preset" in values:
-        base = str(values.pop("preset"))
-        if base.strip().lower() not in presets():
-            raise UserError(f"{path}: {unknown('preset', base, presets())}")
-        values = _values(base)[0] | values
     return values, None if is_preset else path
 
 
-def load_config(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
-    """Resolve a preset's name or a TOML file, with overrides by dotted key."""
-    values, path = _values(source)
+def _over_preset(values: dict[str, Any], path: Path | None) -> dict[str, Any]:
+    if "preset" not in values:
+        return values
+    base = str(values.pop("preset"))
+    if base.strip().lower() not in presets():
+        raise UserError(f"{f'{path}: ' if path else ''}{unknown('preset', base, presets())}")
+    return _over_preset(*_read(base)) | values
+
+
+def _name_objects(values: dict[str, Any]) -> dict[str, Any]:
+    """Put a name in place of each Python object among `values`. Returns the objects by name."""
+    objects: dict[str, Any] = {}
+
+    def named(value: Any) -> Any:
+        if isinstance(value, str | Path):
+            return str(value)
+        if value is None or isinstance(value, int | float):
+            return value
+        label = value.name if isinstance(value, Loss) else getattr(value, "__name__", None)
+        name = OBJECT + str(label or type(value).__name__).strip("<>")
+        while name in objects:
+            name += "+"
+        objects[name] = value
+        return name
+
+    for key in filter(values.__contains__, ("env", "init", *PART_KEYS)):
+        several = key == "learn.losses" and type(values[key]) in (list, tuple)
+        values[key] = list(map(named, values[key])) if several else named(values[key])
+    return objects
+
+
+def load_config(
+    source: str | Path | Mapping[str, Any], overrides: Mapping[str, Any] | None = None
+) -> Config:
+    """Resolve a preset's name, a TOML file or a mapping, with overrides by dotted key."""
+    values, path = (dotted(source), None) if isinstance(source, Mapping) else _read(source)
     changes = dotted(overrides or {})
+    values = _over_preset(values, path) | changes
+    objects = _name_objects(values)
+    if unset := [key for key, value in values.items() if value is None]:
+        raise SettingError(unset[0], f"{unset[0]} = None, which a config file cannot hold")
+    values = {key: v.item() if isinstance(v, np.generic) else v for key, v in values.items()}
     try:
-        config = Config.parse(nest(values | changes))
+        config = Config.parse(nest(values))
     except SettingError as error:
         if path is None or error.key in changes:
             raise
         line = line_of(path, error.key)
         raise UserError(f"{path}{f', line {line}' if line else ''}: {error}") from None
-    check_version(config.format_version, FORMAT_VERSION, source)
+    check_version(config.format_version, FORMAT_VERSION, path or "the config")
+    config.objects.update(objects)
     return config

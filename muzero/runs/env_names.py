@@ -1,15 +1,15 @@
 """From the name of an environment to the object."""
 
 import functools
-import importlib
-import os
-import sys
 from collections.abc import Callable
 from typing import Any
 
+import gymnasium
+
 from muzero.core.errors import UserError, unknown
-from muzero.core.settings import Settings, parse_options
+from muzero.core.settings import OBJECT, Settings, parse_options, parse_value
 from muzero.core.types import Env, Task
+from muzero.envs import gym_sources
 from muzero.envs.cartpole import CartPole, CartPoleWithoutVelocities
 from muzero.envs.check import check_env
 from muzero.envs.connect_four import ConnectFour
@@ -19,6 +19,8 @@ from muzero.envs.jax_task import JaxTask
 from muzero.envs.pendulum import Pendulum
 from muzero.envs.pgx_env import PgxEnv
 from muzero.envs.tictactoe import TicTacToe
+from muzero.runs.config import Config
+from muzero.runs.parts import given_object, import_from_working_directory, import_named
 
 
 class HexOptions(Settings):
@@ -47,24 +49,66 @@ ENVIRONMENTS = {
     "tictactoe": "Tic-tac-toe",
     "connect-four": "Connect Four",
     "hex:size=5": "Hex, sizes 2 to 13, with swap=true as an option",
-    "gym:ID": "Any Gymnasium environment, such as gym:Acrobot-v1",
+    "gym:ID": "Any Gymnasium environment, such as gym:FrozenLake-v1:is_slippery=false",
     "pgx:NAME": "A pgx game with perfect information, such as pgx:othello",
-    "py:MODULE:FACTORY": "Your own muzero.Env",
+    "py:MODULE:FACTORY": "Your own muzero.Env or Gymnasium environment",
 }
 
 
-def make_task(env: str | Env) -> Task:
+# A name, a JAX or Gymnasium environment, or a function that makes one.
+EnvSpec = str | Env | gymnasium.Env | Callable[[], Any]
+
+
+def make_task(env: EnvSpec) -> Task:
     if not isinstance(env, str):
-        check_env(env)
-        return JaxTask(type(env).__name__, env)
+        return _from_object(env)
     kind, _, rest = (part.strip() for part in env.partition(":"))
     kind = kind.lower()
     if kind == "gym":
-        _import_from_working_directory()
-        return GymTask(rest)
+        import_from_working_directory()
+        return GymTask(f"gym:{rest}", gym_sources.registered(*_with_options(rest)))
     if kind == "py":
-        return JaxTask(f"py:{rest}", _users_env(rest))
+        target, options = _with_options(rest)
+        return _from_object(functools.partial(import_named(target), **options), f"py:{rest}")
     return _built_in(kind, rest.lower())
+
+
+def task_of(config: Config) -> Task:
+    """The environment that a run trains on."""
+    name = config.env
+    return make_task(given_object(config, "env", name) if name.startswith(OBJECT) else name)
+
+
+def _with_options(text: str) -> tuple[str, dict[str, Any]]:
+    """ "mine:Maze-v0:size=3" -> ("mine:Maze-v0", {"size": 3})"""
+    head, equals, tail = text.partition("=")
+    name, colon, key = head.rpartition(":")
+    if not (equals and colon):
+        return text, {}
+    options = parse_options(f"{key}={tail}", keep_case=True)
+    return name.strip(), {k: None if v == "None" else parse_value(v) for k, v in options.items()}
+
+
+def _from_object(given: Any, name: str = "") -> Task:
+    is_factory = callable(given) and not isinstance(given, Env | gymnasium.Env)
+
+    def make() -> Any:
+        try:
+            return given()
+        except Exception as error:
+            what = name or "the environment"
+            raise UserError(f"cannot make {what}: {type(error).__name__}: {error}") from error
+
+    env = make() if is_factory else given
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        raise UserError("pass a single environment, not a vector. collect.envs says how many run")
+    if isinstance(env, gymnasium.Env):
+        name = name or type(env.unwrapped).__name__
+        if is_factory:
+            return GymTask(name, gym_sources.made_by(make, env, name))
+        return GymTask(name, gym_sources.copies_of(env, name))
+    check_env(env)
+    return JaxTask(name or type(env).__name__, env)
 
 
 # One object for each name, since compiled code is cached by the environment's identity.
@@ -82,36 +126,6 @@ def _built_in(kind: str, rest: str) -> Task:
         return JaxTask(name, make(**options.parse(parse_options(rest)).model_dump()))
     except UserError as error:
         raise UserError(f"{name}: {error}") from None
-
-
-def _import_from_working_directory() -> None:
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-
-
-def import_named(target: str) -> Any:
-    """The object that `MODULE:NAME` names."""
-    module_name, _, name = target.partition(":")
-    if not (module_name and name):
-        raise UserError(f"expected py:MODULE:FACTORY, got py:{target}")
-    _import_from_working_directory()
-    try:
-        module = importlib.import_module(module_name)
-    except Exception as error:
-        raise UserError(f"cannot import py:{target}: {type(error).__name__}: {error}") from error
-    if not hasattr(module, name):
-        raise unknown(f"name in {module_name}", name, dir(module))
-    return getattr(module, name)
-
-
-def _users_env(target: str) -> Env:
-    factory = import_named(target)
-    try:
-        env = factory()
-    except Exception as error:
-        raise UserError(f"cannot make py:{target}: {type(error).__name__}: {error}") from error
-    check_env(env)
-    return env
 
 
 def make_env(name: str) -> Env:

@@ -2,7 +2,10 @@
 
 import json
 import time
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +14,23 @@ from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import RecordWriter
 
 from muzero.core.errors import UserError
-from muzero.core.files import contents, read_text, write_atomically, writing
-from muzero.core.settings import flatten
+from muzero.core.files import contents, reading, write_atomically, writing
+from muzero.core.settings import parse_value
 from muzero.runs.config import Config, load_config
 
 SUMMARY_VERSION = 1
-# Keys that may differ when a run is resumed.
-_ADJUSTABLE = ("steps", "checkpoint_seconds")
 
 Row = dict[str, Any]
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
+    """The first few keys that differ between two results of `Config.fixed_keys`, in words."""
+
+    def shown(keys: Mapping[str, Any], key: str) -> str:
+        return repr(keys[key]) if key in keys else "unset"
+
+    changed = [key for key in {**old, **new} if old.get(key) != new.get(key)]
+    return "; ".join(f"{key} was {shown(old, key)}, not {shown(new, key)}" for key in changed[:3])
 
 
 @dataclass(frozen=True)
@@ -54,6 +65,25 @@ class RunFolder:
     def curves(self) -> Path:
         return self.path / "curves.png"
 
+    def snapshot(self, env_steps: int) -> Path:
+        return self.path / "snapshots" / f"{env_steps}.safetensors"
+
+    def weights_at(self, env_steps: Any = None) -> Path:
+        """The snapshot taken after so many steps, or else the latest weights."""
+        if env_steps is None:
+            if not self.weights.exists():
+                raise UserError("the run has no weights yet")
+            return self.weights
+        stems = (path.stem for path in self.path.glob("snapshots/*.safetensors"))
+        taken = sorted(int(stem) for stem in stems if stem.isdigit())
+        if (wanted := parse_value(str(env_steps))) in taken:
+            return self.snapshot(int(wanted))
+        if not taken:
+            raise UserError("the run has no snapshots. Train it with monitor.snapshots = true")
+        raise UserError(
+            f"there is no snapshot at {env_steps}, only at {', '.join(map(str, taken))}"
+        )
+
     def latest_checkpoint(self) -> Path | None:
         return next((p for p in (self.checkpoint, self.previous_checkpoint) if p.exists()), None)
 
@@ -67,13 +97,7 @@ class RunFolder:
             return
         if not self.config.exists():
             raise UserError(f"there is no run to resume in {self.path}")
-        old, new = (
-            flatten(c.model_dump() | {"collect": c.shortened.model_dump()})
-            for c in (load_config(self.config), config)
-        )
-        changed = [key for key in new if key not in _ADJUSTABLE and old[key] != new[key]]
-        if changed:
-            changes = "; ".join(f"{key} was {old[key]!r}, not {new[key]!r}" for key in changed[:3])
+        if changes := differences(load_config(self.config).fixed_keys(), config.fixed_keys()):
             raise UserError(
                 f"cannot resume {self.path} with another config: {changes}. To use its own, run: "
                 f"muzero train {self.config} --out {self.path} --resume"
@@ -82,12 +106,15 @@ class RunFolder:
             raise UserError(f"{self.path} has weights but no checkpoint to resume from")
 
     def read_metrics(self) -> list[Row]:
+        """Less the lines that a killed run or a crashed disk has left unusable."""
         rows = []
-        for line in read_text(self.metrics).splitlines() if self.metrics.exists() else ():
-            try:
-                rows.append(json.loads(line))
-            except json.JSONDecodeError:
-                continue  # A killed run can leave half a line.
+        with reading(self.metrics):
+            lines = self.metrics.read_bytes().splitlines() if self.metrics.exists() else []
+        for line in lines:
+            with suppress(ValueError, TypeError, KeyError, AttributeError, RecursionError):
+                row = json.loads(line.strip(b"\0"))
+                if type(row["env_steps"]) is int and all(isinstance(x, Real) for x in row.values()):
+                    rows.append(row)
         return rows
 
 

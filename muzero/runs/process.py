@@ -1,16 +1,22 @@
-"""Settings for a whole process.
+"""The whole process: its compilation cache, its signals and its fellows on other hosts.
 
-Commands and workers apply them; importing the package never does.
+Importing the package changes none of these.
 """
 
 import hashlib
 import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import jax
 
 from muzero.core.errors import UserError
 from muzero.runs.provenance import processor
+from muzero.training.devices import highest_on_any_host
 
 
 def cache_compilations() -> None:
@@ -45,3 +51,34 @@ def join_hosts(coordinator: str, processes: int | None, process_id: int | None) 
         jax.distributed.initialize(**options)  # type: ignore[arg-type]
     except (ValueError, RuntimeError) as error:
         raise UserError(f"cannot join the other processes: {error}") from None
+
+
+def in_first_process(action: Callable[[], None]) -> None:
+    """Run `action` in the first process, which alone writes, and let all fail if it does."""
+    failure = None
+    if jax.process_index() == 0:
+        try:
+            action()
+        except UserError as error:
+            failure = error
+    if highest_on_any_host(failure is not None):
+        raise failure or UserError("the first process stopped; see its message")
+
+
+@contextmanager
+def deferred_signals() -> Iterator[list[int]]:
+    """Note Ctrl-C and SIGTERM instead of dying of them. A second Ctrl-C acts at once."""
+    received: list[int] = []
+
+    def note(number: int, _: Any) -> None:
+        if number == signal.SIGINT and number in received:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    before = {n: signal.signal(n, note) for n in (signal.SIGINT, signal.SIGTERM) if is_main}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler or signal.SIG_DFL)

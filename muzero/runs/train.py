@@ -1,10 +1,9 @@
 """A training run from start or checkpoint to its folder of results."""
 
-import signal
-import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +12,21 @@ import numpy as np
 
 from muzero.core.errors import UserError
 from muzero.core.files import locked, write_atomically, write_json
-from muzero.core.progress import progress_bar, say, warn
-from muzero.runs import arrays, provenance
+from muzero.core.progress import Bar, progress_bar, say, warn
+from muzero.core.settings import OBJECT, SettingError
+from muzero.networks.network import Weights
+from muzero.planners.agent import Agent
+from muzero.runs import agents, arrays, checkpoints, provenance
 from muzero.runs.build import make_trainer
+from muzero.runs.callbacks import Callback, clipping_warning, run_callbacks
 from muzero.runs.config import Config, load_config
+from muzero.runs.env_names import EnvSpec
 from muzero.runs.folder import SUMMARY_VERSION, MetricLog, Row, RunFolder
 from muzero.runs.monitor import Monitor
-from muzero.training.devices import fetch, highest_on_any_host
+from muzero.runs.parts import Parts, given_object
+from muzero.runs.planner_names import trained_source
+from muzero.runs.process import deferred_signals, in_first_process
+from muzero.training.devices import highest_on_any_host
 from muzero.training.trainer import Trainer, TrainState
 
 LOGGED_ROWS = 200
@@ -34,109 +41,94 @@ class Interrupted(KeyboardInterrupt):
 
 
 def train(
-    config: str | Path | Config,
+    config: str | Path | Mapping[str, Any] | Config,
     out: str | Path | None = None,
     *,
     seed: int | None = None,
     overrides: Mapping[str, Any] | None = None,
     resume: bool = False,
+    env: EnvSpec | None = None,
+    callbacks: Sequence[Callback] = (),
 ) -> dict[str, Any]:
-    """Train a preset or TOML file into the folder `out`, and return its summary.
+    """Train a preset, TOML file or mapping into the folder `out`, and return its summary.
 
-    `overrides` maps dotted keys to values. `out` defaults to `runs/NAME-SEED`.
+    `overrides` maps dotted keys to values. `out` defaults to `runs/NAME-SEED`. `env` replaces the
+    config's. Each of `callbacks` gets every row of metrics, and may return True to end the run.
     """
-    started = time.monotonic()
-    name = "run"
+    started, name = time.monotonic(), "run"
+    given = {key: v for key, v in (("seed", seed), ("env", env)) if v is not None}
     if not isinstance(config, Config):
-        name = Path(config).stem.lower()
-        config = load_config(
-            config, {**(overrides or {}), **({} if seed is None else {"seed": seed})}
-        )
-    elif overrides or seed is not None:
-        raise UserError("seed and overrides apply to a preset or file, not to a resolved config")
-    folder = RunFolder(Path(out or f"runs/{name}-{config.seed}").expanduser())
+        name = Path(config.get("preset", name) if isinstance(config, Mapping) else config).stem
+        config = load_config(config, {**(overrides or {}), **given})
+    elif overrides or given:
+        raise UserError("seed, env and overrides do not apply to a resolved config")
+    callbacks = [callbacks] if callable(callbacks) else list(callbacks)
+    if odd := [callback for callback in callbacks if not callable(callback)]:
+        raise UserError(f"a callback must be a function of one row of metrics, not {odd[0]!r:.60}")
+    folder = RunFolder(Path(out or f"runs/{name.lower()}-{config.seed}").expanduser())
     with ExitStack() as stack:
-        trainer = make_trainer(config)
-        stack.callback(trainer.close)
-        run = _Run(config, trainer, folder, started)
+        parts = Parts(config)
+        trainer = stack.enter_context(closing(make_trainer(config, parts)))
+        for key in sorted(parts.unused):
+            warn(f"no part takes user.{key}. It is stored with the run, and changes nothing")
+        initial = None if resume and folder.latest_checkpoint() else first_weights(config, trainer)
+        run = _Run(config, trainer, folder, started, callbacks)
         if jax.process_index() == 0:
             stack.enter_context(locked(folder.path))
-        _together(lambda: folder.check_usable(config, resume))
-        signals = stack.enter_context(_deferred_signals())
-        summary = run.go(signals)
+        in_first_process(lambda: folder.check_usable(config, resume))
+        summary = run.go(initial, stack.enter_context(deferred_signals()))
     say(f"The run is in {folder.path}")
     return summary
 
 
-def _together(action: Any) -> None:
-    """Run `action` in the first process, which alone writes, and let all fail if it does."""
-    failure = None
-    if jax.process_index() == 0:
-        try:
-            action()
-        except UserError as error:
-            failure = error
-    if highest_on_any_host(failure is not None):
-        raise failure or UserError("the first process stopped; see its message")
-
-
-@contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """Note Ctrl-C and SIGTERM instead of dying of them. A second Ctrl-C acts at once."""
-    received: list[int] = []
-
-    def note(number: int, _: Any) -> None:
-        if number == signal.SIGINT and number in received:
-            raise KeyboardInterrupt
-        received.append(number)
-
-    is_main = threading.current_thread() is threading.main_thread()
-    before = {n: signal.signal(n, note) for n in (signal.SIGINT, signal.SIGTERM) if is_main}
+def first_weights(config: Config, trainer: Trainer) -> Weights | None:
+    """Those that `init` names, if it is set."""
+    if not (spec := config.init):
+        return None
     try:
-        yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler or signal.SIG_DFL)
+        source = trained_source(
+            given_object(config, "init", spec) if spec.startswith(OBJECT) else spec
+        )
+        if source is None:
+            raise UserError(f"{spec} has no weights")
+        return agents.initial_weights(source, config, trainer.task, trainer.policy.network)
+    except UserError as error:
+        raise SettingError("init", f"init: {error}") from None
 
 
 class _Run:
-    def __init__(self, config: Config, trainer: Trainer, folder: RunFolder, started: float) -> None:
+    def __init__(
+        self,
+        config: Config,
+        trainer: Trainer,
+        folder: RunFolder,
+        started: float,
+        callbacks: Sequence[Callback],
+    ) -> None:
         self.config, self.trainer, self.folder, self.started = config, trainer, folder, started
         self.writes = jax.process_index() == 0
-        self.rows: list[Row] = []
-        self.monitor = Monitor(config.monitor, trainer.task, trainer.policy)
+        self.log: MetricLog | None = None
+        self.monitor = Monitor(config.monitor, trainer, folder if self.writes else None)
+        watching = [clipping_warning(config.network.value_limit), *callbacks] * self.writes
+        self.callbacks: list[Callback] = [self.monitor, *watching]
 
-    def go(self, signals: list[int]) -> dict[str, Any]:
-        trainer, state = self.trainer, self._first_state()
-        size, every = trainer.steps_per_iteration, max(1, trainer.iterations // LOGGED_ROWS)
+    def go(self, initial: Weights | None, signals: list[int]) -> dict[str, Any]:
+        trainer, size = self.trainer, self.trainer.steps_per_iteration
+        state, seconds = checkpoints.first_state(self.folder, self.config, trainer, initial)
+        self.started -= seconds
         with ExitStack() as stack:
-            log = None
             if self.writes:
                 write_atomically(self.folder.config, self.config.to_toml())
-                log = stack.enter_context(closing(MetricLog(self.folder, state.iteration * size)))
-                self.rows = log.rows
+                log = MetricLog(self.folder, state.iteration * size)
+                self.log = stack.enter_context(closing(log))
             bar = stack.enter_context(progress_bar("train", trainer.iterations * size, self.writes))
             bar.update(int(state.iteration) * size, "compiling")
-            saved_at, warned, stop = time.monotonic(), False, 0
+            saved_at, signalled, ended = time.monotonic(), 0, False
 
-            while state.iteration < trainer.iterations and not stop:
+            while state.iteration < trainer.iterations and not (signalled or ended):
                 state, row = trainer.iterate(state)
-                bar.update(
-                    row["env_steps"], f"return {row['return']:.1f}" if "return" in row else ""
-                )
-                done = int(state.iteration)
-                if tested := self.monitor.is_due(done, trainer.iterations):
-                    weights = fetch(state.learner.weights)
-                    row |= self.monitor.test(weights) if log else {}
-                if log and (tested or done % every == 0 or done == trainer.iterations):
-                    log.add(row | {"wall_seconds": self._seconds()})
-                if row.get("clipped_targets") and not warned:
-                    warned = True
-                    warn(
-                        "some targets lie beyond network.value_limit = "
-                        f"{self.config.network.value_limit:g} and are being clipped. Raise it"
-                    )
-                stop = highest_on_any_host(max(signals, default=0))
+                ended = self._report(state, row, bar)
+                signalled = highest_on_any_host(max(signals, default=0))
                 if highest_on_any_host(
                     time.monotonic() - saved_at > self.config.checkpoint_seconds
                 ):
@@ -144,30 +136,40 @@ class _Run:
                     saved_at = time.monotonic()
 
         summary = self._save(state)
-        if not summary["finished"]:
-            raise Interrupted(stop, self.folder.path)
+        if signalled and not summary["finished"]:
+            raise Interrupted(signalled, self.folder.path)
         return summary
+
+    def _report(self, state: TrainState, row: Row, bar: Bar) -> bool:
+        """Show the row, and at intervals log it. True if a callback ends the run."""
+        bar.update(row["env_steps"], f"return {row['return']:.3g}" if "return" in row else "")
+        done, iterations = int(state.iteration), self.trainer.iterations
+        is_logged = done % max(1, iterations // LOGGED_ROWS) == 0 or done == iterations
+        if not (is_logged or self.monitor.is_due(row["env_steps"])):
+            return False
+        row["wall_seconds"] = self._seconds()
+        try:
+            stop = run_callbacks(self.callbacks, row, partial(self._agent, state.learner.weights))
+        except Exception:
+            if jax.process_count() == 1:
+                self._save(state)
+            raise
+        if self.log:
+            self.log.add(row)
+        return bool(highest_on_any_host(stop))
+
+    def _agent(self, weights: Weights) -> Agent:
+        trainer, name = self.trainer, str(self.folder.path)
+        local = jax.tree.map(lambda x: np.asarray(x.addressable_data(0)), weights)
+        return agents.named_agent(name, self.config, trainer.task, trainer.policy, local)
 
     def _seconds(self) -> float:
         return round(time.monotonic() - self.started, 2)
 
-    def _first_state(self) -> TrainState:
-        state, path = self.trainer.start(), self.folder.latest_checkpoint()
-        if path is None:
-            return state
-        advice = ""
-        if path == self.folder.checkpoint and self.folder.previous_checkpoint.exists():
-            advice = "Delete it and resume again, to go on from the checkpoint before it."
-        saved = arrays.load(path, {"state": state, "seconds": np.array(0.0)}, advice)
-        self.started -= float(saved["seconds"])
-        if (done := int(saved["state"].iteration)) > self.trainer.iterations:
-            steps = done * self.trainer.steps_per_iteration
-            raise UserError(f"steps = {self.config.steps}, but the run has already taken {steps}")
-        return self.trainer.resume(saved["state"])
-
     def _save(self, state: TrainState) -> dict[str, Any]:
         state, folder = self.trainer.to_host(state), self.folder
-        weights = state.learner.weights
+        weights, rows = state.learner.weights, self.log.rows if self.log else []
+        evaluated = [row["eval_return"] for row in rows if "eval_return" in row]
         summary = {
             "format_version": SUMMARY_VERSION,
             "env": self.config.env,
@@ -175,8 +177,10 @@ class _Run:
             "finished": bool(state.iteration == self.trainer.iterations),
             "env_steps": int(state.iteration) * self.trainer.steps_per_iteration,
             "episodes": int(state.tally.episodes),
-            "train_return": self.rows[-1].get("return") if self.rows else None,
+            "train_return": rows[-1].get("return") if rows else None,
+            "eval_return": evaluated[-1] if evaluated else None,
             "wall_seconds": self._seconds(),
+            "eval_seconds": round(sum(row.get("eval_seconds", 0) for row in rows), 2),
             "parameters": sum(x.size for x in jax.tree.leaves(weights.params)),
             "params_sha256": arrays.sha256(weights),
             "device": jax.devices()[0].device_kind,
@@ -184,15 +188,14 @@ class _Run:
         }
 
         def write() -> None:
-            saved = {"state": state, "seconds": np.array(self._seconds())}
-            arrays.save(folder.checkpoint, saved, keep_as=folder.previous_checkpoint)
+            checkpoints.save(folder, self.config, state, self._seconds())
             arrays.save(folder.weights, weights)
             # Imported late, so that matplotlib does not delay the first iteration.
             from muzero.reports.plots import training_curves
 
             is_game = self.trainer.task.num_players == 2
-            write_atomically(folder.curves, training_curves(self.rows, self.config.env, is_game))
+            write_atomically(folder.curves, training_curves(rows, self.config.env, is_game))
             write_json(folder.summary, summary)
 
-        _together(write)
+        in_first_process(write)
         return summary

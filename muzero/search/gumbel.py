@@ -38,6 +38,11 @@ def halving_schedule(considered: int, simulations: int) -> list[int]:
     return schedule[:simulations]
 
 
+def improved_policy(node: Node, scale: qscale.QScale) -> Array:
+    """[A] π′ = softmax(logits + σ(completed Q))."""
+    return jax.nn.softmax(mask_logits(node.logits + scale(node), node.legal))
+
+
 @dataclass(frozen=True)
 class Gumbel(Rule):
     """With π′ = softmax(logits + σ(completed Q)) and g ~ Gumbel(0, gumbel_scale):
@@ -74,5 +79,4 @@ class Gumbel(Rule):
 
     def decide(self, root: Node, noise: Noise) -> tuple[Array, Array]:
         action = jnp.argmax(self._score_among(root, noise, root.child_visits.max()))
-        weights = jax.nn.softmax(mask_logits(root.logits + self.scale(root), root.legal))
-        return action.astype(jnp.int32), weights
+        return action.astype(jnp.int32), improved_policy(root, self.scale)

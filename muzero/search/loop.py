@@ -10,13 +10,16 @@ from jax import Array, lax
 from muzero.core.kernel import fused, map_lanes, read, update_lanes, write
 from muzero.core.types import Leaf, SearchModel
 from muzero.search import rowwise
+from muzero.search.backup import Backup, mean
 from muzero.search.rule import Rule
 from muzero.search.tree import (
     NO_NODE,
     ROOT,
     Node,
+    Range,
     Statistics,
     Tree,
+    WaitedNode,
     new_tree,
     store_leaf,
     store_row,
@@ -28,6 +31,10 @@ class Limits(NamedTuple):
 
     max_depth: int | None = None
     expand_after: Any = 1  # visits that a node needs before it gets children
+
+    @property
+    def waits(self) -> bool:
+        return not isinstance(self.expand_after, int) or self.expand_after > 1
 
 
 NO_LIMITS = Limits()
@@ -50,12 +57,13 @@ def search(
     rule: Rule,
     simulations: int,
     limits: Limits = NO_LIMITS,
+    backup: Backup = mean,
 ) -> tuple[Result, Tree]:
     """Run `simulations` simulations from each root. Call it under `jax.jit`."""
     noise_key, model_key = jax.random.split(key)
     root, noise = rule.start(noise_key, root, simulations)
     keys = jax.random.split(model_key, simulations)
-    tree = grow(new_tree(root, simulations + 1), keys, model, rule, noise, limits)
+    tree = grow(new_tree(root, simulations + 1), keys, model, rule, noise, limits, backup)
     return decide(tree, rule, noise), tree
 
 
@@ -66,6 +74,7 @@ def grow(
     rule: Rule,
     noise: Any,
     limits: Limits = NO_LIMITS,
+    backup: Backup = mean,
     *,
     first_row: Any = 1,
     loop: Callable[..., Tree] = lax.fori_loop,
@@ -81,7 +90,7 @@ def grow(
             state = jax.tree.map(lambda x: read(x, parent, lane), tree.leaf.state)
             return parent, action, jnp.where(child == NO_NODE, row, child), state
 
-        parent, action, child, state = map_lanes(descend_lane, lanes, noise)
+        parent, action, child, state = map_lanes(descend_lane, lanes, noise, holds="the rule")
         # This changes nothing, but shows XLA that the writes below follow the descent's reads.
         row = jnp.maximum(row, child[0])
         edge, leaf = model(read(keys, i), state, action)
@@ -91,7 +100,7 @@ def grow(
             parent=write(tree.parent, parent, row),
             action=write(tree.action, action, row),
         )
-        return _back_up(tree, child, leaf.value)
+        return _back_up(tree, child, leaf.value, backup)
 
     if keys.shape[0] == 0:
         return tree
@@ -105,7 +114,7 @@ def _descend(
     """Follow the rule down one root's tree. Returns the last edge: parent, action, child."""
 
     def choose(index: Any, score: Callable[[Node, Any], Array]) -> tuple[Array, Array, Array]:
-        node = Node(tree, lane, index)
+        node = (WaitedNode if limits.waits else Node)(tree, lane, index)
         action = rowwise.argmax(jnp.where(node.legal, score(node, noise), -jnp.inf))
         return index, action, read(tree.stats.children, index, lane, action)
 
@@ -114,7 +123,7 @@ def _descend(
         onward = (child != NO_NODE) & ~read(tree.edge.terminal, child, lane)
         if limits.max_depth is not None:
             onward &= depth < limits.max_depth
-        if not isinstance(limits.expand_after, int) or limits.expand_after > 1:
+        if limits.waits:
             onward &= read(tree.stats.visits, child, lane) >= limits.expand_after
         return onward
 
@@ -133,42 +142,61 @@ class _Climb(NamedTuple):
     gain: Array  # this simulation's return from the node
     visits: Array
     value: Array
+    q_range: Range  # along this path
 
 
-def _back_up(tree: Tree, leaf_index: Array, leaf_value: Array) -> Tree:
+def _back_up(tree: Tree, leaf_index: Array, leaf_value: Array, backup: Backup) -> Tree:
     """Carry G = reward + discount * G' from each lane's leaf to its root."""
 
     def climb_lane(
-        stats: Statistics, edges: tuple[Array, ...], lane: Array, start: Array, value: Array
-    ) -> tuple[Statistics, Array]:
-        def visit(stats: Statistics, node: Array, gain: Array) -> _Climb:
+        stats: Statistics, rest: Tree, lane: Array, start: Array, value: Array
+    ) -> tuple[Statistics, Any]:
+        rest = rest._replace(
+            returns=jax.tree.map(lambda x: x[0], rest.returns),
+            q_range=jax.tree.map(lambda x: x[0], rest.q_range),
+        )
+        edges = (rest.edge.reward, rest.edge.discount, rest.parent, rest.action)
+
+        def visit(stats: Statistics, node: Array, gain: Array, by: Backup, seen: Range) -> _Climb:
             # Each figure is read back from the array just written. If an old array could be read
             # after its update, XLA would copy it whole at every step.
             visits = write(stats.visits, read(stats.visits, node, lane) + 1, node, lane)
-            count = read(visits, node, lane)
-            mean = (read(stats.value, node, lane) * (count - 1) + gain) / count
-            values = write(stats.value, mean, node, lane)
-            stats = stats._replace(visits=visits, value=values)
-            return _Climb(stats, node, gain, count, read(values, node, lane))
+            stats = stats._replace(visits=visits)
+            new = by(Node(rest._replace(stats=stats), lane, node), gain)
+            stats = stats._replace(value=write(stats.value, new, node, lane))
+            count, new = read(stats.visits, node, lane), read(stats.value, node, lane)
+            return _Climb(stats, node, gain, count, new, seen)
 
         def climb(at: _Climb) -> _Climb:
             reward, discount, parent, action = (read(x, at.node, lane) for x in edges)
+            q = reward + discount * at.value
             stats = at.stats._replace(
                 children=write(at.stats.children, at.node, parent, lane, action),
                 child_visits=write(at.stats.child_visits, at.visits, parent, lane, action),
-                q=write(at.stats.q, reward + discount * at.value, parent, lane, action),
+                q=write(at.stats.q, q, parent, lane, action),
             )
-            return visit(stats, parent, reward + discount * at.gain)
+            gain = reward + discount * at.gain
+            return visit(stats, parent, gain, backup, at.q_range.including(q, q))
 
-        top = lax.while_loop(lambda at: at.node > ROOT, climb, visit(stats, start, value))
-        return top.stats, top.gain
+        bottom = visit(stats, start, value, mean, Range.empty(()))
+        top = lax.while_loop(lambda at: at.node > ROOT, climb, bottom)
+        return top.stats, (top.gain, top.q_range)
 
-    edges = (tree.edge.reward, tree.edge.discount, tree.parent, tree.action)
-    stats, gain = update_lanes(climb_lane, tree.stats, edges, leaf_index, leaf_value)
+    # `update_lanes` wants the lanes on axis 1 of everything.
+    returns, q_range = jax.tree.map(lambda x: x[None], (tree.returns, tree.q_range))
+    rest = tree._replace(
+        stats=None,  # type: ignore[arg-type]
+        leaf=tree.leaf._replace(state=None),
+        returns=returns,
+        q_range=q_range,
+    )
+    stats, (gain, seen) = update_lanes(
+        climb_lane, tree.stats, rest, leaf_index, leaf_value, holds="the backup"
+    )
     return tree._replace(
         stats=stats,
-        lowest_return=jnp.minimum(tree.lowest_return, gain),
-        highest_return=jnp.maximum(tree.highest_return, gain),
+        returns=tree.returns.including(gain, gain),
+        q_range=tree.q_range.including(*seen),
     )
 
 

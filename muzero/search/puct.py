@@ -9,17 +9,13 @@ from jax import Array
 
 from muzero.core.types import Leaf
 from muzero.search import qscale
-from muzero.search.rule import Rule, tie_breaks, visit_shares
+from muzero.search.rule import Rule, draw_by_visits, tie_breaks, visit_shares
 from muzero.search.tree import Node, mask_logits
 
 
 class Noise(NamedTuple):
     seed: Array  # [B] for ties inside the tree
     gumbel: Array  # [B, A] for sampling the move
-
-
-def _log(probabilities: Array) -> Array:
-    return jnp.log(jnp.maximum(probabilities, qscale.TINY))
 
 
 @dataclass(frozen=True)
@@ -47,7 +43,7 @@ class Puct(Rule):
             draws = jax.random.loggamma(dirichlet_key, self.dirichlet_alpha, (batch, actions))
             noise = jax.nn.softmax(mask_logits(draws, root.legal))
             prior = (1 - fraction) * prior + fraction * noise
-        return root._replace(logits=_log(prior)), Noise(
+        return root._replace(logits=jnp.log(jnp.maximum(prior, qscale.TINY))), Noise(
             jax.random.bits(tie_key, (batch,), jnp.uint32),
             jax.random.gumbel(move_key, (batch, actions)),
         )
@@ -59,7 +55,4 @@ class Puct(Rule):
 
     def decide(self, root: Node, noise: Noise) -> tuple[Array, Array]:
         weights = visit_shares(root)
-        logits = _log(weights)
-        logits = (logits - logits.max()) / jnp.maximum(self.temperature, qscale.TINY)
-        action = jnp.argmax(jnp.where(root.legal, logits + noise.gumbel, -jnp.inf))
-        return action.astype(jnp.int32), weights
+        return draw_by_visits(weights, self.temperature, noise.gumbel, root.legal), weights

@@ -26,6 +26,13 @@ def by_siblings(node: Node, *, epsilon: float = 1e-8) -> Array:
     return jnp.where(visited, (node.q - low) / jnp.maximum(high - low, epsilon), 0)
 
 
+def by_tree(node: Node) -> Array:
+    """(Q − min) / (max − min) over the whole tree, or Q until two differ; 0 where unvisited."""
+    low, high = node.q_range
+    scaled = jnp.where(high > low, (node.q - low) / (high - low), node.q)
+    return jnp.where(node.child_visits > 0, scaled, 0)
+
+
 def completed(
     node: Node,
     *,

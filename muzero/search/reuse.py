@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from muzero.core.kernel import map_lanes, read, write
-from muzero.search.tree import NO_NODE, ROOT, Tree
+from muzero.search.tree import NO_NODE, ROOT, Range, Tree
 
 
 def find_state(tree: Tree, states: Any) -> Array:
@@ -72,7 +72,5 @@ def reroot(tree: Tree, roots: Array, room: Any) -> tuple[Tree, Array]:
         parent=renumbered(parent, lanes),
         action=action,
     )
-    return kept._replace(
-        lowest_return=jnp.full_like(tree.lowest_return, jnp.inf),
-        highest_return=jnp.full_like(tree.highest_return, -jnp.inf),
-    ), counts.max()
+    afresh = Range.empty(roots.shape)
+    return kept._replace(returns=afresh, q_range=afresh), counts.max()

@@ -9,11 +9,15 @@ from jax import Array
 
 from muzero.core.kernel import random_word
 from muzero.core.types import Leaf
+from muzero.search.qscale import TINY
 from muzero.search.tree import Node
 
 
 class Rule(ABC):
     """A selection rule. Only `score` is required; the loop itself rules out illegal actions."""
+
+    training: bool = False
+    """Set for you: True while the search plays training episodes. Add noise only then."""
 
     def start(self, key: Array, root: Leaf, simulations: int) -> tuple[Leaf, Any]:
         """Draw all randomness for a search: the roots, perhaps perturbed, and a pytree of [B, ...].
@@ -42,6 +46,13 @@ def most_visited(visits: Array, q: Array, legal: Array) -> Array:
 def visit_shares(node: Node) -> Array:
     counts = jnp.where(node.visits > 1, node.child_visits, node.legal)
     return counts / jnp.maximum(counts.sum(), 1)
+
+
+def draw_by_visits(visits: Array, temperature: Any, gumbel: Array, allowed: Array) -> Array:
+    """[..., A] -> [...] In proportion to visits^(1 / temperature), given Gumbel noise."""
+    logits = jnp.log(jnp.maximum(visits, TINY))
+    logits = (logits - logits.max(-1, keepdims=True)) / jnp.maximum(temperature, TINY)
+    return jnp.argmax(jnp.where(allowed, logits + gumbel, -jnp.inf), -1).astype(jnp.int32)
 
 
 def tie_breaks(node: Node, seed: Array) -> Array:

@@ -9,6 +9,7 @@ from jax import Array
 
 from muzero.core.kernel import read, write
 from muzero.core.types import Edge, Leaf
+from muzero.search import rowwise
 
 ROOT = 0
 NO_NODE = -1
@@ -20,10 +21,24 @@ class Statistics(NamedTuple):
     """The part of the tree that backup changes."""
 
     visits: Array  # [N, B] a node's own evaluation counts as a visit
-    value: Array  # [N, B] mean return, for the player to move
+    value: Array  # [N, B] as the backup has it, for the player to move
     children: Array  # [N, B, A] node index, or NO_NODE
     child_visits: Array  # [N, B, A]
     q: Array  # [N, B, A] reward + discount * the child's value; 0 if unvisited
+
+
+class Range(NamedTuple):
+    """The lowest and highest of the numbers seen so far."""
+
+    low: Array
+    high: Array
+
+    @classmethod
+    def empty(cls, shape: tuple[int, ...]) -> "Range":
+        return cls(jnp.full(shape, jnp.inf, float), jnp.full(shape, -jnp.inf, float))
+
+    def including(self, low: Array, high: Array) -> "Range":
+        return Range(jnp.minimum(self.low, low), jnp.maximum(self.high, high))
 
 
 class Tree(NamedTuple):
@@ -38,13 +53,13 @@ class Tree(NamedTuple):
     edge: Edge  # [N, B] the step into each node
     parent: Array  # [N, B]
     action: Array  # [N, B] the action that leads from the parent
-    lowest_return: Array  # [B] of those backed up to the root
-    highest_return: Array  # [B]
+    returns: Range  # [B] of those backed up to the root
+    q_range: Range  # [B] of every Q that any edge has had
 
 
 @dataclass(frozen=True)
 class Node:
-    """What a selection rule sees: one node of one root's tree. Only the fields it uses are read."""
+    """What a rule or a backup sees: one node of one root's tree. Only the fields used are read."""
 
     tree: Tree
     lane: Any
@@ -59,8 +74,13 @@ class Node:
         return self._read(self.tree.stats.visits)
 
     @property
+    def evaluations(self) -> Array:
+        """[] Returns that have reached this node. Above `visits` only with `expand_after`."""
+        return self._read(self.tree.stats.visits)
+
+    @property
     def value(self) -> Array:
-        """[] Mean return through this node."""
+        """[] What the backup made of those returns: by default their mean."""
         return self._read(self.tree.stats.value)
 
     @property
@@ -96,9 +116,21 @@ class Node:
     @property
     def return_spread(self) -> Array:
         """[] Highest less lowest return that has reached the root; 0 before there are two."""
-        tree = self.tree
-        spread = read(tree.highest_return, self.lane) - read(tree.lowest_return, self.lane)
-        return jnp.maximum(spread, 0)
+        low, high = (read(x, self.lane) for x in self.tree.returns)
+        return jnp.maximum(high - low, 0)
+
+    @property
+    def q_range(self) -> tuple[Array, Array]:
+        """[], [] The lowest and highest Q so far in the whole tree; ∞ and −∞ before the first."""
+        return read(self.tree.q_range.low, self.lane), read(self.tree.q_range.high, self.lane)
+
+
+class WaitedNode(Node):
+    """A node that may have been evaluated several times before it got children."""
+
+    @property
+    def visits(self) -> Array:
+        return 1 + rowwise.total(self.child_visits)
 
 
 def mask_logits(logits: Array, legal: Array) -> Array:
@@ -124,8 +156,8 @@ def new_tree(root: Leaf, capacity: int) -> Tree:
         edge=Edge(jnp.zeros(nodes), jnp.zeros(nodes), jnp.zeros(nodes, bool)),
         parent=jnp.full(nodes, NO_NODE, jnp.int32),
         action=jnp.full(nodes, NO_NODE, jnp.int32),
-        lowest_return=jnp.full(batch, jnp.inf, float),
-        highest_return=jnp.full(batch, -jnp.inf, float),
+        returns=Range.empty((batch,)),
+        q_range=Range.empty((batch,)),
     )
     return store_leaf(tree, ROOT, root)
 

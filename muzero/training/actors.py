@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from muzero.core.actions import Actions
@@ -13,7 +14,9 @@ from muzero.core.types import Leaf, Position
 from muzero.models.sampled import by_action, in_slot
 from muzero.networks.network import Weights
 from muzero.planners.policy import Policy
+from muzero.search.gumbel import improved_policy
 from muzero.search.loop import Result
+from muzero.search.rule import draw_by_visits
 from muzero.search.tree import mask_logits
 from muzero.training.settings import CollectSettings, TargetSettings
 
@@ -34,8 +37,15 @@ class Move(NamedTuple):
     candidates: Any = None  # [B, K, D] where actions are vectors
 
 
-# (weights, key, turn, progress of training from 0 to 1) -> move
-Actor = Callable[[Weights, Array, Turn, Array], Move]
+class Phase(NamedTuple):
+    progress: Any  # [] of this stage of training, from 0 to 1
+    training: Any = np.True_  # [] false in evaluation episodes, which explore in no way
+
+
+EVALUATION = Phase(np.float32(1), np.False_)
+
+# (weights, key, turn, phase) -> move
+Actor = Callable[[Weights, Array, Turn, Phase], Move]
 
 
 def draw(key: Array, logits: Any, legal: Array) -> Array:
@@ -43,7 +53,7 @@ def draw(key: Array, logits: Any, legal: Array) -> Array:
 
 
 def explore(
-    key: Array, move: Move, turn: Turn, settings: CollectSettings, actions: Actions
+    key: Array, move: Move, turn: Turn, phase: Phase, settings: CollectSettings, actions: Actions
 ) -> Move:
     """Put random moves in place of some."""
     if not (settings.random_moves or settings.random_opening):
@@ -51,6 +61,7 @@ def explore(
     chance_key, action_key = jax.random.split(key)
     random = jax.random.bernoulli(chance_key, settings.random_moves, turn.time.shape)
     random |= turn.time < turn.seed % (settings.random_opening + 1)
+    random &= phase.training
     if not actions.listed:
         action = jnp.where(random[:, None], actions.random(action_key, random.shape), move.action)
         return move._replace(action=action, explored=random)
@@ -59,13 +70,15 @@ def explore(
 
 
 class _Root(NamedTuple):
-    """A finished search, with the fields of a node that completed Q reads."""
+    """A finished search, with the fields of a node that the improved policy reads."""
 
     visits: Array
     raw_value: Array
     child_visits: Array
     q: Array
+    logits: Array
     prior: Array
+    legal: Array
 
 
 @dataclass(frozen=True)
@@ -76,26 +89,29 @@ class SearchActor:
     settings: CollectSettings
     targets: TargetSettings
 
-    def __call__(self, weights: Weights, key: Array, turn: Turn, progress: Array) -> Move:
+    def __call__(self, weights: Weights, key: Array, turn: Turn, phase: Phase) -> Move:
         search_key, visits_key, explore_key = jax.random.split(key, 3)
-        root = self.policy.root(search_key, self.policy.leaf(weights, turn.position))
-        found, _ = self.policy.search(weights, search_key, root, progress)
+        root, found, _ = self.policy.search(
+            weights, search_key, turn.position, phase.training, phase.progress
+        )
         action = found.action
         if self.policy.settings.rule != "gumbel":
-            temperature = self.temperature(turn.time, progress)
-            logits = jnp.log(jnp.maximum(found.visits, 1)) / jnp.maximum(temperature, 1e-3)[:, None]
-            action = jnp.where(temperature > 0, draw(visits_key, logits, found.visits > 0), action)
-        # The root's mean includes the bad moves that were tried; this is the improved policy's
-        # value.
+            temperature = self.temperature(turn.time, phase.progress) * phase.training
+            noise, visited = jax.random.gumbel(visits_key, found.visits.shape), found.visits > 0
+            drawn = draw_by_visits(found.visits, temperature[:, None], noise, visited)
+            action = jnp.where(temperature > 0, drawn, action)
+        # The improved policy's value. The root's mean would include the bad moves that were tried.
         share = jnp.where(found.visits > 0, found.weights + 1e-12, 0)
         value = (share * found.q).sum(-1) / share.sum(-1)
+        if self.targets.search_value == "root":
+            value = found.value
         target, actions = self.policy_target(root, found), self.policy.network.actions
         move = Move(in_slot(root.state, action), target, value, jnp.zeros(value.shape, bool))
         if not actions.listed:
             move = move._replace(candidates=root.state.actions)
-        elif self.policy.sampling:
+        elif self.policy.searcher.sampling:
             move = move._replace(policy=by_action(root.state, target, actions.listed))
-        return explore(explore_key, move, turn, self.settings, actions)
+        return explore(explore_key, move, turn, phase, self.settings, actions)
 
     def temperature(self, time: Array, progress: Array) -> Array:
         s = self.settings
@@ -112,8 +128,8 @@ class SearchActor:
                 mask_logits(found.q / self.targets.value_temperature, found.visits > 0)
             )
         if kind == "completed":
-            prior = jax.nn.softmax(mask_logits(root.logits, root.legal))
-            node: Any = _Root(total + 1, root.value, found.visits, found.q, prior)
-            bonus = jax.vmap(self.policy.completed_q)(node)
-            return jax.nn.softmax(mask_logits(root.logits + bonus, root.legal))
+            logits = mask_logits(root.logits, root.legal)
+            searched = (total + 1, root.value, found.visits, found.q)
+            node: Any = _Root(*searched, logits, jax.nn.softmax(logits), root.legal)
+            return jax.vmap(lambda n: improved_policy(n, self.policy.searcher.completed_q))(node)
         return found.weights

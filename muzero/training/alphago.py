@@ -1,7 +1,7 @@
 """AlphaGo's pipeline as three stages of the one loop: imitate, reinforce, fit a value.
 
 Each stage goes on from the network that the last one left. The two policies are set aside in
-`Weights.kept`, and what remains in `Weights.params` at the end is the value network.
+`AlphaGoWeights.kept`, and what remains in `params` at the end is the value network.
 """
 
 from dataclasses import dataclass, replace
@@ -19,15 +19,16 @@ from muzero.core.types import Env, Leaf, actions_of
 from muzero.envs import history
 from muzero.models.rollout import rollout_evaluator
 from muzero.models.simulator import simulator_model
+from muzero.networks.alphago import AlphaGoWeights
 from muzero.networks.network import Network, Weights
 from muzero.search import loop
 from muzero.search.ucb import Ucb
-from muzero.training.actors import Actor, Move, Turn, draw, explore
-from muzero.training.learner import Learner
-from muzero.training.loss import Batch
+from muzero.training.actors import Actor, Move, Phase, Turn, draw, explore
+from muzero.training.learner import Learner, LearnerState
 from muzero.training.replay import Record
 from muzero.training.settings import CollectSettings
 from muzero.training.stage import Stage
+from muzero.training.unroll import Batch
 
 
 class AlphaGoSettings(Settings):
@@ -57,7 +58,7 @@ def _move(action: Array, learned: Array, turn: Turn, explored: Array | None = No
 
 
 def uct_expert(env: Env, simulations: int, settings: CollectSettings) -> Actor:
-    def act(weights: Weights, key: Array, turn: Turn, progress: Array) -> Move:
+    def act(weights: Weights, key: Array, turn: Turn, phase: Phase) -> Move:
         search_key, explore_key = jax.random.split(key)
         # The expert needs no history, and the bare game may have a fast playout.
         state = turn.position.state
@@ -65,9 +66,8 @@ def uct_expert(env: Env, simulations: int, settings: CollectSettings) -> Actor:
         root = Leaf(state, None, jnp.zeros(turn.time.shape), turn.position.legal)
         model = simulator_model(env, rollout_evaluator(env))
         found, _ = loop.search(search_key, root, model, Ucb(), simulations)
-        return explore(
-            explore_key, _move(found.action, turn.time >= 0, turn), turn, settings, actions_of(env)
-        )
+        move = _move(found.action, turn.time >= 0, turn)
+        return explore(explore_key, move, turn, phase, settings, actions_of(env))
 
     return act
 
@@ -78,7 +78,7 @@ def recorded_expert(games: list[list[int]]) -> Actor:
     for row, game in zip(moves, games, strict=True):
         row[: len(game)] = game
 
-    def act(weights: Weights, key: Array, turn: Turn, progress: Array) -> Move:
+    def act(weights: Weights, key: Array, turn: Turn, phase: Phase) -> Move:
         known = jnp.asarray(moves)[
             turn.seed % len(games), jnp.minimum(turn.time, moves.shape[1] - 1)
         ]
@@ -90,27 +90,27 @@ def recorded_expert(games: list[list[int]]) -> Actor:
 
 
 def _against_snapshot(
-    network: Network, weights: Weights, key: Array, turn: Turn, progress: Array
+    network: Network, snapshots: int, weights: Any, key: Array, turn: Turn, phase: Phase
 ) -> Move:
     """The policy takes one seat. Each move of the other is made by a random snapshot."""
     snapshot_key, move_key = jax.random.split(key)
-    taken = 1 + (progress * network.keeps_snapshots).astype(int)
+    taken = 1 + (phase.progress * snapshots).astype(int)
     index = jax.random.randint(snapshot_key, (), 0, taken)
     snapshot = weights._replace(params=jax.tree.map(lambda x: x[index], weights.kept["snapshots"]))
     own = turn.time % 2 == turn.seed % 2
-    mine, theirs = (network.assess(w, turn.position.observation)[0] for w in (weights, snapshot))
+    mine, theirs = (network(w, turn.position.observation)[0] for w in (weights, snapshot))
     return _move(
         draw(move_key, jnp.where(own[:, None], mine, theirs), turn.position.legal), own, turn
     )
 
 
 def _value_games(
-    network: Network, longest: int, weights: Weights, key: Array, turn: Turn, progress: Array
+    network: Network, longest: int, weights: Any, key: Array, turn: Turn, phase: Phase
 ) -> Move:
     """The supervised policy for U moves, one random move, then the reinforced policy."""
     time, opening = turn.time[:, None], (turn.seed % max(1, longest // 2))[:, None]
     supervised, reinforced = (
-        network.assess(weights.of(name), turn.position.observation)[0]
+        network(weights.of(name), turn.position.observation)[0]
         for name in ("supervised", "reinforced")
     )
     logits = jnp.where(time < opening, supervised, jnp.where(time == opening, 0, reinforced))
@@ -118,7 +118,19 @@ def _value_games(
     return _move(action, turn.time < 0, turn, explored=(time <= opening)[:, 0])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
+class _Imitate(Learner):
+    """The first stage, whose weights have room for the policies that later ones set aside."""
+
+    snapshots: int = 1
+
+    def init(self, key: Array) -> LearnerState:
+        state = super().init(key)
+        weights: Any = AlphaGoWeights.starting_from(state.weights, self.snapshots)
+        return state._replace(weights=weights)
+
+
+@dataclass(frozen=True, eq=False)
 class _Reinforce(Learner):
     """Cross-entropy towards z · (the move made) has the gradient −z · ∇log p(move)."""
 
@@ -130,7 +142,7 @@ class _Reinforce(Learner):
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _FitValue(Learner):
     """Only positions from which the reinforced policy played on count."""
 
@@ -139,17 +151,12 @@ class _FitValue(Learner):
         return batch._replace(targets=batch.targets._replace(value_known=~steps.explored[:1]))
 
 
-def _keep_supervised(weights: Weights, progress: float) -> Weights:
-    params = weights.params
-    snapshots = jax.tree.map(
-        lambda x, old: jnp.broadcast_to(x, old.shape), params, weights.kept["snapshots"]
-    )
-    return weights._replace(
-        kept={"supervised": params, "reinforced": params, "snapshots": snapshots}
-    )
+def _keep_supervised(weights: AlphaGoWeights, progress: float) -> Any:
+    count = len(jax.tree.leaves(weights.kept["snapshots"])[0])
+    return AlphaGoWeights.starting_from(weights, count)
 
 
-def _keep_reinforced(weights: Weights, progress: float) -> Weights:
+def _keep_reinforced(weights: AlphaGoWeights, progress: float) -> Any:
     # The next free slot follows the policy until `progress` passes it, and is frozen from then on.
     def follow(old: Array, now: Array) -> Array:
         return old.at[int(progress * len(old)) + 1].set(now, mode="drop")
@@ -166,28 +173,27 @@ def stages(settings: AlphaGoSettings, expert: Actor, learner: Learner, longest: 
     policy_only = learner.settings.model_copy(update={"value_weight": 0.0})
     cautious = {"learning_rate": settings.reinforce_rate, "updates": settings.reinforce_updates}
     outcomes = learner.targets.model_copy(update={"td_lambda": 1.0, "bootstrap": "search"})
-    shared = (outcomes, learner.replay, learner.gamma, learner.devices)
+    shared: Any = vars(replace(learner, settings=policy_only, targets=outcomes))
+    imitate = shared | {"targets": outcomes.model_copy(update={"n_step": 1})}
     # Without symmetries: a mirrored move is not one that the policy drew, as REINFORCE assumes.
-    reinforce = _Reinforce(network, policy_only.model_copy(update=cautious), *shared)
+    reinforce = shared | {"settings": policy_only.model_copy(update=cautious), "symmetries": None}
     return [
         Stage(
             expert,
-            replace(
-                learner, settings=policy_only, targets=outcomes.model_copy(update={"n_step": 1})
-            ),
+            _Imitate(**imitate, snapshots=settings.snapshots),
             settings.supervised_share,
             keep=_keep_supervised,
         ),
         Stage(
-            partial(_against_snapshot, network),
-            reinforce,
+            partial(_against_snapshot, network, settings.snapshots),
+            _Reinforce(**reinforce),
             settings.reinforce_share,
             True,
             _keep_reinforced,
         ),
         Stage(
             partial(_value_games, network, longest),
-            _FitValue(network, learner.settings, *shared, learner.symmetries),
+            _FitValue(**shared | {"settings": learner.settings}),
             1 - settings.supervised_share - settings.reinforce_share,
         ),
     ]

@@ -1,5 +1,7 @@
 """Play with the current weights. Both collectors give the same records."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -7,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from muzero.core.types import Env, Position, Task
+from muzero.core.types import Env, Episode, Position, Task
 from muzero.envs.history import History
 from muzero.networks.network import Weights
-from muzero.training.actors import Actor, Move, Turn
-from muzero.training.devices import FIRST_AXIS, SECOND_AXIS, WHOLE, Devices
+from muzero.training.actors import EVALUATION, Actor, Move, Phase, Turn
+from muzero.training.devices import FIRST_AXIS, SECOND_AXIS, WHOLE, Devices, fetch
 from muzero.training.replay import Record
 from muzero.training.settings import CollectSettings
 
@@ -31,8 +33,15 @@ class Collector(Protocol):
         """The first `episodes`: a pytree of [envs, ...]."""
 
     def collect(
-        self, weights: Weights, episodes: Any, key: Array, progress: Any
+        self, weights: Weights, episodes: Any, key: Array, phase: Phase
     ) -> tuple[Any, Experience]: ...
+
+    def evaluate(self, weights: Weights, seed: list[int], count: int) -> np.ndarray:
+        """[count] Returns of new one-player episodes without exploration, for count ≤ envs.
+
+        They run on the program that collects, so they cost no compilation.
+        """
+
     def close(self) -> None: ...
 
 
@@ -47,6 +56,12 @@ def _record(position: Position, move: Move, reward: Any, discount: Any, truncate
         next_value=move.value,  # the learner replaces it, for all steps in one batch
         **move._asdict(),
     )
+
+
+def _keys(seed: list[int]) -> Iterator[Any]:
+    random = np.random.default_rng(seed)
+    while True:
+        yield random.integers(2**32, size=2, dtype=np.uint32)
 
 
 class _Episodes(NamedTuple):
@@ -80,9 +95,20 @@ class JaxCollector:
         return self._start(key)
 
     def collect(
-        self, weights: Weights, episodes: Any, key: Array, progress: Any
+        self, weights: Weights, episodes: Any, key: Array, phase: Phase
     ) -> tuple[Any, Experience]:
-        return self._collect(weights, episodes, key, progress)
+        return self._collect(weights, episodes, key, phase)
+
+    def evaluate(self, weights: Weights, seed: list[int], count: int) -> np.ndarray:
+        keys = _keys(seed)
+        episodes, returns, going = self.start(next(keys)), np.zeros(count), np.ones(count, bool)
+        while going.any():
+            episodes, (steps, _) = self.collect(weights, episodes, next(keys), EVALUATION)
+            found = fetch((steps.reward, steps.discount, steps.truncated))
+            for reward, discount, truncated in zip(*(x[:, :count] for x in found), strict=True):
+                returns += np.where(going, reward, 0)
+                going &= (discount != 0) & ~truncated
+        return returns
 
     def close(self) -> None:
         """A simulator holds nothing to release."""
@@ -91,11 +117,11 @@ class JaxCollector:
         keys = jax.random.split(key, self.lanes + 1)
         # A weakly typed start state would have the collector compiled a second time.
         states = jax.tree.map(lambda x: x.astype(x.dtype), jax.vmap(self.env.reset)(keys[1:]))
-        seed = jax.random.bits(keys[0], (self.lanes,), jnp.uint32)
-        return _Episodes(states, jnp.zeros(self.lanes, jnp.int32), seed)
+        seeds = jax.random.bits(keys[0], (self.lanes,), jnp.uint32)
+        return _Episodes(states, jnp.zeros(self.lanes, jnp.int32), seeds)
 
     def _play(
-        self, weights: Weights, episodes: _Episodes, key: Array, progress: Array
+        self, weights: Weights, episodes: _Episodes, key: Array, phase: Phase
     ) -> tuple[_Episodes, Experience]:
         env = self.env
 
@@ -103,17 +129,17 @@ class JaxCollector:
             return jax.vmap(env.observe)(states).astype(jnp.float32)
 
         def step(episodes: _Episodes, key: Array) -> tuple[_Episodes, Experience]:
-            states, time, seed = episodes
+            states, time, seeds = episodes
             actor_key, step_key, reset_key = jax.random.split(key, 3)
             positions = Position(states, observe(states), jax.vmap(env.legal)(states))
-            move = self.actor(weights, actor_key, Turn(positions, time, seed), progress)
+            move = self.actor(weights, actor_key, Turn(positions, time, seeds), phase)
             keys = jax.random.split(step_key, self.lanes)
             reached, reward, discount = jax.vmap(env.step)(states, move.action, keys)
             truncated = time + 1 >= env.max_steps
             episodes = jax.tree.map(
                 lambda fresh, kept: jax.vmap(jnp.where)(truncated | (discount == 0), fresh, kept),
                 self._fresh(reset_key),
-                _Episodes(reached, time + 1, seed),
+                _Episodes(reached, time + 1, seeds),
             )
             kept = positions if self.keeps_states else positions._replace(state=None)
             record = _record(kept, move, reward, discount, truncated)
@@ -121,6 +147,11 @@ class JaxCollector:
 
         keys = jax.random.split(self.devices.own_key(key), self.settings.steps)
         return lax.scan(step, episodes, keys)
+
+
+def _fresh_turn(episode: Episode, random: np.random.Generator) -> Turn:
+    seed = int(random.integers(2**31))
+    return Turn(episode.reset(seed), 0, seed)
 
 
 class HostCollector:
@@ -136,50 +167,71 @@ class HostCollector:
         settings: CollectSettings,
         devices: Devices,
     ) -> None:
-        self.history, self.settings, self.devices = history, settings, devices
+        self.task, self.history, self.settings, self.devices = task, history, settings, devices
         self.live = [task.open() for _ in range(settings.envs)]
         self.turns: list[Turn] = []
-        self.seeds = np.random.default_rng(0)
+        self.random = np.random.default_rng(0)
 
-        def act(weights: Weights, key: Array, step: Array, turn: Turn, progress: Array) -> Move:
-            return actor(weights, devices.own_key(jax.random.fold_in(key, step)), turn, progress)
+        def act(weights: Weights, key: Array, step: Array, turn: Turn, phase: Phase) -> Move:
+            return actor(weights, devices.own_key(jax.random.fold_in(key, step)), turn, phase)
 
         self._act = devices.compile(act, (WHOLE, WHOLE, WHOLE, FIRST_AXIS, WHOLE), FIRST_AXIS)
 
-    def _fresh(self, lane: int) -> Turn:
-        seed = int(self.seeds.integers(2**31))
-        return Turn(self.live[lane].reset(seed), 0, seed)
-
     def start(self, key: Array) -> Any:
-        self.seeds = np.random.default_rng(np.asarray(key))
-        self.turns = [self._fresh(lane) for lane in range(self.settings.envs)]
+        self.random = np.random.default_rng(np.asarray(key))
+        self.turns = [_fresh_turn(episode, self.random) for episode in self.live]
         return ()
 
     def collect(
-        self, weights: Weights, episodes: Any, key: Array, progress: Any
+        self, weights: Weights, episodes: Any, key: Array, phase: Phase
     ) -> tuple[Any, Experience]:
-        steps = [self._step(weights, key, step, progress) for step in range(self.settings.steps)]
+        steps = [self._step(weights, key, step, phase) for step in range(self.settings.steps)]
         experience = jax.tree.map(lambda *rows: np.stack(rows), *steps)
         return episodes, self.devices.put(experience, SECOND_AXIS)
 
-    def _batch(self, positions: Any) -> Position:
+    def evaluate(self, weights: Weights, seed: list[int], count: int) -> np.ndarray:
+        random, returns = np.random.default_rng(seed), np.zeros(count)
+        with ExitStack() as stack:
+            going = {i: stack.enter_context(closing(self.task.open())) for i in range(count)}
+            turns, keys = [_fresh_turn(episode, random) for episode in going.values()], _keys(seed)
+            turn = self._batch(turns + turns[:1] * (self.settings.envs - count))
+            while going:
+                actions = np.asarray(
+                    self._act(weights, next(keys), np.int32(0), turn, EVALUATION).action
+                )
+                turn = jax.tree.map(np.copy, turn)
+                for lane, episode in list(going.items()):
+                    outcome = episode.step(actions[lane])
+                    returns[lane] += outcome.reward
+                    _, observation, legal, *_ = self.history.recalled(outcome.position)
+                    turn.position.observation[lane], turn.position.legal[lane] = observation, legal
+                    if outcome.over:
+                        del going[lane]
+        return returns
+
+    def _positions(self, positions: Any) -> Position:
         _, observations, legal, *_ = zip(*map(self.history.recalled, positions), strict=True)
         return Position(None, np.stack(observations), np.stack(legal))
 
-    def _step(self, weights: Weights, key: Array, step: int, progress: Any) -> Experience:
-        positions, time, seed = zip(*self.turns, strict=True)
-        turn = Turn(self._batch(positions), np.int32(time), np.uint32(seed))
-        move = jax.tree.map(np.asarray, self._act(weights, key, np.int32(step), turn, progress))
+    def _batch(self, turns: list[Turn]) -> Turn:
+        positions, time, seeds = zip(*turns, strict=True)
+        return Turn(self._positions(positions), np.int32(time), np.uint32(seeds))
+
+    def _step(self, weights: Weights, key: Array, step: int, phase: Phase) -> Experience:
+        turn = self._batch(self.turns)
+        move = jax.tree.map(np.asarray, self._act(weights, key, np.int32(step), turn, phase))
         outcomes = [e.step(a) for e, a in zip(self.live, move.action, strict=True)]
-        for lane, out in enumerate(outcomes):
-            self.turns[lane] = (
-                self._fresh(lane) if out.over else Turn(out.position, time[lane] + 1, seed[lane])
-            )
+        self.turns = [
+            _fresh_turn(episode, self.random)
+            if outcome.over
+            else Turn(outcome.position, last.time + 1, last.seed)
+            for episode, outcome, last in zip(self.live, outcomes, self.turns, strict=True)
+        ]
         reached, reward, discount, truncated = zip(*outcomes, strict=True)
         record = _record(
             turn.position, move, np.float32(reward), np.float32(discount), np.array(truncated)
         )
-        return Experience(record, self._batch(reached).observation)
+        return Experience(record, self._positions(reached).observation)
 
     def close(self) -> None:
         for episode in self.live:

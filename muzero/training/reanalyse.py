@@ -6,9 +6,9 @@ from jax import Array
 
 from muzero.core.types import Position
 from muzero.networks.network import Weights
-from muzero.training.actors import Actor, Turn
+from muzero.training.actors import Actor, Phase, Turn
 from muzero.training.learner import Learner
-from muzero.training.replay import Record
+from muzero.training.replay import Record, implied_next_value
 
 
 def reanalyse(
@@ -19,7 +19,7 @@ def reanalyse(
     replay: Record,
     usable: Array,
     key: Array,
-    progress: Array,
+    phase: Phase,
 ) -> Record:
     """Renew policy and value in `count` consecutive rows, from a random one of the usable rows."""
     start_key, search_key = jax.random.split(learner.devices.own_key(key))
@@ -29,9 +29,8 @@ def reanalyse(
 
     position = Position(old.state, old.observation.astype(jnp.float32), old.legal)
     unknown = jnp.zeros(count * lanes, jnp.uint32)
-    move = actor(weights, search_key, Turn(position, unknown, unknown), progress)
-    # The observation after a truncation is not stored. This makes that step worth the new value.
-    next_value = (move.value - old.reward) * old.discount / learner.gamma
+    move = actor(weights, search_key, Turn(position, unknown, unknown), phase)
+    next_value = implied_next_value(move.value, old.reward, old.discount, learner.gamma)
 
     # While fewer rows are stored than wanted, the repeats are dropped.
     rows = jnp.where(offsets < span, rows, length)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from muzero.core.actions import Actions
+from muzero.training.finals import Finals
 
 LEAST_PRIORITY = 1e-3
 
@@ -23,7 +24,7 @@ class Record(NamedTuple):
     policy: Array  # [A] the search's policy; or [K], over `candidates`
     value: Array  # the value that search found
     explored: Array  # the action was a random one
-    next_value: Array  # the network's value of the observation reached, used at truncation
+    next_value: Array  # at a truncation: the value of the observation reached, when it was stored
     candidates: Any = None  # [K, D] where actions are vectors
     state: Any = None  # the simulator's, where Reanalyse needs it
     priority: Any = None  # the last error of the network's value
@@ -50,19 +51,32 @@ def blank_step(observation: Any, actions: Actions, samples: int = 0) -> Record:
     )
 
 
-def empty_replay(length: int, lanes: int, step: Record) -> Record:
+class Replay(NamedTuple):
+    steps: Record  # [length, lanes, ...]
+    finals: Finals | None = None  # where targets bootstrap from the current network
+
+    @property
+    def length(self) -> int:
+        return len(self.steps.reward)
+
+
+def empty_steps(length: int, lanes: int, step: Record) -> Record:
     """Every field is [length, lanes, ...]."""
     return jax.tree.map(lambda x: jnp.zeros((length, lanes, *x.shape), x.dtype), step)
 
 
-def add(replay: Record, written: Array, records: Record) -> Record:
+def add(replay: Replay, written: Array, records: Record, reached: Array) -> Replay:
     """Store [T, lanes] records after the `written` rows added so far, over the oldest."""
-    if replay.priority is not None:
+    steps, finals = replay
+    if steps.priority is not None:
         # New steps come first, since nothing is known of their error.
-        highest = jnp.maximum(replay.priority.max(), LEAST_PRIORITY)
+        highest = jnp.maximum(steps.priority.max(), LEAST_PRIORITY)
         records = records._replace(priority=jnp.full(records.reward.shape, highest))
-    rows = (written + jnp.arange(len(records.reward))) % len(replay.reward)
-    return jax.tree.map(lambda old, new: old.at[rows].set(new.astype(old.dtype)), replay, records)
+    rows = (written + jnp.arange(len(records.reward))) % replay.length
+    steps = jax.tree.map(lambda old, new: old.at[rows].set(new.astype(old.dtype)), steps, records)
+    if finals is not None:
+        finals = finals.with_steps(written, replay.length, records.truncated, reached)
+    return Replay(steps, finals)
 
 
 class Starts(NamedTuple):
@@ -92,6 +106,12 @@ def prioritised_starts(
         jnp.searchsorted(below, jax.random.uniform(key, shape) * below[-1]), count - 1
     )
     return Starts(usable[0] + draw // lanes, draw % lanes, chances[draw])
+
+
+def importance(chances: Array, beta: float) -> Array:
+    """[B] P^−β, scaled to a mean of 1."""
+    weights = chances**-beta
+    return weights / weights.mean()
 
 
 def with_errors(replay: Record, starts: Starts, errors: Array) -> Array:
@@ -131,7 +151,18 @@ class Symmetries(NamedTuple):
         return jax.vmap(image, (1, 0, 0), 1)(steps, *(jnp.asarray(x)[chosen] for x in self))
 
 
-def cut_episodes(replay: Record, written: int) -> Record:
-    """Mark the newest step of every lane as truncated, for when the environments start afresh."""
-    row = (written - 1) % replay.action.shape[0]
-    return replay._replace(truncated=jnp.asarray(replay.truncated).at[row].set(True))
+def implied_next_value(value: Array, reward: Array, discount: Array, gamma: float) -> Array:
+    """The bootstrap with which a truncated step is worth `value`."""
+    return (value - reward) * discount / gamma
+
+
+def cut_episodes(steps: Record, written: int, gamma: float) -> Record:
+    """Truncate every lane at its newest step, which is then worth what search found for it."""
+    row = (written - 1) % len(steps.reward)
+    last = jax.tree.map(lambda x: x[row], steps)
+    implied = implied_next_value(last.value, last.reward, last.discount, gamma)
+    bootstrap = jnp.where(last.truncated, last.next_value, implied)
+    return steps._replace(
+        truncated=jnp.asarray(steps.truncated).at[row].set(True),
+        next_value=jnp.asarray(steps.next_value).at[row].set(bootstrap),
+    )

@@ -2,9 +2,11 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
-from muzero.core.settings import AnyCase, Settings, Share, added
+from muzero.core.settings import AnyCase, Settings, Share, added, part_name
+
+_OneOrMore = BeforeValidator(lambda x: [x] * bool(x) if isinstance(x, str) else x)
 
 
 class CollectSettings(Settings):
@@ -43,10 +45,14 @@ class TargetSettings(Settings):
     """K, the steps that the model is unrolled for in the loss. Only a learned model is."""
     n_step: int = Field(default=10, ge=1, le=1000)
     """Most rewards in a value target before it bootstraps."""
+    value: Annotated[str, part_name("lambda")] = added("lambda")
+    """The value target: the `lambda`-return, or your own as `py:MODULE:FACTORY`."""
     td_lambda: Share = 0.9
     """λ of the λ-return; 1 gives the plain n-step return."""
     bootstrap: Annotated[Literal["network", "search"], AnyCase] = "network"
     """Bootstrap from the current network, or from the value that search found at the time."""
+    search_value: Annotated[Literal["policy", "root"], AnyCase] = added("policy")
+    """That value: Q averaged by the search's policy, or the root's own, as in the MuZero paper."""
     policy: Annotated[Literal["rule", "visits", "values", "completed"], AnyCase] = "rule"
     """The policy to learn: visit counts, a softmax of the visited moves' values, or the prior
     improved by completed Q. `rule` is `visits` under PUCT and `completed` under Gumbel."""
@@ -80,5 +86,7 @@ class LearnSettings(Settings):
     """Weight of the squared distance from each imagined state to the encoding of the real one."""
     reconstruction_weight: float = added(0.0, ge=0)
     """Weight of the squared error of the observation, as read linearly off each learned state."""
+    losses: Annotated[tuple[Annotated[str, part_name()], ...], _OneOrMore] = added(())
+    """Terms of your own, as one `py:MODULE:FACTORY` or a list. They are added to the loss."""
     symmetries: bool = False
     """Show each sample under a random symmetry, if the game lists any."""

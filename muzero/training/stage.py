@@ -1,7 +1,9 @@
 """A stretch of training with one actor and one loss. Only AlphaGo has more than one."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from muzero.networks.network import Weights
 from muzero.training.actors import Actor
@@ -16,5 +18,12 @@ class Stage:
     """Of the run's iterations."""
     on_policy: bool = False
     """Learn only from the last iteration's steps."""
-    keep: Callable[[Weights, float], Weights] = lambda weights, progress: weights
+    keep: Callable[[Any, float], Weights] = lambda weights, progress: weights
     """Applied after each iteration."""
+
+
+def spans(stages: Sequence[Stage], planned: int, iterations: int) -> list[range]:
+    """The iterations of each stage, as shares of those first `planned`. The last takes the rest."""
+    shares = itertools.accumulate((stage.share * planned for stage in stages[:-1]), initial=0)
+    cuts = [*map(round, shares), iterations]
+    return list(map(range, cuts, cuts[1:]))

@@ -12,30 +12,40 @@ RECENT_EPISODES = 20
 class Tally(NamedTuple):
     running: np.ndarray  # [envs]
     side: np.ndarray  # [envs] +1 where the first player is to move
-    recent: np.ndarray  # [RECENT_EPISODES] a ring
+    moves: np.ndarray  # [envs] so far; NaN where unknown
+    recent: np.ndarray  # [RECENT_EPISODES] a ring of returns
+    lengths: np.ndarray  # [RECENT_EPISODES] of the same episodes
     episodes: np.ndarray  # []
 
     @classmethod
     def empty(cls, envs: int) -> "Tally":
-        return cls(np.zeros(envs), np.ones(envs), np.zeros(RECENT_EPISODES), np.array(0))
+        rings = np.zeros(RECENT_EPISODES), np.full(RECENT_EPISODES, np.nan)
+        return cls(np.zeros(envs), np.ones(envs), np.zeros(envs), *rings, np.array(0))
 
     def restarted(self) -> "Tally":
         """With the episodes under way dropped."""
-        return self._replace(running=np.zeros_like(self.running), side=np.ones_like(self.side))
+        fresh = self.empty(len(self.running))
+        return self._replace(running=fresh.running, side=fresh.side, moves=fresh.moves)
 
     def after(self, records: Record) -> "Tally":
-        running, side, recent, episodes = (np.array(x) for x in self)
+        running, side, moves, recent, lengths, episodes = (np.array(x) for x in self)
         for reward, discount, truncated in zip(
             records.reward, records.discount, records.truncated, strict=True
         ):
             running += side * reward
             side *= discount
+            moves += 1
             for lane in np.flatnonzero(truncated | (discount == 0)):
-                recent[episodes % RECENT_EPISODES] = running[lane]
-                running[lane], side[lane] = 0, 1
+                place = episodes % RECENT_EPISODES
+                recent[place], lengths[place] = running[lane], moves[lane]
+                running[lane], side[lane], moves[lane] = 0, 1, 0
                 episodes += 1
-        return Tally(running, side, recent, episodes)
+        return Tally(running, side, moves, recent, lengths, episodes)
 
     def report(self) -> dict[str, float]:
-        mean = {"return": float(self.recent[: self.episodes].mean())} if self.episodes else {}
-        return {"episodes": int(self.episodes), **mean}
+        report: dict[str, float] = {"episodes": int(self.episodes)}
+        if self.episodes:
+            report["return"] = float(self.recent[: self.episodes].mean())
+        if np.isfinite(self.lengths).any():
+            report["episode_length"] = float(np.nanmean(self.lengths))
+        return report

@@ -1,13 +1,22 @@
 """From a window of K + n + 1 stored steps to what the K-step unroll should predict."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from muzero.core.actions import Actions
 from muzero.training.replay import Record
+
+ValueTarget = Callable[[Array, Array, Array], Array]
+"""(rewards, discounts, values), each [n, B] -> [B] the value target of the first position.
+
+Row i is the i-th step from there, with its signed discount, γ included, and the value of the state
+that it reached. Wherever a return must stop, the discount is 0 and the reward holds the bootstrap.
+"""
 
 
 class Targets(NamedTuple):
@@ -23,26 +32,39 @@ class Targets(NamedTuple):
     candidates: Any = None  # [K + 1, B, samples, D] what `policy` is over, if not all actions
 
 
-def lambda_returns(
-    steps: Record, values: Array, gamma: float, n: int, lam: float, horizon: Any = None
+def lambda_return(rewards: Array, discounts: Array, values: Array, lam: float = 1.0) -> Array:
+    """G(t) = r + d · ((1 − λ) · v(t+1) + λ · G(t+1)), from G(n) = v(n)."""
+
+    def earlier(gain: Array, step: tuple[Array, Array, Array]) -> tuple[Array, None]:
+        reward, discount, value = step
+        return reward + discount * ((1 - lam) * value + lam * gain), None
+
+    return lax.scan(earlier, values[-1], (rewards, discounts, values), reverse=True)[0]
+
+
+def value_targets(
+    target: ValueTarget, steps: Record, values: Array, gamma: float, n: int, horizon: Any = None
 ) -> Array:
-    """[W] -> [W − n]: G(t) = r + γ·d·((1 − λ)·v(t+1) + λ·G(t+1)), cut off after n rewards.
+    """[W, B] -> [W − n, B]: `target` of the n steps from each position.
 
-    d is the signed discount. A truncated step bootstraps from the observation it reached. What
-    follows a random move is left out: that step is worth what search found for it.
-    `horizon` [B] cuts each run off sooner than n.
+    A return stops at a truncation, where it bootstraps from the observation reached, and after
+    `horizon` [B] rewards. It also stops before a random move, with the value that search found.
     """
-
-    def lengthen(rewards: Array, returns: Array) -> Array:
-        onward = jnp.roll((1 - lam) * values + lam * returns, -1, axis=0)
-        onward = jnp.where(steps.truncated, steps.next_value, onward)
-        longer = jnp.where(
-            steps.explored, steps.value, steps.reward + gamma * steps.discount * onward
-        )
-        return longer if horizon is None else jnp.where(rewards < horizon, longer, returns)
-
-    # Each pass spoils one more row at the end, where the roll wraps round.
-    return lax.fori_loop(0, n, lengthen, values)[:-n]
+    discounts = gamma * steps.discount[:-1]
+    reached = jnp.where(steps.truncated[:-1], steps.next_value[:-1], values[1:])
+    stopped = jnp.where(
+        steps.explored[:-1], steps.value[:-1], steps.reward[:-1] + discounts * reached
+    )
+    rows = np.arange(n)[:, None] + np.arange(len(values) - n)
+    stops = (steps.truncated | steps.explored)[rows]
+    if horizon is not None:
+        stops |= np.arange(1, n + 1)[:, None, None] >= horizon
+    windows = (
+        jnp.where(stops, stopped[rows], steps.reward[rows]),
+        jnp.where(stops, 0, discounts[rows]),
+        reached[rows],
+    )
+    return target(*(x.reshape(n, -1) for x in windows)).reshape(-1, values.shape[1])
 
 
 def unroll_targets(key: Array, steps: Record, returns: Array, actions: Actions) -> Targets:

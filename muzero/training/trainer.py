@@ -9,38 +9,42 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from muzero.core.actions import Box
-from muzero.core.errors import UserError, require_memory
+from muzero.core.errors import UserError
 from muzero.core.progress import warn
 from muzero.core.types import Task
-from muzero.envs.board import BoardGame
+from muzero.networks.network import Weights
 from muzero.planners.policy import Policy
+from muzero.training import checks
 from muzero.training import replay as ring
-from muzero.training.collect import Collector, Experience, HostCollector, JaxCollector
+from muzero.training.actors import Phase
+from muzero.training.collect import Collector, HostCollector, JaxCollector
 from muzero.training.devices import FIRST_AXIS, SECOND_AXIS, WHOLE, fetch
+from muzero.training.finals import Finals
 from muzero.training.learner import LearnerState
+from muzero.training.optimizer import learning_rate
 from muzero.training.reanalyse import reanalyse
-from muzero.training.replay import Record
+from muzero.training.replay import Replay
 from muzero.training.settings import CollectSettings
-from muzero.training.stage import Stage
+from muzero.training.stage import Stage, spans
 from muzero.training.tally import Tally
 
-_INIT, _START, _COLLECT, _LEARN, _REANALYSE = range(5)
+_INIT, _START, _COLLECT, _LEARN, _REANALYSE, _EVALUATE = range(6)
+Report = dict[str, float]
 
 
 class TrainState(NamedTuple):
     """All that a run needs in order to go on. Keys follow from the seed and the iteration."""
 
     iteration: np.ndarray
+    planned: np.ndarray  # iterations, when the run began. The stages were cut by it
     learner: LearnerState
-    replay: Record
+    replay: Replay
     episodes: Any
     tally: Tally
 
 
 class _Compiled(NamedTuple):
     stage: Stage
-    iterations: range
     collector: Collector
     learn: Any
     reanalyse: Any
@@ -58,20 +62,102 @@ class Trainer:
     def __post_init__(self) -> None:
         self.learner = self.stages[0].learner
         self.devices, self.replay = self.learner.devices, self.learner.replay
-        self._step = self._blank_step()
         self.steps_per_iteration = self.collect.envs * self.collect.steps
         self.iterations = self.steps // self.steps_per_iteration
+        self._length = self.replay.capacity // self.collect.envs
+        self._reanalysed = min(math.ceil(self.replay.reanalyse * self.collect.steps), self._length)
         self._init = self.devices.compile(self.learner.init, WHOLE, WHOLE)
-        self._require_memory()
-        ends = [round(x) for x in np.cumsum([0] + [s.share * self.iterations for s in self.stages])]
-        self._compiled = list(map(self._compile, self.stages, map(range, ends, ends[1:])))
+        roots = self.collect.envs * max(1, self._reanalysed)
+        checks.memory(
+            self.learner, self.policy, roots, jax.eval_shape(self._init, self._key(_INIT))
+        )
+        self._compiled = list(map(self._compile, self.stages))
         self._store = self.devices.compile(
             self.learner.store, (WHOLE, SECOND_AXIS, WHOLE, SECOND_AXIS), (WHOLE, SECOND_AXIS), (1,)
         )
 
-    def _compile(self, stage: Stage, iterations: range) -> _Compiled:
+    def iterate(self, state: TrainState) -> tuple[TrainState, Report]:
+        """The next state and its metrics. The replay of `state` is used up."""
+        done = int(state.iteration)
+        compiled, span = self._stage_at(state)
+        if done and done == span.start:
+            state = self._new_stage(state, compiled.collector)
+        progress = (done - span.start) / len(span)
+
+        weights, phase = state.learner.weights, Phase(np.float32(progress))
+        episodes, experience = compiled.collector.collect(
+            weights, state.episodes, self._key(_COLLECT, done), phase
+        )
+        seen = fetch(experience)
+        checks.experience(seen, self.task, self.learner.network.has_dynamics)
+
+        written = np.int32(done * self.collect.steps)
+        moments, replay = self._store(weights, state.replay, written, experience)
+        learner = state.learner._replace(weights=weights._replace(moments=moments))
+
+        learner, replay, losses = self._update(compiled, span, done, learner, replay)
+        learner = learner._replace(weights=compiled.stage.keep(learner.weights, progress))
+
+        tally = state.tally.after(seen.records)
+        report = {"env_steps": (done + 1) * self.steps_per_iteration, **tally.report(), **losses}
+        return TrainState(
+            np.array(done + 1), state.planned, learner, replay, episodes, tally
+        ), report
+
+    def _update(
+        self, compiled: _Compiled, span: range, done: int, learner: LearnerState, replay: Replay
+    ) -> tuple[LearnerState, Replay, Report]:
+        """Reanalyse and take the gradient steps, once the replay holds enough."""
+        stage, rows = compiled.stage, self.collect.steps
+        written, window = (done + 1) * rows, stage.learner.window
+        kept = rows + window - 1 if stage.on_policy else written
+        oldest = max(span.start * rows, written - min(kept, self._length))
+        if written - oldest < window or written * self.collect.envs < self.replay.warmup:
+            if done == span[-1]:
+                warn("a stage of training ends with no update. Raise steps, or lower replay.warmup")
+            return learner, replay, {}
+        progress, usable = (done - span.start) / len(span), np.array([oldest, written], np.int32)
+        if compiled.reanalyse:
+            key, phase = self._key(_REANALYSE, done), Phase(np.float32(progress))
+            steps = compiled.reanalyse(learner.weights, replay.steps, usable, key, phase)
+            replay = replay._replace(steps=steps)
+        rate = learning_rate(stage.learner.settings, progress)
+        learner, metrics, priority = compiled.learn(
+            learner, replay, usable, self._key(_LEARN, done), np.float32(rate)
+        )
+        report = {name: float(value) for name, value in fetch(metrics).items()}
+        checks.losses(report, written * self.collect.envs, stage.learner.own_losses)
+        replay = replay._replace(steps=replay.steps._replace(priority=priority))
+        return learner, replay, report | {"learning_rate": rate}
+
+    def evaluate(self, weights: Weights, episodes: int) -> np.ndarray:
+        """[episodes] Returns without exploration, from the same start states at every call."""
+        collector, envs = self._compiled[-1].collector, self.collect.envs
+        weights = self.devices.put(weights, WHOLE)
+        returns = np.concatenate(
+            [
+                collector.evaluate(weights, [self.seed, _EVALUATE, i], min(envs, episodes - i))
+                for i in range(0, episodes, envs)
+            ]
+        )
+        checks.finite(returns, "reward", self.task)
+        return returns
+
+    def _stage_at(self, state: TrainState) -> tuple[_Compiled, range]:
+        cuts = spans(self.stages, int(state.planned), self.iterations)
+        done = int(state.iteration)
+        return next(pair for pair in zip(self._compiled, cuts, strict=True) if done in pair[1])
+
+    def _new_stage(self, state: TrainState, collector: Collector) -> TrainState:
+        return state._replace(
+            learner=self._init(self._key(_INIT))._replace(weights=state.learner.weights),
+            episodes=collector.start(self._key(_START, int(state.iteration))),
+            tally=state.tally.restarted(),
+        )
+
+    def _compile(self, stage: Stage) -> _Compiled:
         parts = (stage.actor, self.collect, self.devices)
-        history, keeps_states = self.policy.history, self._step.state is not None
+        history, keeps_states = self.policy.history, self.learner.step.state is not None
         collector: Collector
         if self.task.simulator is not None:
             collector = JaxCollector(history.wrap(self.task.simulator), keeps_states, *parts)
@@ -82,15 +168,10 @@ class Trainer:
         inputs = (WHOLE, SECOND_AXIS, WHOLE, WHOLE, WHOLE)
         learn = self.devices.compile(stage.learner.learn, inputs, (WHOLE, WHOLE, SECOND_AXIS))
         renew = None
-        if rows := self._reanalysed_rows:
-            function = partial(reanalyse, stage.actor, stage.learner, rows)
+        if self._reanalysed:
+            function = partial(reanalyse, stage.actor, stage.learner, self._reanalysed)
             renew = self.devices.compile(function, inputs, SECOND_AXIS, (1,))
-        return _Compiled(stage, iterations, collector, learn, renew)
-
-    @property
-    def _reanalysed_rows(self) -> int:
-        wanted = math.ceil(self.replay.reanalyse * self.collect.steps)
-        return min(wanted, self.replay.capacity // self.collect.envs)
+        return _Compiled(stage, collector, learn, renew)
 
     def close(self) -> None:
         for compiled in self._compiled:
@@ -99,49 +180,32 @@ class Trainer:
     def _key(self, purpose: int, iteration: int = 0) -> Any:
         return np.random.SeedSequence([self.seed, purpose, iteration]).generate_state(2)
 
-    def _blank_step(self) -> Record:
-        policy = self.policy
-        whole = self.task.image or isinstance(self.task.simulator, BoardGame)
-        whole = whole and not isinstance(policy.history.actions, Box)
-        observation = jax.ShapeDtypeStruct(
-            policy.network.observation_shape, np.uint8 if whole else np.float32
-        )
-        step = ring.blank_step(
-            observation, self.task.actions, policy.sampling.count if policy.sampling else 0
-        )
-        if self.replay.reanalyse and policy.simulator is not None:
-            step = step._replace(state=jax.eval_shape(policy.simulator.reset, jax.random.key(0)))
-        return step._replace(priority=step.reward if self.replay.priority else None)
+    def _empty_replay(self) -> Replay:
+        steps = ring.empty_steps(self._length, self.collect.envs, self.learner.step)
+        if self.learner.targets.bootstrap != "network":
+            return Replay(steps)
+        return Replay(steps, Finals.empty(steps.observation, self.task.max_steps))
 
-    def _require_memory(self) -> None:
-        def size(shapes: Any) -> int:
-            return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes))
+    def start(self, initial: Weights | None = None) -> TrainState:
+        """`initial` has the network's weights to start from, in place of random ones."""
 
-        record = size(self._step)
-        # Saving a checkpoint holds two more copies.
-        require_memory(3 * record * self.replay.capacity, "the replay", "replay.capacity")
-        self.policy.require_memory(self.collect.envs * max(1, self._reanalysed_rows))
-        network = self.learner.network.settings
-        units = 3 * network.width * (1 + 2 * network.blocks) + 2 * network.value_bins
-        positions = self.learner.settings.batch_size * self.learner.observed
-        needed = positions * (record + 8 * units) + 3 * size(
-            jax.eval_shape(self._init, self._key(_INIT))
-        )
-        require_memory(needed, "an update", "learn.batch_size or the size of the network")
-
-    def _replay_shapes(self) -> Record:
-        length, envs = self.replay.capacity // self.collect.envs, self.collect.envs
-        return jax.eval_shape(lambda: ring.empty_replay(length, envs, self._step))
-
-    def start(self) -> TrainState:
         def zeros(x: Any) -> Any:
             # NumPy needs no compilation, but cannot hold the keys that a state may have.
             return (np if isinstance(x.dtype, np.dtype) else jnp).zeros(x.shape, x.dtype)
 
+        learner = self._init(self._key(_INIT))
+        if initial is not None:
+            params, moments = self.devices.put((initial.params, initial.moments), WHOLE)
+            params = learner.weights.params | params
+            learner = learner._replace(
+                weights=learner.weights._replace(params=params, moments=moments)
+            )
+        replay = jax.tree.map(zeros, jax.eval_shape(self._empty_replay))
         return TrainState(
             iteration=np.array(0),
-            learner=self._init(self._key(_INIT)),
-            replay=self.devices.put(jax.tree.map(zeros, self._replay_shapes()), SECOND_AXIS),
+            planned=np.array(self.iterations),
+            learner=learner,
+            replay=self.devices.put(replay, SECOND_AXIS),
             episodes=self._compiled[0].collector.start(self._key(_START)),
             tally=Tally.empty(self.collect.envs),
         )
@@ -152,83 +216,21 @@ class Trainer:
 
     def resume(self, saved: TrainState) -> TrainState:
         """Put a state from `to_host` back on the devices."""
-        replay, tally, done = saved.replay, saved.tally, int(saved.iteration)
-        # An older checkpoint holds boards and images as floats.
-        replay = replay._replace(
-            observation=replay.observation.astype(self._step.observation.dtype)
-        )
+        steps, tally, done = saved.replay.steps, saved.tally, int(saved.iteration)
+        last = spans(self.stages, int(saved.planned), self.iterations)[-1]
+        if done > self.iterations or not last:
+            taken, least = (n * self.steps_per_iteration for n in (done, last.start))
+            reason = (
+                f"taken {taken}" if done > self.iterations else f"set its last stage at {least}"
+            )
+            raise UserError(f"steps = {self.steps}, but the run has already {reason}")
         if not (collector := self._compiled[0].collector).resumable:
             collector.start(self._key(_START, done))
-            replay, tally = ring.cut_episodes(replay, done * self.collect.steps), tally.restarted()
+            steps = ring.cut_episodes(steps, done * self.collect.steps, self.learner.gamma)
+            tally = tally.restarted()
         return saved._replace(
             learner=self.devices.put(saved.learner, WHOLE),
-            replay=self.devices.put(replay, SECOND_AXIS),
+            replay=self.devices.put(saved.replay._replace(steps=steps), SECOND_AXIS),
             episodes=self.devices.put(saved.episodes, FIRST_AXIS),
             tally=tally,
         )
-
-    def iterate(self, state: TrainState) -> tuple[TrainState, dict[str, float]]:
-        """The next state and its metrics. The replay of `state` is used up."""
-        done, (_, learner, replay, episodes, tally) = int(state.iteration), state
-        stage, span, collector, learn, renew = next(
-            c for c in self._compiled if done in c.iterations
-        )
-        if done and done == span.start:
-            learner = self._init(self._key(_INIT))._replace(weights=learner.weights)
-            episodes, tally = collector.start(self._key(_START, done)), tally.restarted()
-        progress, rows = (done - span.start) / len(span), self.collect.steps
-
-        key = self._key(_COLLECT, done)
-        episodes, experience = collector.collect(
-            learner.weights, episodes, key, np.float32(progress)
-        )
-        seen = fetch(experience)
-        self._check(seen)
-
-        moments, replay = self._store(learner.weights, replay, np.int32(done * rows), experience)
-        learner = learner._replace(weights=learner.weights._replace(moments=moments))
-
-        written, losses = (done + 1) * rows, {}
-        env_steps, window = written * self.collect.envs, stage.learner.window
-        kept_rows = rows + window - 1 if stage.on_policy else written
-        oldest = max(span.start * rows, written - min(kept_rows, len(replay.reward)))
-        if written - oldest >= window and env_steps >= self.replay.warmup:
-            rate = np.float32(stage.learner.rate(progress))
-            usable = np.array([oldest, written], np.int32)
-            if renew:
-                key = self._key(_REANALYSE, done)
-                replay = renew(learner.weights, replay, usable, key, np.float32(progress))
-            learner, metrics, priority = learn(
-                learner, replay, usable, self._key(_LEARN, done), rate
-            )
-            replay = replay._replace(priority=priority)
-            losses = {name: float(value) for name, value in fetch(metrics).items()}
-            if not math.isfinite(losses["loss"]):
-                raise UserError(
-                    f"the loss became NaN or infinite at step {env_steps:,}. "
-                    "Try a lower learn.learning_rate"
-                )
-        elif done == span[-1]:
-            warn("this stage of training ends with no update. Raise steps, or lower replay.warmup")
-        learner = learner._replace(weights=stage.keep(learner.weights, progress))
-
-        tally = tally.after(seen.records)
-        report = {"env_steps": env_steps, **tally.report(), **losses}
-        return TrainState(np.array(done + 1), learner, replay, episodes, tally), report
-
-    def _check(self, seen: Experience) -> None:
-        records = seen.records
-        for name, values in (
-            ("observation", records.observation),
-            ("observation", seen.reached),
-            ("reward", records.reward),
-            ("discount", records.discount),
-        ):
-            if not np.isfinite(values).all():
-                raise UserError(f"{self.task.name} returned a NaN or infinite {name}")
-        learned = self.learner.network.has_dynamics
-        if learned and self.task.num_players == 2 and (records.discount > 0).any():
-            raise UserError(
-                f"{self.task.name} let a player move twice running, but the learned model assumes "
-                "that the players alternate. Set model=simulator"
-            )

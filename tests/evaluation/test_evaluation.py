@@ -132,3 +132,16 @@ def test_play_asks_again():
         "Try again: the move ",
     ]
     assert result in (0, -1) and said[-1] in ("A draw.", "You lose.")
+
+
+@pytest.mark.parametrize("word", ["quit", " Q ", "exit"])
+def test_play_quits_where_moves_need_no_spaces(word):
+    answers = iter([word])
+    assert muzero.play("random", "connect-four", ask=lambda _: next(answers), tell=str) is None
+
+
+@pytest.mark.parametrize("mark", [",", ";", "\t", " "])
+def test_a_header_tells_scores_from_moves(tmp_path, mark):
+    (tmp_path / "p").write_text('Moves,Score,Note\n3,4,x\n"4 5",1\n6'.replace(",", mark))
+    cases = read_positions(tmp_path / "p", make_task("connect-four"))
+    assert [(case.moves, case.score) for case in cases] == [("3", 4), ("45", 1), ("6", None)]

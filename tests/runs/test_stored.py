@@ -3,34 +3,84 @@
 import json
 import shutil
 
+import jax
+import numpy as np
 import pytest
+from jax.flatten_util import ravel_pytree
+from safetensors.numpy import load_file
 
 import muzero
 from muzero.experiments.plan import fingerprint, read_plan
 from muzero.experiments.source import load_plan
+from muzero.networks.grid import GridModel
 from muzero.runs import arrays
-from muzero.runs.build import make_trainer
+from muzero.runs.build import make_trainer, plain
 from muzero.runs.config import load_config
 from tests.helpers import ROOT
 
 VERSION_1 = ROOT / "tests/fixtures/v1"
+KEY = jax.random.key(0)
+CHECKPOINTS = sorted(p.parent for p in ROOT.glob("tests/fixtures/v*/*/checkpoint.safetensors"))
 RESULTS = sorted(path.parent for path in ROOT.glob("results/*/config.toml"))
 
 
+OUTPUTS = json.loads((VERSION_1 / "outputs.json").read_text())
+
+
+@pytest.mark.parametrize("name", OUTPUTS)
+def test_version_1_weights_give_the_outputs_that_they_gave(name):
+    """Each row is reward, policy outputs and value: after one real step, then three imagined."""
+    agent = muzero.load(name if name.startswith("pretrained") else VERSION_1 / name)
+    task, network = agent.task, agent.policy.network
+
+    def action(number):
+        return np.int32(number % task.num_actions) if task.num_actions else np.float32([0.5])
+
+    @jax.jit
+    def outputs(weights, observation):
+        state = plain(network).represent(weights, observation[None])
+        rows = [(0.0, *plain(network).policy_and_value(weights, state))]
+        for number in range(3 * network.has_dynamics):
+            state, reward = network.state_and_reward(weights, state, action(number + 1)[None])
+            rows.append((reward, *network.policy_and_value(weights, state)))
+        return [ravel_pytree(row)[0] for row in rows]
+
+    episode = task.open()
+    episode.reset(0)
+    seen = agent.policy.history.recalled(episode.step(action(1)).position).observation
+    np.testing.assert_allclose(outputs(agent.weights, seen), OUTPUTS[name], rtol=1e-3, atol=1e-4)
+
+
 @pytest.mark.parametrize("name", ["muzero", "alphago", "sampled"])
-def test_version_1_runs_load_and_resume(name, tmp_path):
-    run = shutil.copytree(VERSION_1 / name, tmp_path / name)
-    summary = json.loads((run / "summary.json").read_text())
-    assert arrays.sha256(muzero.load(run).weights) == summary["params_sha256"]
+def test_version_1_runs_analyze_as_they_did(name):
     (wanted,) = json.loads((VERSION_1 / f"{name}.json").read_text())
-    (found,) = muzero.analyze(f"{run}:search=none", moves="")
+    (found,) = muzero.analyze(f"{VERSION_1 / name}:search=none", moves="")
     assert found["value"] == pytest.approx(wanted["value"], abs=1e-4)
     assert [m["prior"] for m in found["moves"]] == pytest.approx(
         [m["prior"] for m in wanted["moves"]], abs=1e-4
     )
+
+
+@pytest.mark.parametrize("source", CHECKPOINTS, ids=lambda p: f"{p.parent.name}-{p.name}")
+def test_stored_runs_resume(source, tmp_path):
+    run = shutil.copytree(source, tmp_path / "run")
     before = (run / "metrics.jsonl").read_text()
     assert muzero.train(run, run, overrides={"steps": 440}, resume=True)["env_steps"] == 440
     assert (run / "metrics.jsonl").read_text().startswith(before)
+    if "alphago" in source.name:
+        # The last stage goes on, and leaves the policies that the others set aside as they were.
+        np.testing.assert_equal(
+            *jax.device_get([muzero.load(r).weights.kept for r in (source, run)])
+        )
+
+
+@pytest.mark.parametrize("name", ["sampled", "pixels"])
+def test_renamed_parameters_keep_their_place_in_the_optimisers_vector(name):
+    old = load_file(VERSION_1 / name / "weights.safetensors")
+    old = [old[key] for key in sorted(old, key=lambda k: k.split("/")) if key.startswith("params")]
+    like = make_trainer(load_config(VERSION_1 / name)).learner.init
+    new = arrays.load(VERSION_1 / name / "weights.safetensors", jax.eval_shape(like, KEY).weights)
+    np.testing.assert_array_equal(ravel_pytree(old)[0], ravel_pytree(new.params)[0])
 
 
 def test_version_1_results_reproduce(tmp_path):
@@ -60,7 +110,7 @@ def test_version_1_comparisons_keep_their_fields(tmp_path):
 )
 def test_a_preset_with_a_grid_still_takes_what_a_grid_cannot(changes):
     trainer = make_trainer(load_config("connect-four-muzero", changes))
-    assert trainer.policy.network.settings.layout == "vector"
+    assert not isinstance(trainer.policy.network.model, GridModel)
 
 
 def test_a_later_format_is_refused_by_name(tmp_path):

@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 import muzero
-from muzero.core.files import locked
+from muzero.core.files import locked, read_text
 from muzero.runs import arrays
-from muzero.runs.config import load_config
+from muzero.runs.config import load_config, parse_assignments
 from muzero.training.trainer import Trainer
+from tests import toys
 from tests.helpers import TINY, command, sets, start, wait_for
 
 
@@ -21,7 +22,7 @@ def files(folder):
 
 def curves(folder):
     lines = (folder / "metrics.jsonl").read_text().splitlines()
-    return [json.loads(line) | {"wall_seconds": 0} for line in lines]
+    return [json.loads(line) | {"wall_seconds": 0, "eval_seconds": 0} for line in lines]
 
 
 @pytest.fixture
@@ -46,7 +47,7 @@ def test_a_run_holds_what_is_promised(tiny_run):
 
 
 def test_stopped_killed_and_resumed_equals_uninterrupted(tmp_path):
-    train = ["train", "cartpole", "--json", *sets(TINY | {"steps": 8_000})]
+    train = ["train", "cartpole", "--json", *sets(TINY | {"steps": 8_000, "monitor.times": 5})]
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     wanted = json.loads(command(*train, "--out", whole)[1])
     log = broken / "metrics.jsonl"
@@ -106,7 +107,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(run, monkeypatch):
 
 def test_a_nan_loss_stops_the_run_and_keeps_the_last_checkpoint(run, monkeypatch):
     before = files(run)
-    monkeypatch.setattr("muzero.training.learner.Learner.rate", lambda *_: float("nan"))
+    monkeypatch.setattr("muzero.training.trainer.learning_rate", lambda *_: float("nan"))
     with pytest.raises(muzero.UserError, match="loss became NaN"):
         muzero.train("cartpole", run, overrides=TINY | {"steps": 800}, resume=True)
     assert all(files(run)[name] == before[name] for name in before if name.endswith("safetensors"))
@@ -192,3 +193,57 @@ def test_a_wrong_key_in_a_file_has_its_line(tmp_path):
     (tmp_path / "mine.toml").write_text('preset = "cartpole"\n\n[search]\nc_scale = -1\n')
     with pytest.raises(muzero.UserError, match="mine.toml, line 4: search.c_scale"):
         load_config(tmp_path / "mine.toml")
+
+
+def test_a_checkpoint_of_another_run_is_refused(run):
+    config = run / "config.toml"
+    config.write_text(config.read_text().replace("seed = 0", "seed = 1"))
+    with pytest.raises(muzero.UserError, match="from another run: its seed was 0, not 1"):
+        muzero.train(run, run, resume=True)
+
+
+def test_unusable_lines_of_metrics_are_skipped(run):
+    before = curves(run)
+    with (run / "metrics.jsonl").open("ab") as file:
+        file.write(b'{"loss": 1}\n[1]\n{"env_steps": 40, "loss": "x"}\n\xff{"env\n' + bytes(99))
+    muzero.train(run, run, resume=True)
+    assert curves(run) == before
+
+
+def test_a_state_with_no_legal_action_stops_training_and_play(tmp_path):
+    class Stuck(toys.Table):
+        def legal(self, state):
+            return np.array([True, True]) & (state < 205)
+
+    env = Stuck({i: [(min(i + 1, 210), 0, 1)] * 2 for i in range(211)}, 1, 300)
+    with pytest.raises(muzero.UserError, match="no action is legal"):
+        muzero.evaluate("random", env)
+    with pytest.raises(muzero.UserError, match="no action is legal"):
+        muzero.train("cartpole", tmp_path, env=env, overrides=TINY | {"steps": 900})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a = " + "[" * 1500 + "]" * 1500,
+        "a." * 900 + "b = 1",
+        "seed = " + "7" * 6000,
+        "a = 0x" + "f" * 6000,
+        "a = {" + "b." * 1200 + "c = 1}",
+        '"' + "a." * 1200 + 'b" = 1',
+    ],
+    ids=range(6),
+)
+def test_absurd_toml_is_refused(tmp_path, text):
+    (tmp_path / "mine.toml").write_text(text)
+    with pytest.raises(muzero.UserError):
+        load_config(tmp_path / "mine.toml")
+    with pytest.raises(muzero.UserError):
+        load_config("cartpole", parse_assignments([text]))
+
+
+@pytest.mark.parametrize("text", ["é", "Глубина 消融 😀", "σ → ±∞ · √x ¿¡", "±±±±\n§§§§", ""])
+def test_any_text_reads_back(tmp_path, text):
+    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+        (tmp_path / "a").write_bytes(text.encode(encoding))
+        assert read_text(tmp_path / "a") == text

@@ -9,6 +9,7 @@ import pytest
 
 from muzero.core.types import Leaf
 from muzero.models.simulator import simulator_model
+from muzero.search import backup as backups
 from muzero.search import loop, qscale, rowwise
 from muzero.search.gumbel import Gumbel, halving_schedule
 from muzero.search.puct import Noise, Puct
@@ -27,6 +28,7 @@ def search(
     batch=1,
     prior=None,
     limits=loop.NO_LIMITS,
+    backup=backups.mean,
 ):
     logits = jnp.zeros((batch, env.num_actions)) + (
         0 if prior is None else jnp.log(jnp.array(prior))
@@ -34,7 +36,7 @@ def search(
     model = simulator_model(env, lambda seeds, states, terminal: (logits, value(terminal)))
     states = jnp.zeros(batch, jnp.int32)
     root = Leaf(states, logits, jnp.zeros(batch), jax.vmap(env.legal)(states))
-    return jax.jit(lambda key: loop.search(key, root, model, rule, simulations, limits))(
+    return jax.jit(lambda key: loop.search(key, root, model, rule, simulations, limits, backup))(
         jax.random.key(0)
     )
 
@@ -134,3 +136,38 @@ def test_folded_reductions_equal_numpys(length):
         lambda x: [f(x) for f in (rowwise.total, rowwise.highest, rowwise.lowest, rowwise.argmax)]
     )(row)
     assert found == [row.sum(), row.max(), row.min(), row.argmax()]
+
+
+@pytest.mark.parametrize("kernels", ["1", "0"])
+def test_the_max_backup_gives_minimax_values_and_the_tree_knows_its_range(kernels, monkeypatch):
+    monkeypatch.setenv("MUZERO_KERNELS", kernels)
+    found, tree = search(toys.rewards_on_the_way(), Ucb(9.0), 200, backup=backups.highest, batch=2)
+    assert found.q.tolist() == [[2, 3]] * 2 and found.value.tolist() == [3, 3]
+    assert (tree.q_range.low <= -2).all() and (tree.q_range.high >= 4).all()
+
+
+def test_q_is_scaled_by_the_whole_tree_once_two_values_differ():
+    np.testing.assert_allclose(qscale.by_tree(node(q_range=[-1.0, 3])), [0.375, 0.2, 0])
+    np.testing.assert_allclose(qscale.by_tree(node(q_range=[0.5, 0.5])), [0.5, -0.2, 0])
+
+
+def test_a_node_that_waited_for_its_children_still_counts_one_visit_of_its_own():
+    class Counting(Ucb):
+        def score(self, node, noise):
+            is_right = node.visits == 1 + node.child_visits.sum()
+            return jnp.array([1.0, 0]) * jnp.where(is_right, 1, -1)
+
+    endless = toys.Table({0: [(0, 0, 1), (0, 0, 1)]}, players=1)
+    _, tree = search(endless, Counting(), 20, limits=loop.Limits(expand_after=3))
+    assert tree.stats.child_visits[1:, :, 0].any() and not tree.stats.child_visits[..., 1].any()
+
+
+def test_a_rule_that_loses_the_fast_path_is_told_why_once(capsys):
+    class Sorting(Ucb):
+        def score(self, node, noise):
+            return jnp.sort(node.q)
+
+    for rule in (Ucb(), Sorting(), Sorting(2.0)):
+        search(toys.nim(), rule, 2)
+    (note,) = capsys.readouterr().err.splitlines()
+    assert "the rule uses the operation sort" in note

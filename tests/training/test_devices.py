@@ -22,10 +22,10 @@ one, two = (make_trainer(load_config("cartpole", changes | {"devices": n})) for 
 state, key = two.start(), jax.random.key(0)
 for _ in range(2):
     state, _ = two.iterate(state)
-assert len(state.replay.reward.sharding.device_set) == 2
+assert len(state.replay.steps.reward.sharding.device_set) == 2
 state = two.to_host(state)
-assert not np.array_equal(state.replay.observation[:, :2], state.replay.observation[:, 2:])
-steps = replay.runs_from(state.replay, replay.Starts(np.arange(8), np.arange(8) % 4), 6, 6)
+assert not np.array_equal(*np.split(state.replay.steps.observation, 2, 1))
+steps = replay.runs_from(state.replay.steps, replay.Starts(np.arange(8), np.arange(8) % 4), 6, 6)
 batch = jax.device_get(jax.jit(one.learner.make_batch)(state.learner.weights, key, steps))
 splits = (WHOLE, SECOND_AXIS, WHOLE)
 outputs = (WHOLE, (WHOLE, FIRST_AXIS))
@@ -35,6 +35,7 @@ results = [
 ]
 for a, b in zip(*map(jax.tree.leaves, results), strict=True):
     np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-6)
+assert (two.evaluate(state.learner.weights, 5) >= 8).sum() == 5
 before, after = (jax.tree.leaves(s.weights.params)[0] for s in (state.learner, results[1][0]))
 assert np.abs(before - after).max() > 1e-3
 """,

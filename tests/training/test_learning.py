@@ -148,19 +148,15 @@ def test_every_preset_and_switch_trains_loads_and_acts(preset, tmp_path):
         return
     # `act` sees only its own turns' observations, yet must see the position as `plan` does.
     episode, planned, task = agent.task.open(), [], agent.task
-    position, plan = episode.reset(0), agent.plan
-    agent.plan = lambda p: planned.append(p) or plan(p)
+    position, plan = episode.reset(0), agent._plan_all
+    agent._plan_all = lambda batch: planned.extend(batch) or plan(batch)
     for _ in range(2):
-        action = agent.act(
-            np.reshape(
-                position.observation, task.image.shape if task.image else task.observation_shape
-            )
-        )
+        action = agent.act(position.observation)
         assert (
             type(action) is int and position.legal[action] if task.num_actions else abs(action) <= 2
         )
         np.testing.assert_equal(
-            *jax.device_get([agent._inputs(p)[-1] for p in (planned[-1], position)])
+            *jax.device_get([agent._inputs([p])[-1] for p in (planned[-1], position)])
         )
         position = episode.step(action).position
         if agent.task.num_players == 2 and preset != "hex-alphago":
@@ -170,8 +166,8 @@ def test_every_preset_and_switch_trains_loads_and_acts(preset, tmp_path):
 def test_images_are_stored_as_bytes():
     changes = TINY | {"env": "gym:tests.toys:Lamp-v0"}
     trainer = make_trainer(load_config("gym", changes))
-    assert trainer.start().replay.observation.dtype == np.uint8
-    assert trainer.policy.network.image == ((3, 20, 14), 255, True)
+    assert trainer.start().replay.steps.observation.dtype == np.uint8
+    assert trainer.policy.network.model.encoder.image == ((3, 20, 14), 255, True)
 
 
 @pytest.mark.parametrize("with_actions", [False, True])
@@ -199,7 +195,7 @@ def test_muzeros_search_never_touches_the_simulator(monkeypatch):
 
     def search(key):
         weights = policy.network.init(key)
-        return policy.search(weights, key, policy.leaf(weights, position._replace(state=None)))[1]
+        return policy.search(weights, key, position._replace(state=None)).tree
 
     tree = jax.jit(search)(jax.random.key(0))
     assert tree.leaf.legal.all() and not tree.edge.terminal.any()

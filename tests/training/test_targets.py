@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,9 +17,8 @@ from muzero.runs.env_names import make_task
 from muzero.search.loop import Result
 from muzero.training import replay
 from muzero.training.actors import Move
-from muzero.training.loss import unroll_loss
 from muzero.training.reanalyse import reanalyse
-from muzero.training.targets import lambda_returns, prefix_sums, unroll_targets
+from muzero.training.targets import lambda_return, prefix_sums, unroll_targets, value_targets
 
 KEY = jax.random.key(0)
 
@@ -26,7 +27,7 @@ THREE = Choice(3)
 
 
 def empty(length, lanes=1, observation=(1,), actions=THREE):
-    return replay.empty_replay(length, lanes, replay.blank_step(jnp.zeros(observation), actions))
+    return replay.empty_steps(length, lanes, replay.blank_step(jnp.zeros(observation), actions))
 
 
 def steps(length, **fields):
@@ -35,7 +36,9 @@ def steps(length, **fields):
 
 
 def returns(record, gamma=1.0, n=1, lam=1.0):
-    return lambda_returns(record, record.value, gamma, n, lam)[:, 0].tolist()
+    return value_targets(partial(lambda_return, lam=lam), record, record.value, gamma, n)[
+        :, 0
+    ].tolist()
 
 
 def test_a_win_in_five_plies_alternates():
@@ -122,9 +125,7 @@ def test_an_overrated_random_move_is_not_reported_as_a_clipped_target():
     def clipped(record):
         weights = learner.network.init(KEY)
         batch = learner.make_batch(weights, KEY, record)
-        return unroll_loss(learner.network, learner.settings, weights, batch)[1][0][
-            "clipped_targets"
-        ]
+        return learner.loss(weights, batch)[1][0]["clipped_targets"]
 
     assert clipped(record._replace(explored=~record.explored)) == 0
     assert clipped(record._replace(reward=record.value)) > 0
@@ -139,7 +140,12 @@ def test_prioritised_replay_draws_in_proportion_and_learns_new_errors():
     seen = replay.Starts(jnp.array([5, 5, 3]), jnp.zeros(3, int))
     after = replay.with_errors(ring, seen, jnp.array([2.0, 0.5, 0]))
     np.testing.assert_allclose(after[:, 0], [4, 2.001, 100, 0.001])
-    assert replay.add(ring, 7, steps(1)).priority[:, 0].tolist() == [4, 9, 100, 100]
+    assert replay.add(replay.Replay(ring), 7, steps(1), None).steps.priority[:, 0].tolist() == [
+        4,
+        9,
+        100,
+        100,
+    ]
 
 
 def test_reanalyse_renews_policy_and_value_of_usable_rows_and_nothing_else():
@@ -174,7 +180,8 @@ def test_two_hot_round_trips():
 
 
 def test_replay_gives_unbroken_recent_runs_over_ten_wraps():
-    ring, add = empty(8), jax.jit(replay.add)
+    ring = empty(8)
+    add = jax.jit(lambda ring, *new: replay.add(replay.Replay(ring), *new, None).steps)
 
     @jax.jit
     def sample(ring, usable):

@@ -1,0 +1,99 @@
+"""From observations as an environment gives them to the positions that an agent plans in."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from muzero.core.errors import UserError
+from muzero.core.types import Env, Position, Task, offers
+from muzero.envs.history import History
+
+_state_from = jax.jit(lambda env, observation: env.state_from(observation), static_argnums=0)
+_observe_after = jax.jit(
+    lambda env, state, action: env.observe(env.step(state, action, jax.random.key(0)).state),
+    static_argnums=0,
+)
+
+
+class Observer:
+    """Checks observations, and keeps the history of each episode in a batch."""
+
+    def __init__(self, task: Task, history: History, env: Env | None) -> None:
+        self.task, self.history, self.env = task, history, env
+        self.last: list[tuple[Position, Any] | None] = []  # and the action taken there
+
+    def forget(self, ended: Any = None) -> None:
+        """All episodes, or those where `ended` [B] is true."""
+        if ended is None or not self.last:
+            self.last = []
+        elif np.shape(ended) != (len(self.last),):
+            raise UserError(f"ended must have one entry for each of {len(self.last)} episodes")
+        else:
+            self.last = [None if over else x for x, over in zip(self.last, ended, strict=True)]
+
+    def encoded(self, observation: Any) -> tuple[list[np.ndarray], bool]:
+        """Each observation as networks take it, and whether they came as a batch."""
+        task = self.task
+        try:
+            several = task.unbatch(observation)
+            encoded = list(map(task.encode, [observation] if several is None else several))
+        except (TypeError, ValueError, KeyError, IndexError) as error:
+            raise UserError(f"this is not an observation of {task.name}: {error}") from None
+        if not encoded:
+            raise UserError("the batch holds no observation")
+        if odd := [x.shape for x in encoded if x.shape != task.observation_shape]:
+            raise UserError(
+                f"expected observations of shape {task.observation_shape}, got {odd[0]}"
+            )
+        return encoded, several is not None
+
+    def legal(self, encoded: list[np.ndarray], is_batch: bool, mask: Any) -> Sequence[Any]:
+        task = self.task
+        if mask is None:
+            return list(map(task.legal_from, encoded))
+        if not task.num_actions:
+            raise UserError(f"{task.name} has {task.actions}, which take no action_mask")
+        legal = np.asarray(mask if is_batch else [mask], bool)
+        if legal.shape != (len(encoded), task.num_actions) or not legal.any(1).all():
+            raise UserError(
+                f"action_mask must have {task.num_actions} entries for each observation, "
+                "and allow an action"
+            )
+        return list(legal)
+
+    def positions(self, encoded: list[np.ndarray], legal: Sequence[Any]) -> list[Position]:
+        if self.last and len(self.last) != len(encoded):
+            raise UserError(
+                f"the agent holds the history of {len(self.last)} episode(s), and got "
+                f"{len(encoded)} observation(s). Call reset() first"
+            )
+        now = [Position(None, *pair) for pair in zip(encoded, legal, strict=True)]
+        return [
+            last[0].then(last[1], position) if last else position
+            for last, position in zip(self.last or [None] * len(now), now, strict=True)
+        ]
+
+    def remember(self, positions: list[Position], actions: Sequence[Any]) -> None:
+        if self.history.is_kept:
+            self.last = list(map(self._after, positions, actions))
+
+    def _after(self, position: Position, action: Any) -> tuple[Position, Any]:
+        if self.task.num_players == 1:
+            return position, action
+        # The opponent's turn is part of the history, and is never shown to the agent.
+        move: np.ndarray = np.asarray(action, self.task.actions.dtype)
+        between = _observe_after(self.env, self.state(position), move)
+        return position.then(action, Position(None, between, None)), action
+
+    def state(self, position: Position) -> Any:
+        """The simulator's state behind a position."""
+        if position.state is not None and self.task.simulator is not None:
+            return position.state
+        if self.env is None or not offers(self.env, "state_from"):
+            raise UserError(
+                f"this agent needs the simulator's state, and {self.task.name} has no state_from() "
+                "to read it off an observation"
+            )
+        return _state_from(self.env, position.observation)

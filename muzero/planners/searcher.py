@@ -1,0 +1,107 @@
+"""The search that `SearchSettings` describe, in any world."""
+
+import copy
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from muzero.core.distributions import Distribution
+from muzero.core.types import Leaf, SearchModel
+from muzero.models.sampled import DEFAULT_SAMPLES, Drawn, Sampling
+from muzero.planners.settings import SearchSettings
+from muzero.search import loop, qscale
+from muzero.search.backup import Backup, mean
+from muzero.search.gumbel import Gumbel
+from muzero.search.puct import Puct
+from muzero.search.rule import Rule
+from muzero.search.tree import Tree, mask_logits
+
+
+@dataclass(frozen=True)
+class Searcher:
+    settings: SearchSettings
+    distribution: Distribution
+    value_limit: float
+    own_rule: Rule | None = None
+    backup: Backup = mean
+
+    def __hash__(self) -> int:
+        # jit needs a hash, and a user's part may have none.
+        return hash(self.settings)
+
+    @property
+    def sampling(self) -> Sampling | None:
+        s = self.settings
+        if not s.samples and self.distribution.actions.listed:
+            return None
+        count = s.samples or DEFAULT_SAMPLES
+        return Sampling(self.distribution, count, s.sample_temperature, s.correction)
+
+    @property
+    def completed_q(self) -> qscale.QScale:
+        s = self.settings
+        return partial(
+            qscale.completed,
+            value_scale=s.c_scale,
+            maxvisit_init=s.c_visit,
+            rescale_values=s.rescale_q,
+        )
+
+    def _rule(self, training: Any) -> Rule:
+        if self.own_rule is not None:
+            rule = copy.copy(self.own_rule)
+            object.__setattr__(rule, "training", training)  # It may be a frozen dataclass.
+            return rule
+        s, noise, limit = self.settings, 1.0 * training, self.value_limit
+        if s.rule == "gumbel":
+            return Gumbel(s.considered, noise, self.completed_q)
+        scales: dict[str, qscale.QScale] = {
+            "siblings": qscale.by_siblings,
+            "limits": partial(qscale.by_bounds, min_value=-limit, max_value=limit),
+            "tree": qscale.by_tree,
+        }
+        fraction = s.dirichlet_fraction and noise * s.dirichlet_fraction
+        return Puct(s.c_init, s.c_base, fraction, s.dirichlet_alpha, 0.0, scales[s.q_range])
+
+    def root(self, key: Array, leaf: Leaf) -> Leaf:
+        """A leaf as search sees it. `sampled.in_slot` gives the action behind a result's slot."""
+        if self.settings.rule != "none":
+            return self.sampling.slots(key, leaf) if self.sampling else leaf
+        if self.distribution.actions.listed:
+            return leaf
+        only, zero = self.distribution.mode(leaf.logits), jnp.zeros((len(leaf.value), 1))
+        return Leaf(Drawn(leaf.state, only[:, None]), zero, leaf.value, zero == 0)
+
+    def search(
+        self, key: Array, root: Leaf, model: SearchModel, training: Any, progress: Any
+    ) -> tuple[loop.Result, Tree | None]:
+        """Only the native search gives a tree. `training` may be traced, so that one compiled
+        program plays both training and evaluation episodes.
+        """
+        s = self.settings
+        if s.rule == "none":
+            prior = jax.nn.softmax(mask_logits(root.logits, root.legal))
+            zeros = jnp.zeros_like(prior)
+            return loop.Result(prior.argmax(-1), prior, root.value, zeros.astype(int), zeros), None
+        if self.own_rule is not None and not isinstance(training, bool):
+            # A user's rule is promised a plain bool.
+            either = (partial(self.search, key, root, model, t, progress) for t in (True, False))
+            return lax.cond(training, *either)
+        rule, depth = self._rule(training), s.max_depth or None
+        if self.sampling:
+            model = self.sampling.wrap(model)
+        if s.backend == "mctx":
+            # Importing mctx takes a second, which the default backend need not pay.
+            from muzero.search import mctx_backend
+
+            assert isinstance(rule, Puct | Gumbel)
+            return mctx_backend.search(key, root, model, rule, s.simulations, depth), None
+        wait: Any = s.expand_after
+        if s.first_expand_after and progress is not None:
+            wait = jnp.round(s.first_expand_after + progress * (wait - s.first_expand_after))
+        limits = loop.Limits(depth, wait)
+        return loop.search(key, root, model, rule, s.simulations, limits, self.backup)

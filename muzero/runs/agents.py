@@ -1,0 +1,143 @@
+"""From a run's folder, or an agent in memory, to an agent for some task."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+
+from muzero.core.errors import UserError, unknown
+from muzero.core.progress import warn
+from muzero.core.settings import SettingError, is_users
+from muzero.core.types import Env, Task
+from muzero.networks.network import AUXILIARY, Network, Weights
+from muzero.planners.agent import Agent
+from muzero.planners.policy import Policy
+from muzero.planners.settings import SearchSettings
+from muzero.runs import arrays
+from muzero.runs.build import make_policy, plain
+from muzero.runs.config import PART_KEYS, Config, load_config
+from muzero.runs.env_names import task_of
+from muzero.runs.folder import RunFolder
+
+PRETRAINED = Path(__file__).parents[1] / "pretrained"
+_ONLY_FOR_TRAINING = re.compile(rf"^(params|kept/\w+)/{AUXILIARY}/")
+_NOT_THE_NETWORK = re.compile(rf"^(params/{AUXILIARY}|kept)/")
+# Weights fit a network that differs in these, but mean something else there.
+_MEANINGS = ("value_limit", "encoding", "normalize_observations", "box_policy")
+
+
+class Source(NamedTuple):
+    """A trained network, with the config that it is to play by."""
+
+    name: str
+    config: Config
+    weights: Path | Weights
+
+
+def pretrained() -> list[str]:
+    return sorted(f"pretrained/{path.parent.name}" for path in PRETRAINED.glob("*/config.toml"))
+
+
+def find_run(name: str, others: tuple[str, ...] = ()) -> RunFolder:
+    """`others` are further names that the user might have meant."""
+    folder = RunFolder(Path(name).expanduser())
+    if folder.config.exists():
+        return folder
+    if name.lower().rstrip("/") in pretrained():
+        return RunFolder(PRETRAINED / Path(name.lower()).name)
+    if name and folder.path.is_dir():
+        raise UserError(f"{name} is not a run: it has no config.toml")
+    nearby = [str(path.parent) for path in folder.path.parent.glob("*/config.toml")]
+    raise unknown("planner or run", name, [*others, *pretrained(), *nearby])
+
+
+def with_options(config: Config, options: Mapping[str, Any]) -> Config:
+    """A run's config, as it plays with a planner's options: search keys, and `user.` keys."""
+    changes = {"rule" if key == "search" else key: value for key, value in options.items()}
+    user = {key: changes.pop(key) for key in list(changes) if key.startswith("user.")}
+    changes.pop("at", None)
+    try:
+        search = SearchSettings.parse(config.search.model_dump() | changes)
+    except SettingError as error:
+        if error.key == "rule" and "search" in options:
+            raise SettingError("search", str(error).replace("rule", "search", 1)) from None
+        raise
+    config.check_search(search)
+    return config.playing(search, user)
+
+
+def stored(
+    name: str, folder: RunFolder, options: Mapping[str, Any], parts: Mapping[str, Any] | None = None
+) -> Source:
+    if odd := [key for key in parts or {} if key not in PART_KEYS]:
+        raise unknown("part", odd[0], PART_KEYS)
+    config = load_config(folder.config, parts)
+    try:
+        return Source(name, with_options(config, options), folder.weights_at(options.get("at")))
+    except UserError as error:
+        raise UserError(f"{name}: {error}") from None
+
+
+def in_memory(agent: Agent) -> Source:
+    return Source(agent.name, agent.config, agent.weights)
+
+
+def _misfit(config: Config, task: Task, name: str) -> str:
+    return (
+        f"the weights of {name}, trained on {config.env}, do not fit {task.name}, which has "
+        f"{task.actions} and observations of shape {task.observation_shape}"
+    )
+
+
+def fitted_policy(
+    config: Config, task: Task, name: str, strict: bool = False
+) -> tuple[Policy, Env | None]:
+    """A run's policy for `task`, and its simulator. A Gymnasium task borrows the run's own.
+
+    `strict` compares `task` with the run's environment, for when there are no weights to tell yet.
+    """
+    borrows = config.model == "simulator" and not task.simulator
+    own = task_of(config) if borrows or strict else task
+    if (own.actions, own.observation_shape) != (task.actions, task.observation_shape):
+        raise UserError(_misfit(config, task, name))
+    planned = own if borrows else task
+    try:
+        return make_policy(config, planned), planned.simulator
+    except SettingError as error:
+        if error.key.startswith("search.") or is_users(config.part_name(error.key)):
+            raise
+        raise UserError(f"{_misfit(config, task, name)}: {error}") from None
+
+
+def _fitting(source: Source, network: Network, task: Task, ignored: re.Pattern[str]) -> Weights:
+    like = jax.eval_shape(network.init, jax.random.key(0))
+    try:
+        if isinstance(source.weights, Path):
+            return arrays.load(source.weights, like, ignored=ignored)
+        return arrays.fitted(arrays.named(source.weights), like, source.name, ignored)
+    except arrays.Misfit as error:
+        raise UserError(f"{_misfit(source.config, task, source.name)}: {error.detail}") from None
+
+
+def named_agent(
+    name: str, config: Config, task: Task, policy: Policy, weights: Weights, env: Env | None = None
+) -> Agent:
+    agent = Agent(task, policy, weights, env)
+    agent.name, agent.config = name, config
+    return agent
+
+
+def make_agent(source: Source, task: Task) -> Agent:
+    policy, simulator = fitted_policy(source.config, task, source.name)
+    weights = _fitting(source, policy.network, task, _ONLY_FOR_TRAINING)
+    return named_agent(source.name, source.config, task, policy, weights, simulator)
+
+
+def initial_weights(source: Source, config: Config, task: Task, network: Network) -> Weights:
+    """The weights of `source`, for a run of `config` to start from."""
+    for key in _MEANINGS:
+        if (old := getattr(source.config.network, key)) != getattr(config.network, key):
+            warn(f"{source.name} was trained with network.{key} = {old!r}, so its outputs change")
+    return _fitting(source, plain(network), task, _NOT_THE_NETWORK)

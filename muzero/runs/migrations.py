@@ -1,0 +1,43 @@
+"""How the arrays of earlier formats are named today."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+# Version 1: (old, new), applied in order to each name. AdamW's state is one vector of all
+# parameters in the order of their names, so a new name must sort where the old one did.
+_LAYER = r"(^params|/params|/mu|/nu|kept/\w+)"
+_RENAMED = (
+    (_LAYER + r"/(policy|reward|value)/(kernel|bias)$", r"\1/\2_head/\3"),
+    (_LAYER + r"/decoder/(kernel|bias)$", r"\1/auxiliary/reconstruction/decoder/\2"),
+    (r"^state/replay/strayed$", "state/replay/explored"),
+    (r"^state/replay/", "state/replay/steps/"),
+    (r"^state/episodes/dice$", "state/episodes/seed"),
+)
+# What version 1 did not store, and the number that stands for "unknown" in each.
+_ADDED = {
+    "state/planned": 0,
+    "state/replay/finals/observation": 0,
+    "state/replay/finals/after": 0,
+    "state/tally/moves": np.nan,
+    "state/tally/lengths": np.nan,
+}
+# These were flat on Gymnasium tasks. Boards and images were at first stored as floats.
+_OBSERVATIONS = re.compile(r"(moments/(mean|variance)|steps/observation)$")
+
+
+def from_version_1(arrays: Mapping[str, Any], wanted: Mapping[str, Any]) -> dict[str, Any]:
+    migrated = {
+        name: np.full(like.shape, _ADDED[name], like.dtype)
+        for name, like in wanted.items()
+        if name in _ADDED
+    }
+    for name, array in arrays.items():
+        for old, new in _RENAMED:
+            name = re.sub(old, new, name)
+        if _OBSERVATIONS.search(name) and name in wanted and array.size == wanted[name].size:
+            array = array.reshape(wanted[name].shape).astype(wanted[name].dtype)
+        migrated[name] = array
+    return migrated

@@ -1,0 +1,140 @@
+"""From a config to the network that it describes."""
+
+import math
+from typing import Any
+
+import flax.linen as nn
+
+from muzero.core.distributions import distribution_for
+from muzero.core.errors import require_memory, unknown
+from muzero.core.settings import SettingError, is_users
+from muzero.core.types import Task
+from muzero.envs.board import BoardGame
+from muzero.envs.hex import Hex
+from muzero.envs.history import History
+from muzero.networks.encoding import BoardEncoding
+from muzero.networks.grid import GridModel
+from muzero.networks.heads import ValuePrefix
+from muzero.networks.inputs import Inputs
+from muzero.networks.model import Model, TorsoModel, VectorModel
+from muzero.networks.network import Network
+from muzero.networks.support import Support
+from muzero.networks.torsos import Flattened, ImageEncoder, ResidualMlp, ResNet
+from muzero.runs import trials
+from muzero.runs.config import Config
+from muzero.runs.parts import Parts, blaming
+
+_TORSOS = ("mlp", "resnet", "conv", "auto")
+_MOST_CELLS = 400
+
+
+def _torso_kind(config: Config, task: Task, frame: tuple[int, ...]) -> str:
+    """`mlp`, `resnet`, `conv` or `own`. `frame` is the shape of one step of the history."""
+    name = config.network.torso
+    if is_users(name):
+        return "own"
+    if (kind := name.strip().lower()) not in _TORSOS:
+        known = [*_TORSOS, "py:MODULE:FACTORY"]
+        raise SettingError("network.torso", str(unknown("torso", name, known)))
+    if kind == "resnet" and len(frame) < 2:
+        raise SettingError(
+            "network.torso",
+            f"the resnet torso needs a grid, and on {task.name} it would get inputs of "
+            f"shape {frame}",
+        )
+    if kind == "conv" and task.image is None:
+        raise SettingError(
+            "network.torso",
+            f"the conv torso needs images of bytes, which {task.name} does not give",
+        )
+    return ("conv" if task.image else "mlp") if kind == "auto" else kind
+
+
+def _torso(kind: str, parts: Parts, task: Task, history: History) -> nn.Module:
+    size = parts.config.network
+    if kind == "conv" and task.image:
+        return ImageEncoder(task.image, size.history, size.width, size.blocks, size.channels)
+    if kind == "resnet":
+        return ResNet(size.width, size.blocks, size.channels)
+    if kind == "mlp":
+        return ResidualMlp(size.width, size.blocks)
+    torso = parts.make("network.torso", size.torso.strip(), size)
+    with blaming("network.torso", size.torso):
+        trials.require_kind(torso, nn.Module, "a Flax module")
+    return torso if task.simulator else Flattened(torso, (size.history,) * history.is_kept)
+
+
+def _is_grid(config: Config, task: Task, frame: tuple[int, ...]) -> bool:
+    size, cells = config.network, math.prod(frame[:2])
+    if size.layout == "vector" or (size.layout == "auto" and not task.simulator):
+        return False
+    if config.model != "learned":
+        obstacle = "needs model = 'learned'"
+    elif size.model:
+        obstacle = "describes the built-in model, which network.model replaces"
+    elif size.torso.strip().lower() != "mlp":
+        obstacle = "takes no torso"
+    elif len(frame) < 2 or cells > _MOST_CELLS:
+        obstacle = f"needs a board of at most {_MOST_CELLS} cells, not inputs of shape {frame}"
+    else:
+        matrix = 4 * cells**2 * size.cell_size * size.channels
+        require_memory(4 * matrix, "the grid layout", "network.cell_size or network.channels")
+        return True
+    if size.layout == "grid":
+        raise SettingError("network.layout", f"network.layout = 'grid' {obstacle}")
+    return False
+
+
+def _encoding(name: str, task: Task) -> BoardEncoding | None:
+    env = task.simulator
+    # Any other game is observed from the mover's side already.
+    if name == "native" or (name == "mover" and not isinstance(env, BoardGame)):
+        return None
+    if not isinstance(env, BoardGame):
+        raise SettingError(
+            "network.encoding",
+            f"network.encoding = {name!r} needs a built-in board game, not {task.name}",
+        )
+    return BoardEncoding(name, env.transposed_actions() if isinstance(env, Hex) else None)
+
+
+def make_network(parts: Parts, task: Task, history: History) -> Network:
+    config, size = parts.config, parts.config.network
+    shape, learned = history.shape(task.observation_shape), config.model == "learned"
+    frame, action_size = shape[: len(shape) - history.is_kept], math.prod(task.actions.shape)
+    kind, is_grid = _torso_kind(config, task, frame), _is_grid(config, task, frame)
+    encoding = _encoding(size.encoding, task)
+    image: dict[str, Any] = {}
+    if task.image and (kind == "conv" or size.model):
+        pixels = math.prod(task.image.shape) * size.history
+        image = {"pixels": pixels, "brightest": task.image.brightest}
+
+    model: Model
+    if size.model:
+        model = parts.make("network.model", size.model, size)
+    elif is_grid:
+        flips = task.num_players == 2 and size.encoding in ("native", "mover")
+        transposes = bool(encoding and encoding.transposes)
+        model = GridModel(size, frame[:2], action_size, flips, transposes)
+    elif learned:
+        torso = _torso(kind, parts, task, history)
+        model = VectorModel(torso, size.width, size.blocks, size.latent, action_size)
+    else:
+        model = TorsoModel(_torso(kind, parts, task, history))
+
+    memory, bins = size.width if is_grid else size.latent, size.action_bins
+    network = Network(
+        model,
+        Inputs(shape, size.normalize_observations, encoding, **image),
+        distribution_for(task.actions, bins * (size.box_policy == "bins"), size.least_std),
+        Support(size.value_limit, size.value_bins),
+        learned,
+        ValuePrefix(memory, config.targets.unroll) if size.value_prefix else None,
+    )
+    if size.model:
+        with blaming("network.model", size.model):
+            trials.try_model(network)
+    elif kind == "own":
+        with blaming("network.torso", size.torso):
+            trials.try_torso(network)
+    return network

@@ -1,0 +1,145 @@
+"""Trace each of a user's parts once, so that a fault is reported by name before anything starts."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from muzero.core.errors import UserError, cause_of
+from muzero.networks.model import Model
+from muzero.networks.network import AUXILIARY, RESERVED_NAMES, Network
+from muzero.planners.policy import Policy
+from muzero.search.tree import ROOT, Node, new_tree
+from muzero.training.learner import Learner
+from muzero.training.losses import Loss, term_value
+
+_BATCH = 3  # unlike any other axis is likely to be
+_FUNCTIONS = ("represent", "dynamics", "predict")
+
+
+def _trace(function: Callable[[Any], Any]) -> Any:
+    return jax.eval_shape(function, jax.random.key(0))
+
+
+def _layout(tree: Any) -> Any:
+    return jax.tree.map(lambda x: f"{jnp.result_type(x)}{list(jnp.shape(x))}", tree)
+
+
+def _require_shape(what: str, value: Any, shape: tuple[int, ...]) -> None:
+    if not isinstance(value, jax.Array | float) or jnp.shape(value) != shape:
+        found = list(value.shape) if isinstance(value, jax.Array) else type(value).__name__
+        raise UserError(f"{what} must be an array of shape {list(shape)}, not {found}")
+
+
+def require_kind(part: Any, kind: type, name: str) -> None:
+    if not isinstance(part, kind):
+        raise UserError(f"expected {name}, got {part!r:.60}")
+
+
+def _require_batch(what: str, tree: Any, ndim: int | None = None) -> None:
+    leaves = jax.tree.leaves(tree)
+    if not leaves or any(
+        jnp.shape(x)[:1] != (_BATCH,) or ndim not in (None, jnp.ndim(x)) for x in leaves
+    ):
+        wanted = "[B, n]" if ndim else "[B, ...]"
+        raise UserError(f"{what} must be {wanted}. With B = {_BATCH} it is {_layout(tree)}")
+
+
+def try_model(network: Network) -> None:
+    model = network.model
+    require_kind(model, Model, "a muzero.Model")
+    if sum(hasattr(getattr(type(model), name), "compact") for name in _FUNCTIONS) > 1:
+        raise UserError("make its layers in setup(): several nn.compact methods would share names")
+
+    def run(key: Any) -> None:
+        params: dict[str, Any] = {}
+
+        def call(method: str, *arguments: Any) -> Any:
+            try:
+                result, made = model.apply(
+                    {"params": params}, *arguments, method=method, rngs=key, mutable="params"
+                )
+            except Exception as error:
+                raise UserError(f"in {method}(): {cause_of(error)}") from error
+            params.update(made["params"])
+            return result
+
+        state = call("represent", network.inputs.blank(_BATCH))
+        _require_batch("the state from represent()", state)
+        if network.has_dynamics:
+            actions = network.actions
+            result = call("dynamics", state, actions.features(actions.random(key, (_BATCH,))))
+            if not (type(result) is tuple and len(result) == 2):
+                raise UserError("dynamics() must return the next state and features for the reward")
+            if _layout(result[0]) != _layout(state):
+                raise UserError(
+                    f"dynamics() turns the state from {_layout(state)} into {_layout(result[0])}"
+                )
+            _require_batch("the features from dynamics()", result[1], 2)
+        _require_batch("the features from predict()", call("predict", state), 2)
+        _require_batch("embedding()", call("embedding", state), 2)
+        if taken := sorted(params.keys() & set(RESERVED_NAMES)):
+            raise UserError(f"the name {taken[0]!r} is taken. Give that layer another")
+
+    _trace(run)
+    _trace(lambda key: network(network.init(key), jnp.zeros((1, *network.inputs.shape))))
+
+
+def try_torso(network: Network) -> None:
+    _trace(network.init)
+
+
+def try_rule(policy: Policy) -> None:
+    def run(key: Any) -> None:
+        weights = policy.network.init(key)
+        for training in (True, False):
+            policy.search(weights, key, policy.blank_position(), training)
+
+    _trace(run)
+
+
+def try_backup(policy: Policy, backup: Any) -> None:
+    def run(key: Any) -> None:
+        leaf = policy.world.leaf(policy.network.init(key), policy.blank_position())
+        node = Node(new_tree(policy.searcher.root(key, leaf), 2), 0, ROOT)
+        _require_shape("its result", backup(node, jnp.zeros(())), ())
+
+    _trace(run)
+
+
+def try_value_target(target: Any, n: int) -> None:
+    _trace(lambda _: _require_shape("its result", target(*jnp.zeros((3, n, _BATCH))), (_BATCH,)))
+
+
+def as_losses(made: Any) -> list[Loss]:
+    """What a factory returned: a `Loss`, a bare function or Flax module, or a list of those."""
+    if isinstance(made, list) or type(made) is tuple:
+        return [term for item in made for term in as_losses(item)]
+    if not isinstance(made, Loss):
+        if not callable(made):
+            raise UserError(f"expected a muzero.Loss, got {made!r:.60}")
+        is_function = hasattr(made, "__name__") and not isinstance(made, nn.Module)
+        made = Loss((made.__name__ if is_function else type(made).__name__).lower(), made)
+    if not (isinstance(made.name, str) and made.name.replace("-", "_").isidentifier()):
+        raise UserError(f"{made.name!r} is no name for a metric. Use muzero.Loss(name, function)")
+    return [made._replace(name=made.name.removesuffix("_loss"), weight=float(made.weight))]
+
+
+def try_loss(learner: Learner, term: Loss) -> None:
+    alone = replace(learner, own_losses=(term,))
+
+    def run(key: Any) -> None:
+        weights = alone.init(key).weights
+
+        def value(params: Any) -> Any:
+            unroll = alone.blank_unroll(weights._replace(params=params), key)
+            result = term_value(term, params.get(AUXILIARY, {}), unroll)
+            _require_shape(f"the term {term.name!r}", result, ())
+            return result
+
+        jax.grad(value)(weights.params)
+
+    _trace(run)
