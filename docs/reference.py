@@ -6,21 +6,24 @@ from pathlib import Path
 from muzero.core.formatting import markdown_table
 from muzero.core.settings import Settings
 from muzero.experiments.plan import Measure
-from muzero.experiments.source import Source
+from muzero.experiments.schema import Source
+from muzero.experiments.tuning.space import Tuning
 from muzero.planners.alphabeta import AlphaBetaSettings
 from muzero.planners.uct import UctSettings
 from muzero.runs.config import Config
 
 
-def table(settings: type[Settings], prefix: str = "") -> str:
+def table(settings: type[Settings], prefix: str = "", without: str = " ") -> str:
     rows = []
     for key, field in settings.described():
+        if key.startswith(without):
+            continue
         default = field.get_default(call_default_factory=True)
         shown = (
             "required"
             if field.is_required()
             else ""
-            if default in (None, "", [], {})
+            if default in (None, "", [], (), {})
             else f"`{json.dumps(default)}`"
         )
         rows.append([f"`{prefix}{key}`", shown, " ".join((field.description or "").split())])
@@ -43,6 +46,9 @@ def page() -> str:
         "The keys from `name` to `measure` may also stand in a `[[variant]]`.",
         table(Source),
         table(Measure, "measure."),
+        "## Tuning files",
+        "The `slurm.` keys are those of an experiment.",
+        table(Tuning, without="slurm."),
     ]
     return "\n\n".join(parts) + "\n"
 

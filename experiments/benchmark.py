@@ -294,7 +294,7 @@ def planners_benchmark() -> dict[str, list[Row]]:
     }
 
 
-def save(name: str, tables: dict[str, list[Row]], out: Path) -> None:
+def save(name: str, tables: dict[str, list[Row]], out: Path, command: str) -> None:
     from muzero.core.files import write_atomically, write_json
     from muzero.core.formatting import markdown_table, number
     from muzero.runs import provenance
@@ -303,7 +303,7 @@ def save(name: str, tables: dict[str, list[Row]], out: Path) -> None:
     for title, rows in tables.items():
         cells = [[x if isinstance(x, str) else number(x) for x in row.values()] for row in rows]
         parts += [f"{title}.", markdown_table(list(rows[0]), cells)]
-    parts.append(f"    python experiments/benchmark.py {name}\n\n{provenance.sentence(made)}\n")
+    parts.append(f"    python experiments/{command}\n\n{provenance.sentence(made)}\n")
     write_atomically(out / f"{name}.md", "\n\n".join(parts))
     write_json(out / f"{name}.json", {"format_version": FORMAT_VERSION, "tables": tables, **made})
     print("\n\n".join(parts))
@@ -326,7 +326,12 @@ def main() -> None:
         use_cores(cores)
         print(json.dumps(search_case(*case)))
     else:
-        save(arguments.name, benchmarks[arguments.name](), arguments.out)
+        save(
+            arguments.name,
+            benchmarks[arguments.name](),
+            arguments.out,
+            f"benchmark.py {arguments.name}",
+        )
 
 
 if __name__ == "__main__":

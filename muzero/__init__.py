@@ -10,8 +10,10 @@ if TYPE_CHECKING:
     from muzero.core.errors import UserError
     from muzero.core.types import Env, Step
     from muzero.envs.check import check_env
+    from muzero.experiments.report import report
     from muzero.experiments.reproduce import reproduce
     from muzero.experiments.run import experiment
+    from muzero.experiments.tuning.tune import tune
     from muzero.networks.model import Model
     from muzero.planners.agent import Agent
     from muzero.runs.env_names import make_env
@@ -44,9 +46,11 @@ __all__ = [
     "load",
     "make_env",
     "play",
+    "report",
     "reproduce",
     "solve_tree",
     "train",
+    "tune",
 ]
 
 # Imported on first use, so that `--help` is quick and a worker can choose its core before JAX
@@ -63,6 +67,8 @@ _HOMES = {
     "api.diagnose": ("diagnose",),
     "runs.env_names": ("make_env",),
     "experiments.reproduce": ("reproduce",),
+    "experiments.report": ("report",),
+    "experiments.tuning.tune": ("tune",),
     "experiments.run": ("experiment",),
     "runs.planner_names": ("load",),
     "runs.train": ("train",),

@@ -6,6 +6,7 @@ import shlex
 import pytest
 
 from muzero.experiments.source import load_plan
+from muzero.experiments.tuning.space import Space
 from muzero.runs.config import load_config
 from tests.helpers import ROOT, command
 
@@ -52,6 +53,8 @@ def test_the_python_and_toml_examples_work(tmp_path):
         exec(code)
     (tmp_path / "a.toml").write_text(blocks("training.md", "toml")[0])
     assert load_config(tmp_path / "a.toml").network.history == 2
+    (tmp_path / "a.toml").write_text(blocks("tuning.md", "toml")[0])
+    assert len(Space(tmp_path / "a.toml").ranges) == 3
     unroll, variants, slurm = blocks("experiments.md", "toml")
     for text, count in ((unroll + slurm, 3), (variants, 4)):
         (tmp_path / "a.toml").write_text(text)

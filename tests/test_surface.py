@@ -11,7 +11,7 @@ import typer
 import muzero
 from muzero.cli.main import app
 from muzero.experiments.plan import Measure
-from muzero.experiments.source import Source
+from muzero.experiments.schema import Source
 from muzero.planners.alphabeta import AlphaBetaSettings
 from muzero.planners.uct import UctSettings
 from muzero.runs.config import Config

@@ -55,7 +55,7 @@ def summarize(player: Player) -> dict[str, Any]:
         "planner": player.name,
         "env": player.planner.task.name,
         "mean_return": mean.value,
-        "interval": [mean.low, mean.high],
+        "interval": mean.ends,
         "returns": player.returns,
         **player.costs(),
         **(player.record() if player.planner.task.num_players == 2 else {}),

@@ -8,9 +8,10 @@ from muzero.api.commands import Games, summarize
 from muzero.core.errors import UserError
 from muzero.core.files import write_atomically, write_csv, write_json, writing
 from muzero.core.types import Task
+from muzero.evaluation.elo import elo_with_intervals
 from muzero.evaluation.episodes import GAME_OPENING, play_episodes, round_robin
-from muzero.evaluation.statistics import Estimate, elo_with_intervals
-from muzero.reports.plots import Panel, Point, by_budget
+from muzero.evaluation.statistics import Estimate
+from muzero.reports.comparison import Panel, Point, comparison
 from muzero.runs.agents import pretrained
 from muzero.runs.config import load_config
 from muzero.runs.env_names import EnvSpec
@@ -85,7 +86,7 @@ def compare(
             play_episodes(player, None, episodes, seed, opening)
     rows = [summarize(player) for player in players]
     for row, rating in zip(rows, ratings or (), strict=False):
-        row |= {"elo": rating.value, "elo_interval": [rating.low, rating.high]}
+        row |= {"elo": rating.value, "elo_interval": rating.ends}
     if out is not None:
         _save(Path(out), task, rows, ratings)
     return rows
@@ -95,22 +96,24 @@ def _save(
     out: Path, task: Task, rows: list[dict[str, Any]], ratings: list[Estimate] | None
 ) -> None:
     measures = ratings or [Estimate(row["mean_return"], *row["interval"]) for row in rows]
+    lines = [_series(row["planner"]) for row in rows]
+    colours = list(dict.fromkeys(lines))
     points = [
         Point(
             row["planner"],
-            _series(row["planner"]),
+            line,
+            colours.index(line),
             row["nodes_per_move"] or None,
             y,
             row["ms_per_move"],
         )
-        for row, y in zip(rows, measures, strict=True)
+        for row, line, y in zip(rows, lines, measures, strict=True)
     ]
-    panel = Panel(
-        task.name, points, "Simulations or nodes per move", "Elo" if ratings else "Return"
-    )
+    y_label = "Elo" if ratings else "Return"
+    panel = Panel(task.name, points, "Simulations or nodes per move", y_label, shows_time=True)
     write_json(out / "compare.json", {"format_version": FORMAT_VERSION, "planners": rows})
     flat = [row | dict(zip(("low", "high"), row["interval"], strict=True)) for row in rows]
     write_csv(
         out / "compare.csv", [{key: row[key] for key in _COLUMNS if key in row} for row in flat]
     )
-    write_atomically(out / "compare.png", by_budget([panel]))
+    write_atomically(out / "compare.png", comparison([panel]))

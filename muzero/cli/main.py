@@ -1,10 +1,6 @@
 """The `muzero` command. Each subcommand parses its arguments, calls one function and prints."""
 
-import os
 import signal
-import sys
-from collections.abc import Callable
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +8,8 @@ import typer
 from typer import Argument, Option
 
 import muzero
-from muzero.cli import show
+from muzero.cli import experiments, show
+from muzero.cli.calling import Json, call
 from muzero.core.errors import UserError
 from muzero.core.files import fresh_folder
 from muzero.core.progress import say
@@ -28,25 +25,7 @@ app = typer.Typer(
 Planner = Annotated[str, Argument(help="NAME_OR_RUN[:key=value,...], such as uct:simulations=200.")]
 Env = Annotated[str | None, Option(help="The environment; by default the run's own.")]
 Seed = Annotated[int, Option(help="Fixes start states and the planners' random choices.")]
-Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on stdout.")]
 Positions = Annotated[Path | None, Option(help="A file with one position a line.")]
-Workers = Annotated[int | None, Option(help="Processes at once; by default one per core.")]
-Executor = Annotated[str, Option(help="local or slurm.")]
-
-
-def _call(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
-    from muzero.runs.process import cache_compilations
-
-    cache_compilations()
-    # What a user's environment or a C library prints must not end up among the results.
-    stdout = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with redirect_stdout(sys.stderr):
-            return function(*args, **options)
-    finally:
-        os.dup2(stdout, 1)
-        os.close(stdout)
 
 
 def _version(asked: bool) -> None:
@@ -92,7 +71,7 @@ def train(
         raise UserError("--processes and --process-id need --coordinator")
     overrides = parse_assignments(assignments or [])
     show.result(
-        _call(muzero.train, config, out, seed=seed, overrides=overrides, resume=resume),
+        call(muzero.train, config, out, seed=seed, overrides=overrides, resume=resume),
         json,
         show.training,
     )
@@ -120,7 +99,7 @@ def evaluate(
         "gif": gif,
     }
     show.result(
-        _call(muzero.evaluate, planner, env, **options), json, lambda row: show.planners([row])
+        call(muzero.evaluate, planner, env, **options), json, lambda row: show.planners([row])
     )
 
 
@@ -142,7 +121,7 @@ def compare(
 ) -> None:
     """Compare planners on the same start states, or in a round robin."""
     out = out or fresh_folder(f"compare-{env or 'runs'}")
-    rows = _call(
+    rows = call(
         muzero.compare, env, planners or (), episodes=episodes, seed=seed, opening=opening, out=out
     )
     show.result(rows, json, show.planners)
@@ -163,7 +142,7 @@ def analyze(
     from muzero.api.commands import analyses
 
     reports = analyses(planner, env, moves, positions, tree, seed)
-    while report := _call(next, reports, None):
+    while report := call(next, reports, None):
         show.result(report, json, show.analysis if positions is None else show.verdict)
 
 
@@ -176,9 +155,7 @@ def grade(
     json: Json = False,
 ) -> None:
     """Count a planner's mistakes against exact play."""
-    show.result(
-        _call(muzero.grade, planner, env, positions=positions, seed=seed), json, show.grades
-    )
+    show.result(call(muzero.grade, planner, env, positions=positions, seed=seed), json, show.grades)
 
 
 @app.command()
@@ -223,60 +200,17 @@ def diagnose(
         "most_simulations": most_simulations,
         "opponent": opponent,
     }
-    show.result(_call(muzero.diagnose, run, out, **options), json, show.diagnosis)
+    show.result(call(muzero.diagnose, run, out, **options), json, show.diagnosis)
     say(f"The report is {out / 'report.html'}")
 
 
-@app.command()
-def experiment(
-    file: Annotated[Path, Argument(help="The experiment's TOML file.")],
-    out: Annotated[Path | None, Option(help="The results; by default results/NAME.")] = None,
-    workers: Workers = None,
-    executor: Executor = "local",
-    dry_run: Annotated[bool, Option("--dry-run", help="Check the file and list the jobs.")] = False,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace the results in --out.")] = False,
-    json: Json = False,
-) -> None:
-    """Run an experiment, or go on with one. Exits with 1 if a job failed."""
-    summary = _call(
-        muzero.experiment,
-        file,
-        out,
-        workers=workers,
-        executor=executor,
-        dry_run=dry_run,
-        overwrite=overwrite,
-    )
-    show.result(summary, json, show.jobs if dry_run else show.findings)
-    if summary.get("failed"):
-        raise typer.Exit(1)
-
-
-@app.command()
-def reproduce(
-    results: Annotated[Path, Argument(help="A folder such as results/pruning.")],
-    out: Annotated[
-        Path | None, Option(help="The new results; by default runs/reproduce-NAME.")
-    ] = None,
-    variant: Annotated[str | None, Option(help="Rerun only this variant.")] = None,
-    seeds: Annotated[int | None, Option(help="Rerun only the first N seeds.")] = None,
-    workers: Workers = None,
-    executor: Executor = "local",
-    json: Json = False,
-) -> None:
-    """Rerun stored results and compare. Exits with 1 if they disagree."""
-    verdict = _call(
-        muzero.reproduce,
-        results,
-        out,
-        variant=variant,
-        seeds=seeds,
-        workers=workers,
-        executor=executor,
-    )
-    show.result(verdict, json, show.reproduction)
-    if not verdict["agrees"]:
-        raise typer.Exit(1)
+for _command in (
+    experiments.experiment,
+    experiments.report,
+    experiments.reproduce,
+    experiments.tune,
+):
+    app.command()(_command)
 
 
 @app.command("list")

@@ -1,13 +1,14 @@
 """Results on stdout, for people or as JSON."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 
-from muzero.core.formatting import HEADINGS, cell, number, with_interval
+from muzero.core.formatting import figures_table, number, with_interval
 
 Row = dict[str, Any]
 _MOST_LISTED = 10
@@ -116,7 +117,13 @@ def diagnosis(report: Row) -> None:
 
 def jobs(listing: Row) -> None:
     rows = (
-        [j["job"], j["seed"], f"{j['train_steps']:,}", len(j["variants"]), "done" * j["done"]]
+        [
+            j["job"],
+            j["seed"],
+            f"{j['train_steps']:,}",
+            len(j["variants"]),
+            "done" if j["done"] else "; ".join(j["stale"]),
+        ]
         for j in listing["jobs"]
     )
     _table(["Job", "Seed", "Steps to train", "Variants to measure", ""], rows)
@@ -125,40 +132,61 @@ def jobs(listing: Row) -> None:
 
 def findings(summary: Row) -> None:
     print(summary["question"])
-    keys = [key for key in HEADINGS if any(key in row for row in summary["table"])]
-    rows = ([row["variant"], *(cell(row, key) for key in keys)] for row in summary["table"])
-    _table(["Variant", *(HEADINGS[key] for key in keys)], rows)
+    _table(*figures_table(summary["table"]))
+    if scores := summary["overall"]:
+        rows = ([name, with_interval(*found)] for name, found in scores.items())
+        _table(["Over all tasks", "Interquartile mean of normalised scores"], rows)
     _failures(summary)
 
 
 def _failures(report: Row) -> None:
-    for failure in report["failed"]:
+    for failure in report.get("failed", ()):
         print(f"Failed: {failure['job']}: {failure['error']}")
+    if stale := report.get("stale"):
+        print(f"Stale jobs were kept: {'; '.join(stale)}.")
+
+
+def tuning(found: Row) -> None:
+    states = Counter(trial["state"] for trial in found["trials"])
+    print("Trials: " + ", ".join(f"{count} {state}" for state, count in states.items()))
+    _table(["Key", "Best value"], found["best"].items())
+    _failures(found)
+    findings(found["confirmation"])
 
 
 def reproduction(report: Row) -> None:
     def judged(row: Row) -> str:
-        if row["agrees"] is None:
+        if row["check"] == "none":
             return "not judged"
-        return (
-            "DIFFERS"
-            if not row["agrees"]
-            else "equal"
-            if row["check"] == "equality"
-            else "within spread"
-        )
+        if row["agrees"] is False:
+            return "DIFFERS"
+        if row["check"] == "equality":
+            return "equal"
+        place = "within" if row["agrees"] else "outside" if row["allowed"] else "one stored seed"
+        return place + ", cannot tell" * (not row["conclusive"])
 
-    rows = ([r["variant"], r["figure"], r["old"], r["new"], judged(r)] for r in report["rows"])
-    _table(["Variant", "Figure", "Old", "New", ""], rows, texts=2)
+    def allowed(row: Row) -> str:
+        return " to ".join(map(number, row["allowed"] or ()))
+
+    rows = (
+        [r["variant"], r["figure"], r["old"], r["new"], allowed(r), judged(r)]
+        for r in report["rows"]
+    )
+    _table(["Variant", "Figure", "Old", "New", "Allowed", ""], rows, texts=2)
     _failures(report)
     if report["differences"]:
-        print(
-            "Checked against the stored spread, since these differ: "
-            f"{', '.join(report['differences'])}."
-        )
+        print(f"These differ from the stored run: {', '.join(report['differences'])}.")
+        print("Figures that are not equal, and need not be, were tested against the stored spread.")
     else:
-        print("Checked for equality, seed by seed, since machine and versions match.")
-    print("The results agree." if report["agrees"] else "The results DISAGREE.")
+        print("Checked for equality, seed by seed, since code, versions and processor match.")
+    if report["note"]:
+        print(report["note"])
+    if not report["agrees"]:
+        print("The results DISAGREE.")
+    elif report["conclusive"]:
+        print("The results agree.")
+    else:
+        print("No disagreement is shown, but the seeds are too few to tell.")
 
 
 def names(groups: dict[str, dict[str, str]]) -> None:

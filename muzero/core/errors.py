@@ -2,9 +2,13 @@
 
 import difflib
 from collections.abc import Iterable
+from contextvars import ContextVar
 from pathlib import Path
 
 import psutil
+
+# Bytes that the checks count on, where the work will run on another machine.
+assumed_memory: ContextVar[float | None] = ContextVar("assumed_memory", default=None)
 
 
 class UserError(Exception):
@@ -30,10 +34,11 @@ def cause_of(error: BaseException) -> str:
 
 def require_memory(needed: float, what: str, remedy: str) -> None:
     """Refuse an allocation of `needed` bytes that would exhaust the machine or its container."""
-    available = psutil.virtual_memory().available
+    available: float = psutil.virtual_memory().available
     container = Path("/sys/fs/cgroup/memory.max")
     if container.exists() and (limit := container.read_text().strip()).isdigit():
         available = min(available, int(limit))
+    available = assumed_memory.get() or available
     if needed > available:
         raise UserError(
             f"{what} needs about {needed / 2**30:,.1f} GB of memory, and "

@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import json
+import math
 import os
 import re
 import tomllib
@@ -42,7 +43,11 @@ def read_text(path: Path, largest: int = LARGEST_TEXT) -> str:
         data = file.read(largest + 1)
     if len(data) > largest:
         raise UserError(f"{path} is over the limit of {largest // 2**20} MB")
-    text = from_bytes(data, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+    # The first that fits. Ranked by how natural they look, short UTF-8 texts would be misread.
+    fitting = from_bytes(
+        data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    text = min(fitting, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
     if text is None or "\0" in str(text):
         raise UserError(f"{path} is not a text file. Save it as UTF-8")
     return str(text).replace("\r\n", "\n").replace("\r", "\n").translate(_LOOKALIKES)

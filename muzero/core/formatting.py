@@ -1,18 +1,30 @@
-"""How measured figures are named and written, in a terminal and in a README alike."""
+"""How measured figures are named and written: in a terminal, in Markdown and in LaTeX."""
 
+import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
+# The first of these that a row has is its main figure.
 HEADINGS = {
     "return": "Return",
     "elo": "Elo",
     "mistakes": "Mistakes",
     "worst_result": "Worst result",
-    "curve_return": "Mean return over training",
+    "curve_eval_return": "Mean of the evaluations",
+    "curve_return": "Mean return in training",
     "curve_score": "Mean score over training",
     "curve_mistake_rate": "Mean share of mistakes over training",
     "nodes_per_move": "Simulations or nodes per move",
     "ms_per_move": "ms per move",
     "train_seconds": "Training, s",
+}
+DIFFERENCE = "Difference from the baseline"
+CURVES = {
+    "return": "Return in training",
+    "eval_return": "Return in evaluation",
+    "score": "Score against the fixed opponent",
+    "mistake_rate": "Share of mistakes",
 }
 SWAPS = {
     "none": "nothing",
@@ -24,26 +36,52 @@ SWAPS = {
 }
 TIMINGS = ("ms_per_move", "train_seconds")
 
+# Markup anywhere, an underscore that is not inside a word, and what starts a list or a rule.
+_MARKDOWN = re.compile(r"[\\`*<>|\[\]&$~#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")
+_LATEX = {mark: "\\" + mark for mark in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+}
+
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{round(value, 9) + 0:.3g}"
 
 
-def with_interval(value: float, low: float, high: float) -> str:
-    return number(value) + (f" [{number(low)}, {number(high)}]" if low != high else "")
+def with_interval(value: float, low: float | None, high: float | None) -> str:
+    if low is None or high is None or math.isnan(low) or low == high:
+        return number(value)
+    return f"{number(value)} [{number(low)}, {number(high)}]"
 
 
-def cell(row: Mapping[str, Sequence[float]], key: str) -> str:
-    """A (value, low, high) of a table's row.
-
-    Only the row's first figure and its curves get their interval.
-    """
+def cell(row: Mapping[str, Any], key: str) -> str:
+    """A (value, low, high) of a table's row. Costs and worst results get no interval."""
     if key not in row:
         return ""
     main = next(name for name in HEADINGS if name in row)
-    return (
-        with_interval(*row[key]) if key == main or key.startswith("curve_") else number(row[key][0])
-    )
+    is_judged = key in (main, "difference") or key.startswith("curve_")
+    return with_interval(*row[key]) if is_judged else number(row[key][0])
+
+
+def figures_table(rows: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[list[str]]]:
+    """The headings and cells of an experiment's table. `variant` comes first."""
+    keys = [key for key in HEADINGS if any(key in row for row in rows)]
+    if "curve_eval_return" in keys and "curve_return" in keys:
+        keys.remove("curve_return")
+    if any("difference" in row for row in rows):
+        keys.insert(max(1, sum(key in ("return", "elo", "mistakes") for key in keys)), "difference")
+    headings = ["Variant", *(HEADINGS.get(key, DIFFERENCE) for key in keys)]
+    return headings, [[row["variant"], *(cell(row, key) for key in keys)] for row in rows]
+
+
+def as_markdown(words: str) -> str:
+    """A user's words, on one line, as Markdown that shows them as they are."""
+    escaped = _MARKDOWN.sub(r"\\\g<0>", " ".join(words.split()))
+    return re.sub(r"^(\d+)([.)])(?= |$)", r"\1\\\2", escaped)
 
 
 def markdown_table(
@@ -52,3 +90,22 @@ def markdown_table(
     """The first column is aligned left, and the others by `align`."""
     rule = ["---", *[align] * (len(headings) - 1)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (headings, rule, *rows))
+
+
+def _as_latex(words: str) -> str:
+    text = "".join(_LATEX.get(letter, letter) for letter in " ".join(words.split()))
+    # After the line break of the row above, [ and * would be read as its options.
+    return "{}" + text if text.startswith(("[", "*")) else text
+
+
+def latex_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """A tabular, for the booktabs package. All but the first column hold numbers."""
+    body = (
+        [_as_latex(name), *(re.sub(r"(?<!e)-", "$-$", _as_latex(x)) for x in figures)]
+        for name, *figures in rows
+    )
+    head, *lines = (" & ".join(cells) + r" \\" for cells in (map(_as_latex, headings), *body))
+    start = rf"\begin{{tabular}}{{l{'r' * (len(headings) - 1)}}}"
+    return "\n".join(
+        [start, r"\toprule", head, r"\midrule", *lines, r"\bottomrule", r"\end{tabular}"]
+    )

@@ -11,6 +11,8 @@ from muzero.core.errors import UserError, unknown
 
 # Marks a choice among lower-case words, which may be typed in any case.
 AnyCase = pydantic.BeforeValidator(lambda x: x.strip().lower() if isinstance(x, str) else x)
+# Marks a list of names, of which a single one needs no brackets.
+OneOrMore = pydantic.BeforeValidator(lambda x: [x] * bool(x) if isinstance(x, str) else x)
 Share = Annotated[float, pydantic.Field(ge=0, le=1)]
 Seed = Annotated[int, pydantic.Field(ge=0, lt=2**31)]
 # Starts the name under which a config holds the place of an object given in Python.

@@ -1,16 +1,35 @@
 """The units of work of an experiment, and the files by which they are known to be done."""
 
+import itertools
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from muzero.core.files import read_json
+from muzero.core.errors import UserError
+from muzero.core.files import read_json, writing
+from muzero.experiments import inputs
 from muzero.experiments.plan import Plan, fingerprint
 
 
 def slug(name: str) -> str:
-    return re.sub(r"[^A-Za-z0-9.=]+", "-", name).strip("-.")[:60] or "x"
+    words = re.sub(r"(?:[^\w.=]|_)+", "-", name).strip("-.")[:60]
+    return words.encode()[:120].decode(errors="ignore") or "x"
+
+
+def folder_name(name: str) -> str:
+    """A slug, with a hash where letters or symbols of the name would be lost in it."""
+    kept = slug(name)
+    lost = re.sub(r"[\x00-/:-@\[-`{-\x7f]", "", name) != re.sub(r"[-.=]", "", kept)
+    return f"{kept}-{fingerprint(name)}" if lost else kept
+
+
+def set_aside(path: Path, work: Path) -> None:
+    """Move what is stale out of the way. It is never deleted."""
+    places = (work / "stale" / f"{number}-{path.name}" for number in itertools.count(1))
+    with writing(path):
+        (work / "stale").mkdir(exist_ok=True)
+        path.rename(next(place for place in places if not place.exists()))
 
 
 def run_folder(work: Path, plan: Plan, run: str, seed: int) -> Path:
@@ -34,10 +53,13 @@ class Job:
         content = fingerprint(self.plan.variants, self.plan.runs)
         return self.work / "jobs" / f"{slug(self.title)}-{content}-seed{self.seed}{suffix}"
 
+    def run(self, name: str) -> Path:
+        return run_folder(self.work, self.plan, name, self.seed)
+
     @property
     def trains(self) -> bool:
         """False for a round robin, whose runs earlier jobs have trained."""
-        return not (self.plan.variants and self.plan.is_tournament)
+        return not self.plan.is_tournament
 
     @property
     def is_done(self) -> bool:
@@ -49,6 +71,13 @@ class Job:
 
     def result(self) -> dict[str, Any]:
         return read_json(self.file(".json"))
+
+    def why_stale(self) -> list[str]:
+        """Empty unless it is done, and something that decided its result has changed since."""
+        try:
+            return inputs.changes(self.result().get("inputs")) if self.is_done else []
+        except UserError:
+            return [f"{self.file('.json').name} is damaged"]
 
     def failure(self) -> str:
         """The last thing that the job said."""

@@ -1,7 +1,5 @@
 """Jobs on this machine, one process per core."""
 
-import time
-from collections.abc import Iterator
 from typing import Any
 
 from muzero.experiments import worker
@@ -9,24 +7,40 @@ from muzero.experiments.jobs import Job
 from muzero.runs.provenance import usable_cores
 
 
-def run_jobs(jobs: list[Job], workers: int | None) -> Iterator[Job]:
-    """Yield each job as it ends, done or not."""
-    cores = usable_cores()
-    waiting = list(jobs)
-    running: dict[int, tuple[Job, Any]] = {}
-    try:
-        while waiting or running:
-            for slot in range(min(workers or len(cores), len(jobs))):
-                if slot not in running and waiting:
-                    job = waiting.pop(0)
-                    running[slot] = job, worker.start(job.file(".plan"), cores[slot % len(cores)])
-                if slot in running and running[slot][1].poll() is not None:
-                    job, process = running.pop(slot)
-                    process.communicate()
-                    if process.returncode < 0:
-                        with job.file(".log").open("a") as log:
-                            log.write(f"killed by signal {-process.returncode}\n")
-                    yield job
-            time.sleep(0.05)
-    finally:
-        worker.stop(*(process for _, process in running.values()))
+class Local:
+    pause = 0.05
+
+    def __init__(self, workers: int | None) -> None:
+        self.cores = usable_cores()
+        self.width = workers or len(self.cores)
+        self.waiting: list[Job] = []
+        self.running: dict[int, tuple[Job, Any]] = {}
+
+    def submit(self, jobs: list[Job]) -> None:
+        self.waiting += jobs
+
+    def ended(self) -> list[Job]:
+        ended = []
+        for slot, (job, process) in list(self.running.items()):
+            if process.poll() is not None:
+                del self.running[slot]
+                process.communicate()
+                if process.returncode < 0:
+                    with job.file(".log").open("a") as log:
+                        log.write(f"killed by signal {-process.returncode}\n")
+                ended.append(job)
+        while self.waiting and len(self.running) < self.width:
+            slot = next(i for i in range(self.width) if i not in self.running)
+            job, core = self.waiting.pop(0), self.cores[slot % len(self.cores)]
+            self.running[slot] = job, worker.start(job.file(".plan"), core)
+        return ended
+
+    def cancel(self, job: Job) -> None:
+        self.waiting = [other for other in self.waiting if other is not job]
+        for slot, (other, process) in list(self.running.items()):
+            if other is job:
+                worker.stop(process)
+                del self.running[slot]
+
+    def close(self) -> None:
+        worker.stop(*(process for _, process in self.running.values()))

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from muzero.core.errors import UserError
-from muzero.core.files import read_json
+from muzero.core.files import read_json, write_json
+from muzero.core.formatting import CURVES
+from muzero.core.progress import say
 from muzero.evaluation.episodes import (
     Player,
     derived_seed,
@@ -17,10 +19,11 @@ from muzero.evaluation.episodes import (
     round_robin,
 )
 from muzero.evaluation.grading import Judge, every_case, grade_cases
-from muzero.experiments.jobs import run_folder
+from muzero.experiments import inputs
+from muzero.experiments.inputs import Inputs, Recorder
+from muzero.experiments.jobs import run_folder, set_aside
 from muzero.experiments.plan import FORMAT_VERSION, Measure, Plan, Variant
 from muzero.planners.base import RandomPlanner
-from muzero.reports.plots import CURVES
 from muzero.runs import provenance
 from muzero.runs.env_names import make_task
 from muzero.runs.folder import Row, RunFolder
@@ -30,16 +33,40 @@ from muzero.runs.train import train
 _CURVE_POINTS = 25
 
 
-def _train(plan: Plan, run: str, work: Path) -> tuple[Row, list[Row]]:
+def _train(plan: Plan, run: str, work: Path, recorder: Recorder, keep_stale: bool) -> Inputs:
+    """Finish the run, or start it anew if it is stale. Returns what it was made from."""
+    config = plan.runs[run].model_copy(update={"seed": plan.seeds[0]})
+    folder = RunFolder(run_folder(work, plan, run, config.seed))
+    stamp = inputs.stamp_of(folder.path)
+    earlier: Inputs = {}
+    if folder.config.exists():
+        earlier = read_json(stamp) if stamp.exists() else {inputs.SOURCE: "unknown"}
+        if (reasons := inputs.changes(earlier)) and not keep_stale:
+            say(f"training anew, since {' and '.join(reasons)}")
+            set_aside(folder.path, work)
+            earlier = {}
+    if folder.summary.exists() and read_json(folder.summary)["finished"]:
+        return earlier
+    recorder.note_runs([config.init, config.monitor.opponent if config.monitor.times else ""])
+    noted: Inputs = {}
+
+    def note_inputs(_: Any = None) -> None:
+        if (now := recorder.snapshot(plan) | earlier) != noted:
+            noted.update(now)
+            write_json(stamp, now)
+
+    note_inputs()
+    try:
+        train(config, folder.path, resume=folder.config.exists(), callbacks=[note_inputs])
+    finally:
+        note_inputs()
+    return noted
+
+
+def _figures(plan: Plan, run: str, work: Path) -> tuple[Row, list[Row]]:
     """Figures of the finished run, and its curves."""
     seed = plan.seeds[0]
     folder = RunFolder(run_folder(work, plan, run, seed))
-    if not (folder.summary.exists() and read_json(folder.summary)["finished"]):
-        train(
-            plan.runs[run].model_copy(update={"seed": seed}),
-            folder.path,
-            resume=folder.config.exists(),
-        )
     rows, curves = folder.read_metrics(), []
     figures = {"train_seconds": read_json(folder.summary)["wall_seconds"]}
     is_game = make_task(plan.runs[run].env).num_players == 2
@@ -96,14 +123,22 @@ def _measure(player: Player, measure: Measure, seed: int) -> Row:
     return figures | player.costs()
 
 
-def perform(plan: Plan, work: Path) -> dict[str, Any]:
+def perform(plan: Plan, work: Path, keep_stale: bool = False) -> dict[str, Any]:
     """Train and measure the one seed of `plan`."""
-    seed = plan.seeds[0]
-    trained = {run: _train(plan, run, work) for run in plan.runs}
+    seed, recorder = plan.seeds[0], Recorder(work)
+    stamps = [_train(plan, run, work, recorder, keep_stale) for run in plan.runs]
+    trained = {run: _figures(plan, run, work) for run in plan.runs}
+    recorder.note_runs(
+        [
+            spec
+            for v in plan.variants
+            for spec in (v.planner and join(v.planner, v.options), v.measure.opponent)
+        ]
+    )
     started = time.monotonic()
     players = [_player(plan, variant, work) for variant in plan.variants]
     matches = []
-    if players and plan.is_tournament:
+    if plan.is_tournament:
         measure = plan.variants[0].measure
         points = round_robin(players, measure.episodes, seed, measure.opening)
         figures: list[Row] = [dict(player.costs()) for player in players]
@@ -138,5 +173,6 @@ def perform(plan: Plan, work: Path) -> dict[str, Any]:
         "matches": matches,
         "curves": [] if matches else [row for _, curves in trained.values() for row in curves],
         "seconds": training + time.monotonic() - started,
+        "inputs": recorder.snapshot(plan) | {k: v for stamp in stamps for k, v in stamp.items()},
         "made_by": provenance.describe(),
     }

@@ -6,39 +6,35 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from muzero.core.errors import UserError, unknown
-from muzero.core.files import check_version, contents, read_csv, read_json, write_json
+from muzero.core.files import contents, write_json
 from muzero.core.formatting import HEADINGS, TIMINGS
-from muzero.experiments.jobs import slug
-from muzero.experiments.plan import FORMAT_VERSION, Plan, read_plan
+from muzero.envs.board import BoardGame
+from muzero.evaluation.agreement import Samples, agreements
+from muzero.experiments.jobs import folder_name
+from muzero.experiments.plan import FORMAT_VERSION, Plan, Variant
+from muzero.experiments.results import Results, Row, read_results
 from muzero.experiments.run import run_plan, work_folder
-from muzero.runs.folder import Row
+from muzero.runs.env_names import make_task
+from muzero.runs.planner_names import split
 
-COVERAGE = 0.99
-LEAST_TOLERANCE = 0.05  # as a share of the stored mean, for where the stored seeds all agree
 _VERDICT = "verdict.json"
+_SOURCE = "source"
+_WITHOUT_ARITHMETIC = ("", "random", "minimax", "alphabeta")
 
 # (variant, figure) -> seed -> value
 Figures = dict[tuple[str, str], dict[int, float]]
 
 
-def _figures(folder: Path, with_matches: bool) -> Figures:
+def figures_of(results: Results, with_matches: bool) -> Figures:
     found: Figures = {}
-    path = folder / "data.csv"
-    try:
-        for row in read_csv(path) if path.exists() else ():
-            for key in (key for key in HEADINGS if row.get(key)):
-                found.setdefault((row["variant"], key), {})[int(row["seed"])] = float(row[key])
-        path = folder / "matches.csv"
-        for row in read_csv(path) if with_matches and path.exists() else ():
-            match = (row["variant"], f"score against {row['opponent']}")
-            found.setdefault(match, {})[int(row["seed"])] = float(row["points"]) / float(
-                row["games"]
-            )
-    except (KeyError, ValueError, TypeError, ZeroDivisionError) as error:
-        raise UserError(f"{path} is damaged: {type(error).__name__}: {error}") from None
+    for row in results.rows:
+        for key in filter(row.__contains__, HEADINGS):
+            found.setdefault((row["variant"], key), {})[row["seed"]] = row[key]
+    for row in results.matches if with_matches else ():
+        match = (row["variant"], f"score against {row['opponent']}")
+        found.setdefault(match, {})[row["seed"]] = row["points"] / max(row["games"], 1)
     return found
 
 
@@ -62,31 +58,77 @@ def _part(plan: Plan, variant: str | None, seeds: int | None) -> Plan:
 
 
 def _platform(made_by: Row) -> Row:
-    """What the arithmetic depends on. This package's own version is not allowed to change it."""
+    """What the arithmetic depends on."""
     versions = {k: v for k, v in made_by["versions"].items() if k not in ("muzero", "python")}
-    return versions | {key: made_by["hardware"][key] for key in ("system", "processor", "device")}
+    hardware = {key: made_by["hardware"][key] for key in ("system", "processor", "device")}
+    return versions | hardware | {_SOURCE: made_by.get(_SOURCE)}
 
 
-def within_spread(old: list[float], new: list[float]) -> bool:
-    """|mean new − mean old| ≤ t · s · √(1/m + 1/n): a prediction interval from the m old seeds."""
-    allowed = LEAST_TOLERANCE * abs(np.mean(old))
-    if len(old) > 1:
-        t = stats.t.ppf((1 + COVERAGE) / 2, len(old) - 1)
-        allowed = max(allowed, t * np.std(old, ddof=1) * math.sqrt(1 / len(old) + 1 / len(new)))
-    return bool(abs(np.mean(new) - np.mean(old)) <= allowed)
+def _differences(old: Row, new: Row) -> list[str]:
+    platforms = [_platform(made) for made in old["made_by"] + new["made_by"]]
+    found = sorted({key for p in platforms for key in p if p[key] != platforms[0].get(key)})
+    was = old.get("inputs", {})
+    return found + [name for name, now in new["inputs"].items() if was.get(name, now) != now]
 
 
-def _judge(old: dict[int, float], new: dict[int, float], check: str) -> Row:
-    shown = [old[seed] for seed in new if seed in old] if new else list(old.values())
-    agrees: bool | None = None
-    if not new or len(shown) < len(new):
-        agrees = False
-    elif check == "equality":
-        agrees = all(math.isclose(old[seed], new[seed], rel_tol=1e-9) for seed in new)
-    elif check == "spread":
-        agrees = within_spread(list(old.values()), list(new.values()))
-    means = [float(np.mean(values)) if values else None for values in (shown, list(new.values()))]
-    return {"old": means[0], "new": means[1], "check": check, "agrees": agrees}
+def _is_exact(variant: Variant) -> bool:
+    """Whether every machine gives the same figures: exact search counts and compares, no more."""
+    planners = (variant.planner or "a run", split(variant.measure.opponent)[0])
+    if variant.is_timed or any(name.lower() not in _WITHOUT_ARITHMETIC for name in planners):
+        return False
+    measure = variant.measure
+    return measure.what == "nodes" or isinstance(make_task(measure.env).simulator, BoardGame)
+
+
+def judge(plan: Plan, old: Figures, new: Figures, same_platform: bool) -> list[Row]:
+    """A row for each figure of `new`, and for each that it lacks."""
+    variants, rows, tested = {v.name: v for v in plan.variants}, [], []
+    exact = {name: _is_exact(v) for name, v in variants.items()}
+    lacking = [key for key in old if key not in new and key[0] in variants and key[1] in HEADINGS]
+    for name, figure in [*new, *lacking]:
+        was, now = old.get((name, figure), {}), new.get((name, figure), {})
+        involved = plan.variants if plan.is_tournament else [variants[name]]
+        paired = [was[seed] for seed in now if seed in was]
+        row: Row = {"variant": name, "figure": figure, "check": "equality", "allowed": None}
+        row |= {"old": _mean(paired or list(was.values())), "new": _mean(list(now.values()))}
+        is_whole = bool(now) and len(paired) == len(now)
+        is_equal = is_whole and all(math.isclose(was[s], now[s], rel_tol=1e-9) for s in now)
+        repeats = same_platform and not any(v.is_timed for v in involved)
+        if figure in TIMINGS or not was:
+            row |= {"check": "none", "agrees": None, "conclusive": True}
+        elif is_equal or repeats or not is_whole or all(exact[v.name] for v in involved):
+            row |= {"agrees": is_equal, "conclusive": True}
+        else:
+            row |= {"check": "spread", "old": _mean(list(was.values()))}
+            task = variants[name].measure.env
+            fellows = (old.get((v.name, figure)) for v in plan.variants if v.measure.env == task)
+            scale = max(abs(row["old"]), np.ptp([_mean(list(x.values())) for x in fellows if x]))
+            trained = any(v.run for v in involved)
+            tested.append((row, Samples(list(was.values()), list(now.values()), trained, scale)))
+        rows.append(row)
+    for (row, _), found in zip(tested, agreements([s for _, s in tested]), strict=True):
+        row |= found._asdict() | {"allowed": found.allowed and list(found.allowed)}
+    return rows
+
+
+def _mean(values: list[float]) -> Any:
+    return float(np.mean(values)) if values else None
+
+
+def _note(stored: Row, differences: list[str], rows: list[Row]) -> str:
+    is_equal = all(row["check"] != "spread" and row["agrees"] is not False for row in rows)
+    if _SOURCE not in differences or is_equal:
+        return ""
+    commits = " and ".join(dict.fromkeys(str(made["commit"]) for made in stored["made_by"]))
+    is_known = "None" not in commits and "dirty" not in commits
+    return (
+        "muzero's code has changed since these results were made, which may change arithmetic. "
+        + (
+            f"Commit {commits} gives the same bits, with the same processor and versions."
+            if is_known
+            else "They name no clean commit that would give the same bits."
+        )
+    )
 
 
 def reproduce(
@@ -100,18 +142,12 @@ def reproduce(
 ) -> dict[str, Any]:
     """Rerun a folder of results into `out`, by default runs/reproduce-NAME, and compare.
 
-    `variant` and `seeds` (a count) choose a part. The answer's `agrees` is the verdict.
+    `variant` and `seeds` (a count) choose a part. In the answer, `agrees` is false if a figure is
+    shown to differ, and `conclusive` is false if the seeds were too few to tell.
     """
-    results = Path(results).expanduser()
-    if not all((results / name).exists() for name in ("config.toml", "summary.json", "data.csv")):
-        raise UserError(
-            f"{results} holds no results of an experiment: it needs config.toml, "
-            "summary.json and data.csv"
-        )
-    whole, stored = read_plan(results / "config.toml"), read_json(results / "summary.json")
-    check_version(stored.get("format_version"), FORMAT_VERSION, results / "summary.json")
-    plan = _part(whole, variant, seeds).model_copy(update={"finding": ""})
-    out = Path(out or f"runs/reproduce-{slug(plan.name)}").expanduser()
+    stored = read_results(results := Path(results).expanduser())
+    plan = _part(stored.plan, variant, seeds).model_copy(update={"finding": ""})
+    out = Path(out or f"runs/reproduce-{folder_name(plan.name)}").expanduser()
     ours = (out / _VERDICT).exists() or not contents(out)
     if out.resolve() == results.resolve() or not ours:
         raise UserError(
@@ -121,46 +157,32 @@ def reproduce(
         raise UserError(
             f"{work_folder(out)} belongs to an experiment. Choose another folder with --out"
         )
-    old = _figures(results, True)
 
     write_json(out / _VERDICT, {"format_version": FORMAT_VERSION, "agrees": None})
-    summary = run_plan(plan, out, workers, executor.lower())
+    summary = run_plan(plan, out, workers, executor)
     if not summary["failed"]:
         # Kept runs would let the next call agree without computing anything.
         shutil.rmtree(work_folder(out))
 
-    platforms = [_platform(made) for made in stored["made_by"] + summary["made_by"]]
-    differences = sorted({key for p in platforms for key in p if p[key] != platforms[0].get(key)})
-    new, timed = (
-        _figures(out, not differences or len(plan.variants) < len(whole.variants)),
-        {v.name for v in plan.variants if v.is_timed},
-    )
-    names = [v.name for v in plan.variants]
-    rows = []
-    for name, figure in [
-        *new,
-        *(key for key in old if key not in new and key[0] in names and key[1] in HEADINGS),
-    ]:
-        if (
-            plan.is_tournament
-            and len(names) < len(whole.variants)
-            and figure in ("elo", "nodes_per_move")
-        ):
-            continue  # These depend on who else takes part.
-        uneven = name in timed or (plan.is_tournament and timed)
-        check = "none" if figure in TIMINGS else "spread" if differences or uneven else "equality"
-        rows.append(
-            {
-                "variant": name,
-                "figure": figure,
-                **_judge(old.get((name, figure), {}), new.get((name, figure), {}), check),
-            }
+    differences = _differences(stored.record, summary)
+    is_part = plan.is_tournament and len(plan.variants) < len(stored.plan.variants)
+    old = figures_of(stored, True)
+    new = figures_of(read_results(out, may_be_empty=True), is_part or not differences)
+    if is_part:
+        # These depend on who else takes part.
+        old, new = (
+            {k: v for k, v in x.items() if k[1] not in ("elo", "nodes_per_move")}
+            for x in (old, new)
         )
+    rows = judge(plan, old, new, not differences)
+    agrees = not summary["failed"] and all(row["agrees"] is not False for row in rows)
     verdict = {
         "format_version": FORMAT_VERSION,
-        "agrees": not summary["failed"] and all(row["agrees"] is not False for row in rows),
+        "agrees": agrees,
+        "conclusive": not summary["failed"] and (not agrees or all(r["conclusive"] for r in rows)),
         "check": "spread" if differences else "equality",
         "differences": differences,
+        "note": _note(stored.record, differences, rows),
         "rows": rows,
         "failed": summary["failed"],
     }

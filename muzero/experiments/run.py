@@ -6,16 +6,15 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from muzero.core.errors import UserError, unknown
-from muzero.core.files import contents, locked, read_json, write_atomically
+from muzero.core.errors import UserError
+from muzero.core.files import contents, locked, read_json, writing
 from muzero.core.progress import progress_bar, say
-from muzero.experiments import local, slurm
-from muzero.experiments.jobs import Job, first_jobs, slug, tournaments
+from muzero.experiments import inputs
+from muzero.experiments.executors import Executor, launch, make_executor
+from muzero.experiments.folder import gathered, write_results
+from muzero.experiments.jobs import Job, first_jobs, folder_name, set_aside, tournaments
 from muzero.experiments.plan import Plan, read_plan
-from muzero.experiments.report import write_results
 from muzero.experiments.source import load_plan
-
-EXECUTORS = ("local", "slurm")
 
 
 def work_folder(out: Path) -> Path:
@@ -24,45 +23,63 @@ def work_folder(out: Path) -> Path:
     return out.with_name(out.name + ".runs")
 
 
-def _execute(jobs: list[Job], workers: int | None, executor: str) -> list[Job]:
+def _set_aside_stale(jobs: list[Job]) -> None:
+    stale = [(job, reasons) for job in jobs if (reasons := job.why_stale())]
+    if stale:
+        reasons = list(dict.fromkeys(reason for _, reasons in stale for reason in reasons))
+        say(
+            f"{len(stale)} finished job(s) will run again, since {' and '.join(reasons[:5])}. "
+            "--keep-stale would keep them"
+        )
+    for job, _ in stale:
+        set_aside(job.file(".json"), job.work)
+
+
+def _execute(jobs: list[Job], executor: Executor, keep_stale: bool) -> list[Job]:
     """Do the jobs that are not yet done, and return those that failed."""
+    if not keep_stale:
+        _set_aside_stale(jobs)
     todo, failed = [job for job in jobs if not job.is_done], []
-    if kept := len(jobs) - len(todo):
-        say(f"{kept} of {len(jobs)} jobs are already done, in {jobs[0].work}")
-    if not todo:
-        return []
-    for job in todo:
-        write_atomically(job.file(".plan"), job.plan.model_dump_json())
-    ended: Any = slurm.run_jobs(todo) if executor == "slurm" else local.run_jobs(todo, workers)
-    with closing(ended), progress_bar("jobs", len(jobs)) as bar:
-        bar.update(kept)
-        for count, job in enumerate(ended, kept + 1):
-            bar.update(count, job.label)
-            if not job.is_done:
-                failed.append(job)
-                say(f"failed: {job.label}: {job.failure()} (see {job.file('.log')})")
+    if count := len(jobs) - len(todo):
+        say(f"{count} of {len(jobs)} jobs are already done, in {jobs[0].work}")
+    launch(executor, todo, keep_stale)
+    with progress_bar("jobs", len(jobs), bool(todo)) as bar:
+        bar.update(count)
+        while count < len(jobs):
+            time.sleep(executor.pause)
+            for job in executor.ended():
+                bar.update(count := count + 1, job.label)
+                if not job.is_done:
+                    failed.append(job)
+                    say(f"failed: {job.label}: {job.failure()} (see {job.file('.log')})")
     return failed
 
 
-def run_plan(plan: Plan, out: Path, workers: int | None, executor: str) -> dict[str, Any]:
+def run_plan(
+    plan: Plan, out: Path, workers: int | None, executor: str, keep_stale: bool = False
+) -> dict[str, Any]:
     started, work = time.monotonic(), work_folder(out)
-    if executor not in EXECUTORS:
-        raise unknown("executor", executor, EXECUTORS)
-    if workers is not None and workers < 1:
-        raise UserError(f"workers must be at least 1, not {workers}")
-    if executor == "slurm":
-        slurm.require_slurm()
-    with locked(work):
-        write_atomically(work / ".gitignore", "*\n")
+    with closing(make_executor(executor, workers, plan.slurm)) as queue, locked(work):
         jobs = first_jobs(plan, work)
-        failed = _execute(jobs, workers, executor)
+        failed = _execute(jobs, queue, keep_stale)
         matches = tournaments(plan, work, failed)
-        failed += _execute(matches, workers, executor)
-        results = [job.result() for job in jobs + matches if job.is_done]
-        failures = [
-            {"job": job.label, "error": job.failure().replace(str(work), "")} for job in failed
-        ]
-        summary = write_results(out, plan, results, failures, time.monotonic() - started)
+        failed += _execute(matches, queue, keep_stale)
+        done = [job for job in jobs + matches if job.is_done]
+        results = [job.result() for job in done]
+        record = {
+            "failed": [
+                {"job": job.label, "error": job.failure().replace(str(work), "")} for job in failed
+            ],
+            # Without the flag, these come from an edit made while the jobs ran.
+            "stale": list(dict.fromkeys(reason for job in done for reason in job.why_stale())),
+            "inputs": {
+                k: v for r in results for k, v in inputs.users_own(r.get("inputs", {})).items()
+            },
+            "last_call_seconds": round(time.monotonic() - started, 1),
+        }
+        with writing(out):
+            (out / "summary.json").unlink(missing_ok=True)
+        summary = write_results(out, gathered(plan, results, record))
     say(f"The results are in {out}")
     return summary
 
@@ -78,14 +95,16 @@ def _is_unfinished(out: Path, plan: Plan) -> bool:
         return False
 
 
-def _listing(plan: Plan, work: Path) -> Iterator[dict[str, Any]]:
+def _listing(plan: Plan, work: Path, keep_stale: bool) -> Iterator[dict[str, Any]]:
     for job in first_jobs(plan, work) + tournaments(plan, work, []):
+        stale = job.why_stale()
         yield {
             "job": job.title,
             "seed": job.seed,
             "train_steps": job.trains * sum(config.steps for config in job.plan.runs.values()),
             "variants": [variant.name for variant in job.plan.variants],
-            "done": job.is_done,
+            "done": job.is_done and (keep_stale or not stale),
+            "stale": stale,
         }
 
 
@@ -97,15 +116,17 @@ def experiment(
     executor: str = "local",
     dry_run: bool = False,
     overwrite: bool = False,
+    keep_stale: bool = False,
 ) -> dict[str, Any]:
     """Run an experiment file into `out`, by default results/NAME, and return its summary.
 
-    Finished jobs are kept in `OUT.runs` and are not done again. `dry_run` only lists the jobs.
+    Finished jobs are kept in `OUT.runs`. They are done again only if their code, weights or data
+    have changed, and with `keep_stale` not even then. `dry_run` only lists the jobs.
     """
-    plan = load_plan(Path(file).expanduser())
-    out = Path(out or f"results/{slug(plan.name)}").expanduser()
+    plan = load_plan(Path(file).expanduser(), executor)
+    out = Path(out or f"results/{folder_name(plan.name)}").expanduser()
     if dry_run:
-        return {"name": plan.name, "jobs": list(_listing(plan, work_folder(out)))}
+        return {"name": plan.name, "jobs": list(_listing(plan, work_folder(out), keep_stale))}
     if out.exists() and not out.is_dir():
         raise UserError(f"{out} is a file. Choose a folder with --out")
     if contents(out) and not (overwrite or _is_unfinished(out, plan)):
@@ -113,4 +134,4 @@ def experiment(
             f"{out} is not empty. Check stored results with `muzero reproduce {out}`, "
             "choose another folder with --out, or add --overwrite"
         )
-    return run_plan(plan, out, workers, executor.lower())
+    return run_plan(plan, out, workers, executor, keep_stale)

@@ -1,11 +1,12 @@
 """Jobs as a Slurm array, through submitit."""
 
 import getpass
+import os
 import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,6 @@ from muzero.experiments.jobs import Job, slug
 
 MOST_REQUEUES = 100
 _SECONDS_TO_SAVE = 60
-_SECONDS_BETWEEN_POLLS = 3
 _LARGEST_ARRAY = 1000  # Slurm's default limit
 
 
@@ -28,7 +28,10 @@ class _Task:
 
     def __call__(self, plan_file: Path) -> None:
         self.process = worker.start(plan_file)
-        if self.process.wait() in (worker.STOPPED, -signal.SIGTERM):
+        # Not `wait`: it holds a lock that `checkpoint`, called from a signal handler, would need.
+        while self.process.poll() is None:
+            time.sleep(0.2)
+        if self.process.returncode in (worker.STOPPED, -signal.SIGTERM, -signal.SIGUSR2):
             # Slurm is taking the node back. Ending now would count as having completed.
             time.sleep(_SECONDS_TO_SAVE)
 
@@ -36,12 +39,15 @@ class _Task:
         """submitit calls this at pre-emption and before the time limit, and requeues the result."""
         from submitit.helpers import DelayedSubmission
 
-        if self.process:
-            worker.stop(self.process)
+        if self.process and self.process.returncode is None:
+            self.process.terminate()
+            # The signal may have come inside `poll`, which holds that lock too.
+            with suppress(ChildProcessError):
+                os.waitpid(self.process.pid, 0)
         return DelayedSubmission(_Task(), plan_file)
 
 
-def require_slurm() -> None:
+def _require_slurm() -> None:
     try:
         import submitit  # noqa: F401
     except ImportError:
@@ -61,7 +67,7 @@ def _slurm_id(job: Job) -> str | None:
     return job.file(".slurm").read_text() if job.file(".slurm").exists() else None
 
 
-def _submit(jobs: list[Job]) -> None:
+def _submit(jobs: list[Job], parallel: int) -> None:
     import submitit
 
     plan, resources = jobs[0].plan, jobs[0].plan.slurm
@@ -74,7 +80,7 @@ def _submit(jobs: list[Job]) -> None:
         "account": resources.account,
         "gpus_per_node": resources.gpus,
         "mem": resources.memory_gb and f"{round(resources.memory_gb * 1024)}M",
-        "array_parallelism": resources.parallel,
+        "array_parallelism": parallel,
         "signal_delay_s": _SECONDS_TO_SAVE,
         "additional_parameters": {"requeue": True, **resources.options},
     }
@@ -87,19 +93,37 @@ def _submit(jobs: list[Job]) -> None:
         write_atomically(job.file(".slurm"), str(handle.job_id))
 
 
-def run_jobs(jobs: list[Job]) -> Iterator[Job]:
-    """Yield each job as it leaves the queue. Jobs that an earlier call queued are waited for."""
-    if (queued := _queued()) is None:
-        raise UserError("squeue fails, so Slurm's controller seems to be down")
-    fresh = [job for job in jobs if _slurm_id(job) not in queued and not job.is_done]
-    for first in range(0, len(fresh), _LARGEST_ARRAY):
-        _submit(fresh[first : first + _LARGEST_ARRAY])
-    say("The jobs stay in Slurm's queue if this command is stopped. Run it again to collect them")
-    waiting = list(jobs)
-    while waiting:
-        time.sleep(_SECONDS_BETWEEN_POLLS)
+class SlurmQueue:
+    pause = 3.0
+
+    def __init__(self, width: int) -> None:
+        _require_slurm()
+        self.width = width
+        self.waiting: list[Job] = []
+
+    def submit(self, jobs: list[Job]) -> None:
+        """Jobs that an earlier call queued are only waited for."""
+        if (queued := _queued()) is None:
+            raise UserError("squeue fails, so Slurm's controller seems to be down")
+        fresh = [job for job in jobs if _slurm_id(job) not in queued and not job.is_done]
+        for first in range(0, len(fresh), _LARGEST_ARRAY):
+            _submit(fresh[first : first + _LARGEST_ARRAY], self.width)
+        self.waiting += jobs
+
+    def ended(self) -> list[Job]:
         queued = _queued()
-        for job in list(waiting):
-            if job.is_done or (queued is not None and _slurm_id(job) not in queued):
-                waiting.remove(job)
-                yield job
+        ended = [
+            job
+            for job in self.waiting
+            if job.is_done or (queued is not None and _slurm_id(job) not in queued)
+        ]
+        self.waiting = [job for job in self.waiting if job not in ended]
+        return ended
+
+    def cancel(self, job: Job) -> None:
+        self.waiting.remove(job)
+        subprocess.run(["scancel", _slurm_id(job) or ""], capture_output=True)
+
+    def close(self) -> None:
+        if self.waiting:
+            say("The jobs stay in Slurm's queue. Run the same command again to collect them")

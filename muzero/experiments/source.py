@@ -1,28 +1,34 @@
 """From the TOML that a person writes to a checked plan."""
 
-import itertools
-import math
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
 
-from pydantic import Field
-
-from muzero.core.errors import UserError, unknown
-from muzero.core.files import check_version, read_text, read_toml
-from muzero.core.settings import Seed, SettingError, Settings, is_users
+from muzero.core.errors import UserError
+from muzero.core.files import LARGEST_TEXT, check_version, read_text, read_toml
+from muzero.core.settings import SettingError, is_users
 from muzero.evaluation.grading import Judge, every_case
 from muzero.evaluation.positions import Notation, position_lines
+from muzero.experiments.executors import as_on_a_node
 from muzero.experiments.plan import (
-    FORMAT_VERSION,
     Measure,
     Plan,
     Report,
-    Slurm,
     Variant,
+    check_report,
     read_plan,
+)
+from muzero.experiments.schema import (
+    MOST_RUNS,
+    MOST_VARIANTS,
+    SOURCE_VERSION,
+    Choice,
+    Source,
+    Table,
+    lowered,
+    names_of,
+    points_of,
 )
 from muzero.runs import agents, planner_names
 from muzero.runs.build import make_policy, make_trainer
@@ -32,89 +38,11 @@ from muzero.runs.monitor import Monitor
 from muzero.runs.planner_names import opponent_for
 from muzero.runs.train import first_weights
 
-MOST_VARIANTS = 500
-MOST_RUNS = 10_000  # variants × seeds
-
-Table = dict[str, Any]
-
-
-class Choice(Settings):
-    """What a [[variant]] may say. At the top of the file the same keys apply to every variant."""
-
-    name: str = ""
-    """A variant's name, or at the top the experiment's. Grid values are added to it."""
-    preset: str = ""
-    """A preset or config file to train."""
-    planner: str = ""
-    """Or a planner that needs no training, in the usual notation."""
-    env: str = ""
-    """The environment; by default the preset's."""
-    set: Table = Field(default_factory=dict)
-    """Config keys of the preset, or options of the planner."""
-    grid: Table = Field(default_factory=dict)
-    """The same keys, each with a list of values. Every combination is a variant."""
-    play: Table | list[Table] = Field(default_factory=dict)
-    """Search options for the trained run: a grid, or a list of grids. They share one training."""
-    measure: Table = Field(default_factory=dict)
-    """What to measure: the `measure.` keys."""
-
-
-class Source(Choice):
-    format_version: int = FORMAT_VERSION
-    """Version of this file format."""
-    question: str
-    """What the experiment is meant to answer."""
-    finding: str = ""
-    """The answer in your words, for the README of the results."""
-    seeds: int | list[Seed] = 5
-    """A list of seeds, or a count from 0."""
-    variant: list[Table] = Field(default_factory=list)
-    """The [[variant]] tables."""
-    report: Report = Report()
-    slurm: Slurm = Slurm()
-
-
-def _lower(value: Any) -> Any:
-    if isinstance(value, dict):
-        lowered = {key.strip().lower(): _lower(inner) for key, inner in value.items()}
-        if len(lowered) < len(value):
-            raise UserError(f"one of the keys {', '.join(value)} is set twice")
-        return lowered
-    return list(map(_lower, value)) if isinstance(value, list) else value
-
-
-def _points(grid: Mapping[str, Any]) -> list[Table]:
-    axes = {key: v if isinstance(v, list) else [v] for key, v in dotted(grid).items()}
-    if empty := [key for key, values in axes.items() if not values]:
-        raise SettingError(empty[0], f"the grid has no values for {empty[0]!r}")
-    if (size := math.prod(map(len, axes.values()))) > MOST_VARIANTS:
-        raise SettingError(
-            next(iter(axes)), f"the grid has {size:,} points; the limit is {MOST_VARIANTS}"
-        )
-    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
-
-
-def _label(name: str, *settings: tuple[str, Any]) -> str:
-    words = [f"{key}={str(v).lower() if isinstance(v, bool) else v}" for key, v in settings]
-    return " ".join([name, *words]).strip()
-
-
-def _named(choice: Choice, point: Table, play: Table) -> Table:
-    """A variant's names and its x."""
-    settings = [(key.removeprefix("search."), v) for key, v in point.items()]
-    settings += [(f"play.{key}" if key in dict(settings) else key, v) for key, v in play.items()]
-    base = choice.name or ("" if settings else choice.planner or Path(choice.preset).stem)
-    names = {"name": _label(base, *settings), "group": base, "series": _label(base, *settings)}
-    if numbers := [(key, v) for key, v in settings if type(v) in (int, float)]:
-        series = _label(base, *(item for item in settings if item != numbers[-1]))
-        series = series or choice.planner or Path(choice.preset).stem
-        names |= {"series": series, "x_key": numbers[-1][0], "x": numbers[-1][1]}
-    return names
-
 
 class _Resolver:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.gpus = 0  # of a job, where it runs on another machine
         self.runs: dict[str, Config] = {}
         self.variants: list[Variant] = []
 
@@ -163,8 +91,10 @@ class _Resolver:
             raise SettingError("play", "play is for trained runs. Use set or grid for a planner")
         play = {} if choice.planner else own.play or base.play
         shared = {key: v for key, v in dotted(base.grid).items() if key not in dotted(own.set)}
-        plays = [p for grid in (play if isinstance(play, list) else [play]) for p in _points(grid)]
-        points = _points(shared | dotted(own.grid))
+        plays = [
+            p for grid in (play if isinstance(play, list) else [play]) for p in points_of(grid)
+        ]
+        points = points_of(shared | dotted(own.grid))
         if len(points) * len(plays) > MOST_VARIANTS:
             raise UserError(f"grid and play give over {MOST_VARIANTS} variants, which is the limit")
         return [(choice, point, p) for point in points for p in plays or [{}]]
@@ -172,7 +102,7 @@ class _Resolver:
     def add(
         self, choice: Choice, point: Table, play: Table, default_env: str, start: int, within: str
     ) -> None:
-        values, names = choice.set | point, _named(choice, point, play)
+        values, names = choice.set | point, names_of(choice, point, play)
         env = str(values.pop("env", choice.env))
         with self.place("planner" if choice.planner else "preset", start, within):
             if "seed" in values:
@@ -185,7 +115,7 @@ class _Resolver:
                 )
                 env, chosen = (
                     config.env,
-                    self._trained(config, _named(choice, point, {})["name"], play),
+                    self._trained(config, names_of(choice, point, {})["name"], play),
                 )
             measure = self._measure(choice.measure, env or default_env, choice.planner)
             if choice.planner:
@@ -198,12 +128,7 @@ class _Resolver:
     def _trained(self, config: Config, name: str, play: Table) -> Table:
         known = [run for run, other in self.runs.items() if other == config]
         if not known:
-            with _about("env"):
-                make_task(config.env)
-            trainer = make_trainer(config)
-            Monitor(config.monitor, trainer)
-            first_weights(config, trainer)
-            trainer.close()
+            check_run(config, self.gpus)
             self.runs[name := name + "+" * (name in self.runs)] = config
         playing = agents.with_options(config, play)
         search = playing.search
@@ -242,6 +167,19 @@ class _Resolver:
         )
 
 
+def check_run(config: Config, gpus: int = 0) -> None:
+    """All that can be checked without training. `gpus` are those that a Slurm job will have."""
+    with _about("env"):
+        make_task(config.env)
+    if gpus:
+        if config.devices > gpus:
+            raise SettingError("devices", f"devices = {config.devices}, but slurm.gpus = {gpus}")
+        config = config.model_copy(update={"devices": 1})
+    with closing(make_trainer(config)) as trainer:
+        Monitor(config.monitor, trainer)
+        first_weights(config, trainer)
+
+
 @contextmanager
 def _about(key: str) -> Iterator[None]:
     try:
@@ -275,14 +213,20 @@ def _seeds(source: Source, variants: int) -> list[int]:
     return seeds
 
 
-def load_plan(path: Path) -> Plan:
+def load_plan(path: Path, executor: str = "local") -> Plan:
     """Resolve and check an experiment file. A stored config.toml is one too."""
-    values, resolver = read_toml(path), _Resolver(path)
+    values = read_toml(path, LARGEST_TEXT) if path.name == "config.toml" else read_toml(path)
     if "variants" in values and "runs" in values:
         return read_plan(path)
+    return resolve(values, path, executor)
+
+
+def resolve(values: Table, path: Path, executor: str) -> Plan:
+    """The plan for the keys of an experiment file at `path`."""
+    resolver = _Resolver(path)
     with resolver.place():
-        values = _lower(values)
-        check_version(values.get("format_version", FORMAT_VERSION), FORMAT_VERSION, path)
+        values = lowered(values)
+        check_version(values.get("format_version", SOURCE_VERSION), SOURCE_VERSION, path)
         source = Source.parse(values)
         if source.preset and source.planner:
             raise SettingError("planner", "give a preset to train or a planner, not both")
@@ -298,17 +242,19 @@ def load_plan(path: Path) -> Plan:
             ]
         with resolver.place("seeds"):
             seeds = _seeds(source, len(work))
+    resolver.gpus = source.slurm.gpus * (executor.lower() == "slurm")
     for choice, point, play, start, within in work:
         with resolver.place("preset"):
             default_env = (
                 source.preset
                 and load_config(resolver.beside(source.preset), dotted(source.set)).env
             )
-        resolver.add(choice, point, play, default_env, start, within)
+        with as_on_a_node(executor, source.slurm):
+            resolver.add(choice, point, play, default_env, start, within)
     variants = resolver.variants
     with resolver.place("what"):
         _check_together(variants, source.report)
-    return Plan(
+    plan = Plan(
         name=source.name or path.stem,
         question=source.question,
         finding=source.finding,
@@ -318,10 +264,16 @@ def load_plan(path: Path) -> Plan:
         variants=variants,
         runs=resolver.runs,
     )
+    if len(plan.to_toml().encode()) > LARGEST_TEXT:
+        raise UserError(
+            f"{path}: with every variant's positions, the stored config would be over the limit of "
+            f"{LARGEST_TEXT // 2**20} MB. Use fewer positions or variants"
+        )
+    return plan
 
 
 def _check_together(variants: list[Variant], report: Report) -> None:
-    first, names = variants[0].measure, [variant.name for variant in variants]
+    first = variants[0].measure
     kinds = {(variant.measure.env, variant.measure.what) for variant in variants}
     if len(kinds) > len(dict(kinds)):
         raise UserError("all variants on one environment must measure the same thing")
@@ -331,6 +283,4 @@ def _check_together(variants: list[Variant], report: Report) -> None:
         raise UserError(
             "a round robin needs two or more variants, with one environment and one [measure]"
         )
-    for anchor in report.anchors:
-        if anchor not in names:
-            raise SettingError("anchors", str(unknown("variant", anchor, names)))
+    check_report(variants, report)

@@ -56,7 +56,9 @@ def _work(plan_file: Path) -> int:
         # A worker of an earlier call may still be saving, or even finishing, this job.
         with filelock.FileLock(plan_file.with_suffix(".lock")):
             if not result.exists():
-                write_json(result, perform(Plan.parse(read_json(plan_file)), plan_file.parents[1]))
+                values = read_json(plan_file)
+                keep_stale = values.pop("keep_stale", False)
+                write_json(result, perform(Plan.parse(values), plan_file.parents[1], keep_stale))
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
@@ -66,6 +68,9 @@ def _work(plan_file: Path) -> int:
 
 
 if __name__ == "__main__":
+    if hasattr(signal, "SIGUSR2"):
+        # Slurm's warning of the time limit is for the parent, which then asks for a clean stop.
+        signal.signal(signal.SIGUSR2, signal.SIG_IGN)
     # XLA sizes its thread pool when it loads, so JAX is imported only after this.
     if len(sys.argv) > 2 and hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {int(sys.argv[2])})

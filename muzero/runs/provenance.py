@@ -1,5 +1,7 @@
 """What code and what machine made a result."""
 
+import functools
+import hashlib
 import json
 import os
 import platform
@@ -11,18 +13,36 @@ from typing import Any
 import jax
 import psutil
 
-_PACKAGES = ("muzero", "jax", "jaxlib", "flax", "optax", "numpy", "gymnasium", "mctx")
-_CHECKOUT = Path(__file__).parents[2]
+LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy", "gymnasium", "mctx")
+PACKAGE = Path(__file__).parents[1]
+_CHECKOUT = PACKAGE.parent
+
+
+@functools.cache
+def version(name: str) -> str:
+    try:
+        return metadata.version(name)
+    except metadata.PackageNotFoundError:
+        return "not installed"
 
 
 def versions() -> dict[str, str]:
-    found = {"python": platform.python_version()}
-    for name in _PACKAGES:
-        try:
-            found[name] = metadata.version(name)
-        except metadata.PackageNotFoundError:
-            found[name] = "not installed"
-    return found
+    return {"python": platform.python_version(), **{n: version(n) for n in ("muzero", *LIBRARIES)}}
+
+
+def source_hash() -> str:
+    """Of this package's Python files, as they are on disk."""
+    files = sorted(PACKAGE.rglob("*.py"))
+    return _hash_of(tuple((path, path.stat().st_mtime_ns) for path in files))
+
+
+@functools.lru_cache(1)
+def _hash_of(files: tuple[tuple[Path, int], ...]) -> str:
+    digest = hashlib.sha256()
+    for path, _ in files:
+        digest.update(path.relative_to(PACKAGE).as_posix().encode())
+        digest.update(path.read_bytes().replace(b"\r\n", b"\n"))
+    return digest.hexdigest()[:16]
 
 
 def commit() -> str | None:
@@ -71,7 +91,12 @@ def hardware() -> dict[str, Any]:
 
 
 def describe() -> dict[str, Any]:
-    return {"commit": commit(), "versions": versions(), "hardware": hardware()}
+    return {
+        "commit": commit(),
+        "source": source_hash(),
+        "versions": versions(),
+        "hardware": hardware(),
+    }
 
 
 def sentence(made: dict[str, Any]) -> str:

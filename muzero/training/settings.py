@@ -2,11 +2,9 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
-from muzero.core.settings import AnyCase, Settings, Share, added, part_name
-
-_OneOrMore = BeforeValidator(lambda x: [x] * bool(x) if isinstance(x, str) else x)
+from muzero.core.settings import AnyCase, OneOrMore, Settings, Share, added, part_name
 
 
 class CollectSettings(Settings):
@@ -86,7 +84,7 @@ class LearnSettings(Settings):
     """Weight of the squared distance from each imagined state to the encoding of the real one."""
     reconstruction_weight: float = added(0.0, ge=0)
     """Weight of the squared error of the observation, as read linearly off each learned state."""
-    losses: Annotated[tuple[Annotated[str, part_name()], ...], _OneOrMore] = added(())
+    losses: Annotated[tuple[Annotated[str, part_name()], ...], OneOrMore] = added(())
     """Terms of your own, as one `py:MODULE:FACTORY` or a list. They are added to the loss."""
     symmetries: bool = False
     """Show each sample under a random symmetry, if the game lists any."""

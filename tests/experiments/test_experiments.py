@@ -3,13 +3,14 @@ import os
 import shutil
 import signal
 import subprocess
+from contextlib import nullcontext
 
 import pytest
 
 import muzero
 from muzero.core.files import read_csv
+from muzero.experiments.jobs import folder_name
 from muzero.experiments.plan import read_plan
-from muzero.experiments.reproduce import within_spread
 from muzero.experiments.source import load_plan
 from muzero.runs import config
 from tests.helpers import ROOT, TINY, command, start, wait_for
@@ -54,6 +55,7 @@ def test_results_hold_every_seed_and_users_text_stays_text(stored):
         "data.csv",
         "figure.png",
         "summary.json",
+        "table.tex",
     }
     rows = read_csv(stored / "data.csv")
     assert [(row["variant"][-7:], row["seed"]) for row in rows] == [
@@ -89,21 +91,15 @@ def test_reproduce_agrees_from_the_folder_alone_and_disagrees_once_it_is_tampere
     assert code == 1 and out.count("DIFFERS") == 1 and "Checked for equality" in out
 
     summary = json.loads((copy / "summary.json").read_text())
+    summary["made_by"][0] |= {"source": "other", "commit": "c0ffee"}
     summary["made_by"][0]["versions"]["jax"] = "0.1"
     (copy / "summary.json").write_text(json.dumps(summary))
     verdict = muzero.reproduce(copy, tmp_path / "new", variant="=LOOK|ahead $ depth=1", seeds=1)
-    assert (verdict["agrees"], verdict["check"], verdict["differences"]) == (
-        True,
-        "spread",
-        ["jax"],
-    )
+    assert (verdict["agrees"], verdict["conclusive"], verdict["check"]) == (True, False, "spread")
+    assert verdict["differences"] == ["jax", "source"] and "Commit c0ffee" in verdict["note"]
     assert {row["variant"][-1] for row in verdict["rows"]} == {"1"}
-
-
-def test_the_spread_check_can_fail():
-    old = [100, 104, 96, 108, 92]  # s = 6.32, t = 4.60, so five new seeds may be 18.4 away
-    assert within_spread(old, [118] * 5) and not within_spread(old, [119] * 5)
-    assert within_spread([500] * 5, [480]) and not within_spread([500] * 5, [470])
+    low, high = verdict["rows"][0]["allowed"]
+    assert low < verdict["rows"][0]["new"] < high
 
 
 def test_a_killed_experiment_goes_on_and_a_failed_run_stops_no_other(tmp_path):
@@ -168,6 +164,8 @@ planner = "alphabeta"
         ('measure.env = "tictactoe"', "do not fit tictactoe"),
         ("measure.episods = 3", "line 3.*'episodes'"),
         ('measure.what = "elo"', "line 3.*two-player"),
+        ('report.baseline = "cartpol"', "line 3.*unknown baseline.*'cartpole'"),
+        ("report.scale.hex = [0, 1]", "unknown environment in report.scale"),
         ("seeds = [1, 1]", "line 3.*none twice"),
         ("seeds = 1000000000", "over the limit"),
         (
@@ -249,3 +247,75 @@ def test_under_slurm_a_preempted_job_resumes_and_a_killed_call_goes_on(tmp_path,
     assert before.items() < done(tmp_path / "out").items()
     assert len(list(tmp_path.glob("out.runs/slurm/*_submission.sh"))) == 1
     assert muzero.reproduce(tmp_path / "out", tmp_path / "local")["agrees"]
+
+
+SLOW_AT_FIRST = """import os, time, gymnasium
+
+def make():
+    def wait(reward):
+        time.sleep(0.2 * ("SLURM_JOB_ID" in os.environ and "SLURM_RESTART_COUNT" not in os.environ))
+        return reward
+
+    return gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), wait)
+"""
+
+
+@pytest.mark.slow
+def test_under_slurm_a_job_that_nears_its_time_limit_saves_and_resumes(tmp_path, slurm):
+    env, client = slurm
+    (tmp_path / "slow.py").write_text(SLOW_AT_FIRST)
+    rest = "seeds = 1\nmeasure.episodes = 1\nslurm.minutes = 2"
+    text = training("cartpole", rest, steps=1000, env="py:slow:make")
+    call = ["experiment", write(tmp_path, text), "--out=out", "--executor=slurm"]
+    process = start(*call, env=env, cwd=tmp_path)
+    wait_for(lambda: list(tmp_path.glob("out.runs/*/summary.json")) or process.poll() is not None)
+    (summary,) = tmp_path.glob("out.runs/*/summary.json")
+    saved = json.loads(summary.read_text())
+    assert not saved["finished"]
+    before = (summary.parent / "metrics.jsonl").read_text()
+    job = next(tmp_path.glob("out.runs/jobs/*.slurm")).read_text()
+    wait_for(
+        lambda: (
+            client("scontrol", "update", f"job={job}", "StartTime=now") is None
+            or process.poll() is not None
+        )
+    )
+    assert process.returncode == 0, process.communicate()
+    assert (summary.parent / "metrics.jsonl").read_text().startswith(before)
+    assert json.loads(summary.read_text())["env_steps"] == 1000 > saved["env_steps"] > 0
+    logs = "".join(path.read_text() for path in tmp_path.glob("out.runs/slurm/*_log.*"))
+    assert "SIGUSR2" in logs and "Requeued" in logs
+
+
+@pytest.mark.parametrize(
+    ("keys", "complaint"),
+    [
+        ("set.devices = 2\nslurm.gpus = 2", None),
+        ("set.devices = 2\nslurm.gpus = 1", "slurm.gpus = 1"),
+        ("set.replay.capacity = 10_000_000_000\nslurm.memory_gb = 4000", None),
+        ("set.replay.capacity = 100_000_000\nslurm.memory_gb = 1", "Lower replay.capacity"),
+    ],
+)
+def test_a_slurm_job_is_checked_against_what_it_will_have(tmp_path, keys, complaint):
+    file = write(tmp_path, f'question = "?"\npreset = "cartpole"\n{keys}')
+    with pytest.raises(muzero.UserError, match=complaint) if complaint else nullcontext():
+        assert muzero.experiment(file, executor="slurm", dry_run=True)["jobs"]
+    if not complaint:
+        with pytest.raises(muzero.UserError):
+            muzero.experiment(file, dry_run=True)
+
+
+def test_names_in_other_scripts_get_folders_of_their_own():
+    names = ["Глубина", "消融", "😀", "🎲", "я" * 200, "я" * 201]
+    folders = list(map(folder_name, names))
+    assert len(set(folders)) == len(names) and folders[:2] == names[:2]
+    assert folder_name("max_depth 2.5") == "max-depth-2.5" and len(folders[-1].encode()) < 200
+
+
+def test_a_plan_with_many_positions_reads_back(tmp_path):
+    plan = load_plan(write(tmp_path, PLANNERS))
+    measure = plan.variants[0].measure.model_copy(update={"positions": ["4453" * 9] * 30_000})
+    plan = plan.part([plan.variants[0].model_copy(update={"measure": measure})], [0])
+    (tmp_path / "config.toml").write_text(plan.to_toml())
+    assert (tmp_path / "config.toml").stat().st_size > 2**20
+    assert read_plan(tmp_path / "config.toml") == plan == load_plan(tmp_path / "config.toml")

@@ -242,8 +242,10 @@ def test_absurd_toml_is_refused(tmp_path, text):
         load_config("cartpole", parse_assignments([text]))
 
 
-@pytest.mark.parametrize("text", ["é", "Глубина 消融 😀", "σ → ±∞ · √x ¿¡", "±±±±\n§§§§", ""])
-def test_any_text_reads_back(tmp_path, text):
-    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
-        (tmp_path / "a").write_bytes(text.encode(encoding))
-        assert read_text(tmp_path / "a") == text
+def test_any_text_reads_back(tmp_path):
+    random = np.random.default_rng(0)
+    for _ in range(100):
+        text = "# " + "".join(random.choice(list("éß±§…“Гл消😀σ√עبไ"), random.integers(6)))
+        for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+            (tmp_path / "a").write_bytes(text.encode(encoding))
+            assert read_text(tmp_path / "a") == text

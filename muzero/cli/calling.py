@@ -1,0 +1,26 @@
+"""What all commands share."""
+
+import os
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from typing import Annotated, Any
+
+from typer import Option
+
+Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on stdout.")]
+
+
+def call(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    from muzero.runs.process import cache_compilations
+
+    cache_compilations()
+    # What a user's environment or a C library prints must not end up among the results.
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            return function(*args, **options)
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)

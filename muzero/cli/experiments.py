@@ -1,0 +1,99 @@
+"""The commands that run, report, reproduce and tune experiments."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import muzero
+from muzero.cli import show
+from muzero.cli.calling import Json, call
+
+Workers = Annotated[int | None, Option(help="Processes at once; by default one per core.")]
+Executor = Annotated[str, Option(help="local or slurm.")]
+KeepStale = Annotated[
+    bool,
+    Option("--keep-stale", help="Keep finished jobs whose code, weights or data have changed."),
+]
+
+
+def experiment(
+    file: Annotated[Path, Argument(help="The experiment's TOML file.")],
+    out: Annotated[Path | None, Option(help="The results; by default results/NAME.")] = None,
+    workers: Workers = None,
+    executor: Executor = "local",
+    dry_run: Annotated[bool, Option("--dry-run", help="Check the file and list the jobs.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the results in --out.")] = False,
+    keep_stale: KeepStale = False,
+    json: Json = False,
+) -> None:
+    """Run an experiment, or go on with one. Exits with 1 if a job failed."""
+    summary = call(
+        muzero.experiment,
+        file,
+        out,
+        workers=workers,
+        executor=executor,
+        dry_run=dry_run,
+        overwrite=overwrite,
+        keep_stale=keep_stale,
+    )
+    show.result(summary, json, show.jobs if dry_run else show.findings)
+    if summary.get("failed"):
+        raise typer.Exit(1)
+
+
+def reproduce(
+    results: Annotated[Path, Argument(help="A folder such as results/pruning.")],
+    out: Annotated[
+        Path | None, Option(help="The new results; by default runs/reproduce-NAME.")
+    ] = None,
+    variant: Annotated[str | None, Option(help="Rerun only this variant.")] = None,
+    seeds: Annotated[int | None, Option(help="Rerun only the first N seeds.")] = None,
+    workers: Workers = None,
+    executor: Executor = "local",
+    json: Json = False,
+) -> None:
+    """Rerun stored results and compare. Exits with 1 if they disagree."""
+    verdict = call(
+        muzero.reproduce,
+        results,
+        out,
+        variant=variant,
+        seeds=seeds,
+        workers=workers,
+        executor=executor,
+    )
+    show.result(verdict, json, show.reproduction)
+    if not verdict["agrees"]:
+        raise typer.Exit(1)
+
+
+def report(
+    results: Annotated[list[Path], Argument(help="One or several folders of results.")],
+    out: Annotated[
+        Path | None,
+        Option(help="By default runs/report-NAME. The folder itself renews its README."),
+    ] = None,
+    kind: Annotated[str, Option("--format", help="Of the figures: png, pdf or svg.")] = "png",
+    baseline: Annotated[str | None, Option(help="The variant to take differences from.")] = None,
+    json: Json = False,
+) -> None:
+    """Make tables and figures from stored results, with no run."""
+    show.result(
+        call(muzero.report, results, out, format=kind, baseline=baseline), json, show.findings
+    )
+
+
+def tune(
+    file: Annotated[Path, Argument(help="The TOML file with the ranges.")],
+    out: Annotated[Path | None, Option(help="The study; by default runs/tune-NAME.")] = None,
+    workers: Workers = None,
+    executor: Executor = "local",
+    keep_stale: KeepStale = False,
+    json: Json = False,
+) -> None:
+    """Search for a config, or go on searching, and confirm the best on other seeds."""
+    found = call(muzero.tune, file, out, workers=workers, executor=executor, keep_stale=keep_stale)
+    show.result(found, json, show.tuning)

@@ -1,0 +1,150 @@
+"""A tuning file: what is fixed, what ranges, and on which seeds."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from muzero.core.errors import UserError, unknown
+from muzero.core.files import check_version, read_toml
+from muzero.core.settings import AnyCase, OneOrMore, Seed, SettingError, Settings
+from muzero.experiments.executors import as_on_a_node
+from muzero.experiments.plan import Slurm
+from muzero.experiments.schema import Table, lowered
+from muzero.experiments.source import check_run
+from muzero.runs.config import Config, dotted, line_of, load_config
+from muzero.runs.env_names import make_task
+
+FORMAT_VERSION = 1
+_NOT_TUNED = ("seed", "env", "preset", "monitor")
+
+
+class Interval(Settings):
+    low: int | float
+    """The least value. If both ends are whole numbers and so is the key, all values are."""
+    high: int | float
+    """The greatest."""
+    log: bool = False
+    """Search evenly in the logarithm."""
+
+
+class Tuning(Settings):
+    format_version: int = FORMAT_VERSION
+    """Version of this file format."""
+    preset: str
+    """A preset or config file to start from."""
+    env: Annotated[list[str], OneOrMore] = Field(default_factory=list)
+    """One environment or a list; by default the preset's."""
+    set: Table = Field(default_factory=dict)
+    """Config keys that stay fixed."""
+    range: Table
+    """Config keys to search, each with a list of choices or with `{low, high, log}`."""
+    trials: int = Field(default=20, ge=1, le=10_000)
+    """Configs to try."""
+    seeds: list[Seed] = Field(default=[1000, 1001], min_length=1, max_length=100)
+    """Each trial trains on these, in every environment."""
+    confirm_seeds: list[Seed] = Field(default=[0, 1, 2, 3, 4], min_length=1, max_length=100)
+    """The best config and the starting one are then compared on these."""
+    objective: Annotated[Literal["curve", "final"], AnyCase] = "curve"
+    """A run's score: the mean of its evaluations, which rewards learning early, or the last."""
+    prune: bool = True
+    """Stop a trial whose evaluations are below the median of the finished ones."""
+    scale: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    """With several environments: for each, the returns that count as 0 and 1."""
+    measure: Table = Field(default_factory=dict)
+    """The `measure.` keys of the confirmation."""
+    slurm: Slurm = Slurm()
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        every = self.seeds + self.confirm_seeds
+        if len({*every}) < len(every):
+            raise SettingError("seeds", "seeds and confirm_seeds must all differ")
+        if missing := [env for env in self.env if env not in self.scale and len(self.env) > 1]:
+            raise SettingError(
+                "env",
+                f'scores of several environments need one scale. Add scale."{missing[0]}" = '
+                "[a poor return, a good return]",
+            )
+        return self
+
+
+def _ranges(
+    table: Mapping[str, Any], prefix: str = ""
+) -> Iterator[tuple[str, Interval | list[Any]]]:
+    for name, value in table.items():
+        key = prefix + name
+        if key.split(".")[0] in _NOT_TUNED:
+            raise SettingError(key, f"{key} cannot be tuned")
+        if isinstance(value, dict) and value and not {"low", "high"} & value.keys():
+            yield from _ranges(value, key + ".")
+        elif value in ([], {}):
+            raise SettingError(key, f"the range of {key} is empty")
+        elif isinstance(value, list):
+            yield key, value
+        elif not isinstance(value, dict):
+            raise SettingError(key, f"give {key} a list or {{low, high}}, or move it to [set]")
+        else:
+            try:
+                found = Interval.parse(value)
+            except UserError as error:
+                raise SettingError(key, f"the range of {key}: {error}") from None
+            if found.low >= found.high:
+                raise SettingError(key, f"the range of {key} is empty: low must be below high")
+            if found.log and found.low <= 0:
+                raise SettingError(
+                    key, f"the range of {key} is logarithmic, so low must be above 0"
+                )
+            yield key, found
+
+
+class Space:
+    """A checked tuning file."""
+
+    def __init__(self, path: Path, executor: str = "local") -> None:
+        self.name, values = path.stem, read_toml(path)
+        try:
+            values = lowered(values)
+            check_version(values.get("format_version", FORMAT_VERSION), FORMAT_VERSION, path)
+            self.settings = settings = Tuning.parse(values)
+            nearby = path.parent / settings.preset
+            self.preset = str(nearby) if nearby.is_file() else settings.preset
+            self.ranges = dict(_ranges(settings.range))
+            self.envs = settings.env or [load_config(self.preset, settings.set).env]
+            with as_on_a_node(executor, settings.slurm):
+                self._check(settings.slurm.gpus * (executor.lower() == "slurm"))
+        except UserError as error:
+            if str(error).startswith(str(path)):
+                raise
+            line = line_of(path, key) if (key := getattr(error, "key", "")) else None
+            raise UserError(f"{path}{f', line {line}' if line else ''}: {error}") from None
+
+    def _check(self, gpus: int) -> None:
+        if not self.ranges:
+            raise SettingError("range", "[range] is empty, so there is nothing to tune")
+        if "seed" in dotted(self.settings.set):
+            raise SettingError("seed", "seeds are set by `seeds`, at the top of the file")
+        if odd := [env for env in self.settings.scale if env not in self.envs]:
+            raise SettingError("scale", str(unknown("environment in scale", odd[0], self.envs)))
+        for key, values in self.ranges.items():
+            for value in values if isinstance(values, list) else (values.low, values.high):
+                self.config(self.envs[0], {key: value})
+        for env in self.envs:
+            check_run(config := self.config(env, {}), gpus)
+            is_game = make_task(env).num_players == 2
+            if not config.monitor.times or (is_game and not config.monitor.games):
+                raise SettingError("set", "tuning needs evaluations. Set monitor.times above 0")
+
+    def config(self, env: str, values: Mapping[str, Any]) -> Config:
+        return load_config(self.preset, dotted(self.settings.set) | {"env": env, **values})
+
+    def is_whole(self, key: str, interval: Interval) -> bool:
+        """Whether the key takes whole numbers only. A `user.` key does if both ends are."""
+        declared = dict(Config.described()).get(key)
+        ends_are = isinstance(interval.low, int) and isinstance(interval.high, int)
+        return ends_are if declared is None else declared.annotation is int
+
+    def normalised(self, env: str, value: float) -> float:
+        worst, best = self.settings.scale.get(env, (0, 1))
+        return (value - worst) / (best - worst)

@@ -1,0 +1,68 @@
+"""What all figures share. None uses pyplot, so they need no display and change no global state."""
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps, rc_context, ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from muzero.evaluation.statistics import Estimate
+
+FORMATS = ("png", "pdf", "svg")
+MARKERS = "os^Dv<>Ph"
+_COLOURS = [colormaps["tab20"](i) for i in (*range(0, 20, 2), *range(1, 20, 2))]
+# No date and no random ids, so that the same data give the same bytes.
+_METADATA: dict[str, Any] = {
+    "png": {"Software": None},
+    "pdf": {"CreationDate": None},
+    "svg": {"Date": None},
+}
+# Journals refuse the Type 3 fonts that are the default.
+_SAVING: Any = {"svg.hashsalt": "muzero", "pdf.fonttype": 42}
+
+
+def look(number: int) -> dict[str, Any]:
+    """The colour and marker of the series with this number."""
+    return {"color": _COLOURS[number % len(_COLOURS)], "marker": MARKERS[number % len(MARKERS)]}
+
+
+def plain(text: str) -> str:
+    """Keeps matplotlib from reading a user's text as a formula, or hiding it from the legend."""
+    printable = "".join(letter if letter.isprintable() else " " for letter in text)
+    return ("\u200b" * text.startswith("_")) + printable.replace("$", r"\$")
+
+
+def encoded(figure: Figure, kind: str = "png") -> bytes:
+    for axes in figure.axes:
+        axes.grid(alpha=0.25)
+        axes.set_axisbelow(True)
+        axes.spines[["top", "right"]].set_visible(False)
+    buffer = io.BytesIO()
+    with rc_context(_SAVING):
+        figure.savefig(buffer, format=kind, dpi=110, metadata=_METADATA[kind])
+    return buffer.getvalue()
+
+
+def steps_axis(axes: Axes) -> None:
+    axes.set_xlabel("Environment steps")
+    axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
+
+
+def error_bars(values: Sequence[Estimate]) -> np.ndarray:
+    return np.abs([[v.value - v.low for v in values], [v.high - v.value for v in values]])
+
+
+def x_axis(axes: Axes, values: Sequence[float]) -> None:
+    """Logarithmic where the values span a wide range; few round values are their own ticks."""
+    distinct = sorted(set(values))
+    if distinct and distinct[0] > 0 and distinct[-1] / distinct[0] > 12:
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:,.10g}"))
+        axes.xaxis.set_minor_formatter(ticker.NullFormatter())
+        if distinct[-1] / distinct[0] < 100:
+            axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+    if len(distinct) <= 8 and all(float(f"{x:.4g}") == x for x in distinct):
+        axes.set_xticks(distinct)

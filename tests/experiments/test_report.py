@@ -1,0 +1,144 @@
+"""Tables, claims and figures from stored data, and the judging of a rerun."""
+
+import shutil
+import xml.etree.ElementTree as ET
+
+import pytest
+from scipy import stats
+
+import muzero
+from muzero.core.files import read_csv
+from muzero.core.formatting import as_markdown, latex_table
+from muzero.experiments.folder import write_results
+from muzero.experiments.reproduce import figures_of, judge
+from muzero.experiments.results import Results, read_results
+from muzero.experiments.source import load_plan
+from tests.helpers import ROOT
+
+GRID = """question = "# Is __this__ $x$ text?"
+planner = "uct"
+seeds = %d
+grid = {env = ["cartpole", "pendulum"], c = [1, 2, 3]}
+report = {baseline = "c=1", scale = {cartpole = [0, 100], pendulum = [-1000, 0]}}
+"""
+RECORD = {"failed": [], "made_by": [], "job_seconds": 1}
+
+
+def stored(folder, seeds=5, text=GRID):
+    """Seeds differ widely. On each, c=2 is about 1 better than c=1, and c=3 only now and then."""
+    (folder.parent / "a.toml").write_text(text % seeds)
+    plan, gains = (
+        load_plan(folder.parent / "a.toml"),
+        {1: [0] * 5, 2: [1, 1.1, 0.9, 1, 1.2], 3: [9, -4, 3, -2, 1]},
+    )
+    rows = [
+        {"variant": v.name, "seed": s, "return": 20 * s + gains[v.grid["c"]][s], "ms_per_move": 1}
+        for v in plan.variants
+        for s in plan.seeds
+    ]
+    return write_results(folder, Results(plan, rows, [], [], RECORD))
+
+
+def test_differences_are_paired_and_a_finding_claims_only_what_is_supported(tmp_path):
+    summary = stored(tmp_path / "r")
+    gaps = [1, 1.1, 0.9, 1, 1.2]
+    wanted = [1.04, *stats.ttest_1samp(gaps, 0).confidence_interval()]
+    assert "difference" not in summary["table"][0]
+    assert summary["table"][1]["difference"] == pytest.approx(wanted)
+    readme = (tmp_path / "r/README.md").read_text()
+    assert "Better than env=cartpole c=1: env=cartpole c=2, by 1.04" in readme
+    assert "c=3, by" not in readme and r"\# Is \_\_this\_\_ \$x\$ text?" in readme
+    # Of 0, .2, .4, .6, .8 and 1, 1.02, 1.04, 1.06, 1.08, two are cut off at either end.
+    assert summary["overall"]["c=1"][0] == pytest.approx((0.4 + 0.6 + 0.8 + 1 + 1.02 + 1.04) / 6)
+    assert {(row["env"], row["c"]) for row in read_csv(tmp_path / "r/data.csv")} == {
+        (env, c) for env in ("cartpole", "pendulum") for c in "123"
+    }
+
+
+def test_one_seed_gives_no_interval_and_no_verdict(tmp_path):
+    assert stored(tmp_path / "r", 1)["table"][2]["return"] == [9, None, None]
+    readme = (tmp_path / "r/README.md").read_text()
+    assert "no interval and no verdict" in readme and "95%" not in readme and "Better" not in readme
+
+
+def test_without_a_baseline_the_highest_mean_is_not_called_the_best(tmp_path):
+    stored(tmp_path / "r", text=GRID.replace('baseline = "c=1", ', ""))
+    assert "No variant is shown to be the best" in (tmp_path / "r/README.md").read_text()
+
+
+def test_several_folders_make_one_report_and_stay_as_they_are(tmp_path):
+    folders = [ROOT / "results/cartpole-seeds", ROOT / "results/cartpole-history"]
+    before = [path.read_bytes() for folder in folders for path in folder.iterdir()]
+    found = muzero.report(folders, tmp_path, format="SVG", baseline="cartpole-history: no history")
+    assert before == [path.read_bytes() for folder in folders for path in folder.iterdir()]
+    assert [row["variant"].split(":")[0] for row in found["table"]] == [
+        f.name for f in (*folders, folders[1])
+    ]
+    assert found["table"][2]["difference"][1] > 300
+    assert all(ET.parse(tmp_path / name) for name in ("figure.svg", "curves.svg"))
+    assert (tmp_path / "table.tex").read_text().count(r"\\") == 4
+
+
+def test_a_version_1_folder_is_renewed_from_its_data(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/fixtures/v1/results", tmp_path / "old")
+    before = read_results(folder)
+    muzero.report(folder, folder, format="pdf")
+    after = read_results(folder)
+    assert (after.plan, after.rows) == (before.plan, before.rows)
+    assert after.record["made_by"] == before.record["made_by"]
+    assert [row["depth"] for row in read_csv(folder / "data.csv")] == list("1133")
+    assert (folder / "figure.pdf").read_bytes().startswith(b"%PDF")
+
+
+@pytest.mark.parametrize(
+    ("names", "options", "complaint"),
+    [
+        (["pruning", "cartpole-seeds"], {}, "share no measure"),
+        (["pruning"], {"baseline": "minimax depth=3"}, "unknown baseline"),
+        (["pruning"], {"format": "gif"}, "unknown format"),
+        (["pruning", "pruning"], {}, "twice"),
+        (["benchmarks"], {}, "no results"),
+    ],
+)
+def test_what_cannot_be_reported_is_refused(tmp_path, names, options, complaint):
+    with pytest.raises(muzero.UserError, match=complaint):
+        muzero.report([ROOT / "results" / name for name in names], tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
+
+
+def test_text_stays_text():
+    texts = ["- a", "1. a", "1.5", "max_depth", "_a_", "~~a~~"]
+    assert list(map(as_markdown, texts)) == [
+        r"\- a",
+        r"1\. a",
+        "1.5",
+        "max_depth",
+        r"\_a\_",
+        r"\~\~a\~\~",
+    ]
+    assert r"{}[a\_\%\textbackslash{}x] & $-$1e-05 \\" in latex_table(
+        "ab", [[r"[a_%\x]", "-1e-05"]]
+    )
+
+
+def test_node_counts_must_be_equal_on_any_processor():
+    results = read_results(ROOT / "results/pruning")
+    old, new = figures_of(results, True), figures_of(results, True)
+    assert all(row["agrees"] is not False for row in judge(results.plan, old, new, False))
+    old["with ordering depth=6", "nodes_per_move"][3] += 1
+    (row,) = (row for row in judge(results.plan, old, new, False) if row["agrees"] is False)
+    assert (row["variant"], row["check"]) == ("with ordering depth=6", "equality")
+
+
+def test_a_stored_seed_is_rarely_rejected_by_the_others():
+    verdicts = []
+    for folder in sorted(path.parent for path in ROOT.glob("results/*/data.csv")):
+        results = read_results(folder)
+        figures = figures_of(results, False)
+        for seed in results.plan.seeds if folder.name != "pruning" else ():
+            # The seed is judged as if it were a rerun of the next one.
+            other = results.plan.seeds[results.plan.seeds.index(seed) - 1]
+            old = {key: {s: x for s, x in v.items() if s != seed} for key, v in figures.items()}
+            new = {key: {other: v[seed]} for key, v in figures.items()}
+            verdicts.append(any(r["agrees"] is False for r in judge(results.plan, old, new, False)))
+    assert len(verdicts) > 80 and sum(verdicts) / len(verdicts) <= 0.05

@@ -1,0 +1,89 @@
+"""A job runs again when anything that decided its result has changed."""
+
+import json
+import shutil
+
+import pytest
+
+from muzero.experiments import inputs
+from muzero.experiments.inputs import Recorder
+from tests.helpers import ROOT, TINY, command
+
+ENV = """import pathlib, gymnasium
+from helper import FACTOR
+
+class Once(gymnasium.Env):
+    action_space = observation_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 0, FACTOR * float(pathlib.Path("prize.txt").read_text()), True, False, {}
+"""
+FILE = 'question = "?"\nenv = "py:mine:Once"\nseeds = 1\nmeasure.episodes = 1\n'
+
+
+@pytest.fixture
+def project(tmp_path):
+    for name, text in {"mine.py": ENV, "helper.py": "FACTOR = 1", "prize.txt": "2"}.items():
+        (tmp_path / name).write_text(text)
+
+    def run(*flags):
+        code, out, err = command(
+            "experiment", "a.toml", "--overwrite", "--json", *flags, cwd=tmp_path
+        )
+        assert code == 0, err
+        return json.loads(out), err
+
+    return run
+
+
+@pytest.mark.slow
+def test_an_imported_module_and_a_data_file_count(project, tmp_path):
+    (tmp_path / "a.toml").write_text(FILE + 'planner = "random"')
+    summary, _ = project()
+    assert summary["table"][0]["return"][0] == 2
+    assert sorted(summary["inputs"]) == [
+        f"the file {x}" for x in ("helper.py", "mine.py", "prize.txt")
+    ]
+    (tmp_path / "helper.py").write_text("FACTOR = 100")
+    summary, _ = project("--keep-stale")
+    assert (summary["table"][0]["return"][0], summary["stale"]) == (
+        2,
+        ["the file helper.py has changed"],
+    )
+    assert "Stale jobs were kept" in (tmp_path / "results/a/README.md").read_text()
+    (tmp_path / "prize.txt").write_text("3")
+    summary, err = project()
+    assert (summary["table"][0]["return"][0], summary["stale"]) == (300, [])
+    assert (
+        "prize.txt has changed" in err and len(list(tmp_path.glob("results/a.runs/stale/*"))) == 1
+    )
+
+
+@pytest.mark.slow
+def test_a_stale_run_is_trained_anew_even_for_a_new_job(project, tmp_path):
+    tiny = "\n".join(f"set.{key} = {json.dumps(value)}" for key, value in TINY.items())
+    (tmp_path / "a.toml").write_text(f'{FILE}preset = "gym"\n{tiny}')
+    assert project()[0]["table"][0]["curve_return"][0] == 2
+    (tmp_path / "prize.txt").write_text("3")
+    (tmp_path / "a.toml").write_text(f'{FILE}preset = "gym"\nplay.simulations = 2\n{tiny}')
+    assert project()[0]["table"][0]["curve_return"][0] == 3
+
+
+def test_the_package_the_libraries_and_an_opponents_weights_count(tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.addaudithook", lambda hook: None)
+    run = shutil.copytree(ROOT / "tests/fixtures/v1/muzero", tmp_path / "opponent")
+    package = shutil.copytree(ROOT / "muzero/core", tmp_path / "package")
+    monkeypatch.setattr("muzero.runs.provenance.PACKAGE", package)
+    recorder = Recorder(tmp_path / "work")
+    recorder.note_runs([f"{run}:simulations=2", "uct"])
+    assert inputs.changes(recorder.inputs) == []
+    shutil.copy(ROOT / "tests/fixtures/v1/sampled/weights.safetensors", run)
+    (package / "kernel.py").write_text("")
+    assert inputs.changes(recorder.inputs | {"the version of jax": "0.1"}) == [
+        "muzero's source has changed",
+        "the version of jax has changed",
+        "the run opponent has changed",
+    ]
