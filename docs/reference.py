@@ -1,5 +1,6 @@
 """Writes reference.md from the settings' declarations."""
 
+from muzero.planners.expectimax import ExpectimaxSettings
 import json
 from pathlib import Path
 
@@ -40,6 +41,8 @@ def page() -> str:
         "## `alphabeta` and `minimax`",
         "`minimax` takes the first three.",
         table(AlphaBetaSettings),
+        "## `expectimax`",
+        table(ExpectimaxSettings),
         "## `uct`",
         table(UctSettings),
         "## Experiment files",

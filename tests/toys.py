@@ -145,3 +145,61 @@ for name, make, arguments in (
 ):
     if name not in gymnasium.registry:
         gymnasium.register(name, make, kwargs=arguments)
+
+
+class Cards(muzero.Env):
+    """Stop and be paid the total, or draw 1 to 10. Above 21 pays nothing."""
+
+    num_actions, max_steps, deterministic = 2, 25, False
+
+    def __init__(self, start=0):
+        self.start = start
+
+    def reset(self, key):
+        return jnp.int32(self.start)
+
+    def step(self, total, action, key):
+        return self._after(total, action, jax.random.randint(key, (), 0, 10))
+
+    def _after(self, total, action, card):
+        after = total + action * (card + 1)
+        goes_on = (action == 1) & (after <= 21)
+        return muzero.Step(after, (1.0 - action) * total, 1.0 * goes_on)
+
+    def observe(self, total):
+        return jax.nn.one_hot(total, 22)
+
+
+class ListedCards(Cards):
+    def outcome_probabilities(self, total, action):
+        return jnp.full(10, 0.1)
+
+    def step_with_outcome(self, total, action, outcome):
+        return self._after(total, action, outcome)
+
+
+def shuttle():
+    """A player may win at once, or hand the position back. The opponent can only return it."""
+    return Table({0: [(1, 0, -1), (0, 1, 0)], 1: [(0, 0, -1), None]}, max_steps=7)
+
+
+class Boxes(muzero.Env):
+    """Dots and boxes, 1 by 2. Closing a box scores 1, and the same player moves again."""
+
+    num_actions, num_players, max_steps = 7, 2, 7
+
+    def reset(self, key):
+        return jnp.zeros(7, bool)
+
+    def step(self, drawn, action, key):
+        after = drawn | (jnp.arange(7) == action)
+        closed = sum(
+            1.0 * (after[box].all() & ~drawn[box].all()) for box in (slice(4), slice(3, 7))
+        )
+        return muzero.Step(after, closed, jnp.where(closed > 0, 1.0, -1.0) * ~after.all())
+
+    def observe(self, drawn):
+        return 1.0 * drawn
+
+    def legal(self, drawn):
+        return ~drawn

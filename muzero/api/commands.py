@@ -13,12 +13,13 @@ from muzero.core.files import write_atomically
 from muzero.core.settings import AnyCase, Seed, Settings
 from muzero.core.types import Task
 from muzero.evaluation.episodes import Player, play_episodes
-from muzero.evaluation.grading import Judge, every_case, grade_cases
+from muzero.evaluation.grading import every_case, grade_cases, make_judge
 from muzero.evaluation.positions import Case, Notation, read_positions
 from muzero.evaluation.statistics import estimate
 from muzero.evaluation.terminal_game import play_in_terminal
 from muzero.planners.alphabeta import AlphaBeta
-from muzero.planners.base import Decision
+from muzero.planners.base import Branch, Decision, Planner
+from muzero.planners.expectimax import Expectimax
 from muzero.planners.worked_tree import TreeSolution, solve_lists
 from muzero.reports.drawing import gif as encode_gif
 from muzero.reports.drawing import tree_svg
@@ -38,6 +39,8 @@ _EXACT_LEGEND = (
     "Values are for the player at the root; ≤ and ≥ mark bounds. Dashed moves were pruned."
 )
 _SAMPLED_LEGEND = "The most visited nodes. N: visits. Q: value for the player who moved. P: prior."
+_CHANCE_LEGEND = " Rounded: outcomes of chance, with their probability P."
+_EXPECTED_LEGEND = "Q: the expected value for the player at the root."
 
 
 class Games(Settings):
@@ -106,6 +109,14 @@ def _report(task: Task, case: Case, decision: Decision) -> dict[str, Any]:
     }
 
 
+def _legend(planner: Planner, root: Branch) -> str:
+    def has_chance(branch: Branch) -> bool:
+        return branch.is_outcome or any(map(has_chance, branch.children))
+
+    legends = {AlphaBeta: _EXACT_LEGEND, Expectimax: _EXPECTED_LEGEND}
+    return legends.get(type(planner), _SAMPLED_LEGEND) + _CHANCE_LEGEND * has_chance(root)
+
+
 def analyses(
     planner: PlannerSpec,
     env: EnvSpec | None,
@@ -137,7 +148,7 @@ def analyses(
             title = f"{planner} on {task.name}, " + (
                 f"after {case.moves}" if case.moves else "at the start"
             )
-            legend = _EXACT_LEGEND if isinstance(chooser, AlphaBeta) else _SAMPLED_LEGEND
+            legend = _legend(chooser, root)
             write_atomically(Path(tree), tree_svg(root, title, legend))
         else:
             decision = chooser.plan(case.position)
@@ -170,7 +181,7 @@ def grade(
     """Count the moves that worsen the exact result, in a file or in a whole small game."""
     Games.parse({"seed": seed})
     task = choose_task(env, planner)
-    chooser, judge = make_planner(planner, task), Judge(task)
+    chooser, judge = make_planner(planner, task), make_judge(task)
     cases = every_case(judge) if positions is None else read_positions(Path(positions), task)
     actions, mistakes = grade_cases(chooser, judge, cases, seed)
     result = {
@@ -179,10 +190,11 @@ def grade(
         "positions": len(cases),
         "mistakes": len(mistakes),
         "mistake_rate": len(mistakes) / len(cases),
+        "value_lost": sum(mistake["value_lost"] for mistake in mistakes) / len(cases),
         "wrong_moves": mistakes,
     }
-    if positions is None:
-        result["worst_results"] = judge.worst_results(cases, actions)
+    if positions is None and (worst := judge.worst_results(cases, actions)):
+        result["worst_results"] = worst
     return result
 
 
@@ -195,11 +207,15 @@ def play(
     ask: Callable[[str], str] = input,
     tell: Callable[[str], None] = print,
 ) -> float | None:
-    """Play a game against a planner. Returns the person's result, or None if they quit."""
+    """Play against a planner, or alone with its hints. Gives the result, or None after `quit`."""
     Games.parse({"seed": seed})
     task = choose_task(env, planner)
-    if task.simulator is None or task.num_players != 2:
-        raise UserError(f"play needs a two-player game. To watch {task.name}, use eval --gif")
+    if task.simulator is None or not (task.num_players == 2 or task.simulator.rules):
+        raise UserError(
+            f"play needs a two-player game, or `rules`. To watch {task.name}, use eval --gif"
+        )
+    if second and task.num_players == 1:
+        raise UserError(f"{task.name} has one player, so nobody moves second")
     if not task.num_actions:
         raise UserError(f"play needs moves that can be typed, and {task.name} has {task.actions}")
     return play_in_terminal(

@@ -7,7 +7,7 @@ from typing import Any
 from muzero.api.commands import Games, summarize
 from muzero.core.errors import UserError
 from muzero.core.files import write_atomically, write_csv, write_json, writing
-from muzero.core.types import Task
+from muzero.core.types import Task, count_outcomes
 from muzero.evaluation.elo import elo_with_intervals
 from muzero.evaluation.episodes import GAME_OPENING, play_episodes, round_robin
 from muzero.evaluation.statistics import Estimate
@@ -38,6 +38,8 @@ def line_up(task: Task) -> list[str]:
     if env.deterministic and env.num_actions:
         depths = (4, 8, 12) if env.num_actions <= 3 else (2, 4) if env.num_actions <= 30 else (2,)
         planners += [f"alphabeta:depth={depth}" for depth in depths]
+    if count_outcomes(env) and env.num_actions:
+        planners += ["expectimax:depth=1", "expectimax:depth=2"]
     budgets = (10, 100) if task.name.startswith("pgx:") else (10, 100, 400)
     # Random continuous actions soon wash out the one being valued.
     short = "" if env.num_actions else ",samples=4,horizon=15"

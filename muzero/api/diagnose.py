@@ -15,6 +15,7 @@ from muzero.core.settings import Seed, Settings
 from muzero.diagnosis import imagination, model_errors
 from muzero.diagnosis.findings import findings
 from muzero.diagnosis.model_errors import Row
+from muzero.diagnosis.outcomes import outcome_distributions
 from muzero.diagnosis.paired import PARTS
 from muzero.diagnosis.swapped import swapped
 from muzero.evaluation.episodes import Player, play_episodes, usual_opening
@@ -42,6 +43,10 @@ _NO_SIMULATOR = (
 _RANDOM = (
     "The environment is random. Its errors include noise that no deterministic model can avoid."
 )
+_STOCHASTIC = (
+    "The model draws its own outcomes, so the errors by depth include their spread. Its search "
+    "paths cannot be replayed in the simulator, and only all true parts together can be swapped in."
+)
 
 
 class Scope(Settings):
@@ -60,7 +65,8 @@ def _strengths(
     task, own = agent.task, agent.policy.settings.simulations
     ladder = [*(n for n in LADDER if n < scope.most_simulations), scope.most_simulations]
     truths = ("none", "all") if agent.env else ("none",)
-    swaps = [(truth, own) for truth in ("none", *PARTS, "all") if agent.env]
+    parts = () if agent.policy.network.chance else PARTS
+    swaps = [(truth, own) for truth in ("none", *parts, "all") if agent.env]
     curves = [(truth, count) for truth in truths for count in ladder]
 
     def returns(point: tuple[str, int]) -> list[float]:
@@ -127,11 +133,14 @@ def examine(agent: Agent, scope: Scope, episodes: int) -> Row:
         ),
         "search": None,
         "tree": None,
+        "outcomes": None,
     }
-    if task.simulator is not None:
+    if task.simulator is not None and policy.network.chance:
+        found["outcomes"] = outcome_distributions(task, policy, weights, play)
+    elif task.simulator is not None:
         native = policy.settings.model_copy(update={"backend": "native"})
         policy = replace(policy, searcher=replace(policy.searcher, settings=native))
-        probe = swapped(policy, task.simulator, measures=True)
+        probe = swapped(policy, task.simulator, agent.config.discount, measures=True)
         trees = model_errors.search_trees(probe, weights, play.before, scope.seed)
         found |= {
             "search": model_errors.along_search(trees),
@@ -160,7 +169,7 @@ def diagnose(
         {"episodes": episodes, "seed": seed, "depth": depth, "most_simulations": most_simulations}
     )
     source = trained_source(run)
-    if source is None or source.config.model != "learned":
+    if source is None or not source.config.is_learned:
         raise UserError(
             f"{run} plans on the true simulator, so it has no learned model to diagnose. "
             "Name a MuZero run, such as pretrained/cartpole"
@@ -194,6 +203,8 @@ def diagnose(
         "trained_unroll": config.targets.unroll,
         "notes": [_NO_SIMULATOR.format(task.name)]
         if simulator is None
+        else [_STOCHASTIC]
+        if config.model == "stochastic"
         else [_RANDOM] * (not simulator.deterministic),
         **found,
         **_strengths(agent, scope, opponent, episodes, moves),

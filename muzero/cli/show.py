@@ -92,7 +92,7 @@ def analysis(report: Row) -> None:
 def grades(report: Row) -> None:
     print(
         f"{report['mistakes']:,} mistakes in {report['positions']:,} positions "
-        f"({report['mistake_rate']:.2%})"
+        f"({report['mistake_rate']:.2%}), which lose {number(report['value_lost'])} a position"
     )
     if "worst_results" in report:
         first, second = (
@@ -100,7 +100,8 @@ def grades(report: Row) -> None:
         )
         print(f"Against the best replies: {first} as first player, {second} as second")
     if wrong := report["wrong_moves"][:_MOST_LISTED]:
-        _table(["Position", "Played"], ([w["moves"] or "start", w["played"]] for w in wrong))
+        rows = ([w["moves"] or "start", w["played"], w["value_lost"]] for w in wrong)
+        _table(["Position", "Played", "Value lost"], rows)
         if rest := report["mistakes"] - len(wrong):
             print(f"and {rest:,} more, which --json lists")
 

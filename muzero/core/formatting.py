@@ -10,6 +10,7 @@ HEADINGS = {
     "return": "Return",
     "elo": "Elo",
     "mistakes": "Mistakes",
+    "value_lost": "Value lost per position",
     "worst_result": "Worst result",
     "curve_eval_return": "Mean of the evaluations",
     "curve_return": "Mean return in training",

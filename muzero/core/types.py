@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -33,6 +34,8 @@ class Edge(NamedTuple):
     reward: Array  # [B]
     discount: Array  # [B] signed, γ included
     terminal: Array  # [B] bool; search stops at such a state
+    odds: Any = None  # [B, C] of all the outcomes that the step could have had, if they are listed
+    expected: Any = None  # [B] a model's own estimate of the action's Q, before chance
 
 
 # (key, states, actions [B, ...]) -> the step taken and the states reached
@@ -80,6 +83,16 @@ class Env(ABC):
         """[A] bool, with at least one True in every unfinished state."""
         return jnp.ones(self.num_actions, bool)
 
+    # Optional: a random environment may list its C outcomes. Search then weighs them exactly.
+
+    def outcome_probabilities(self, state: Any, action: Array) -> Array:
+        """[C] The chance of each outcome of a legal move. They sum to 1, and may include zeros."""
+        raise NotImplementedError
+
+    def step_with_outcome(self, state: Any, action: Array, outcome: Array) -> Step:
+        """What `step` returns when the outcome with this number comes up."""
+        raise NotImplementedError
+
     # Optional aids to exact search.
 
     def heuristic(self, state: Any) -> Array:
@@ -126,6 +139,9 @@ class Env(ABC):
     def action_name(self, action: int) -> str:
         return str(action)
 
+    def outcome_name(self, outcome: int) -> str:
+        return f"outcome {outcome}"
+
     def render(self, state: Any) -> str:
         return str(self.observe(state))
 
@@ -145,6 +161,17 @@ def actions_of(env: Env) -> Actions:
     return from_space(env.action_space, type(env).__name__)
 
 
+def count_outcomes(env: Env) -> int:
+    """C, or 0 if the environment lists no outcomes."""
+    if not offers(env, "outcome_probabilities"):
+        return 0
+
+    def odds(key: Array) -> Array:
+        return env.outcome_probabilities(env.reset(key), actions_of(env).random(key, ()))
+
+    return len(jax.eval_shape(odds, jax.random.key(0)))
+
+
 class Image(NamedTuple):
     """How the numbers of an observation, in order, make up a picture of bytes."""
 
@@ -161,11 +188,13 @@ class Position(NamedTuple):
     legal: Any  # [A] bool
     past: tuple[Any, ...] = ()  # earlier observations, newest first
     actions: tuple[Any, ...] = ()  # those that led here, newest first
+    time: int | None = None  # moves made so far, where that is known
 
     def then(self, action: Any, later: "Position") -> "Position":
         return later._replace(
             past=(self.observation, *self.past)[: LONGEST_HISTORY - 1],
             actions=(action, *self.actions)[:LONGEST_HISTORY],
+            time=(self.time or 0) + 1,
         )
 
 

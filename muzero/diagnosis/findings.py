@@ -25,6 +25,11 @@ def findings(report: Row) -> dict[str, str]:
         found["model"] = (
             f"The true simulator in place of the learned model {_effect(report['swaps'][-1])}."
         )
+    if outcomes := report["outcomes"]:
+        found["chance"] = (
+            f"The learned odds of the outcomes are {number(outcomes['distance'])} from the true "
+            "ones, in total variation."
+        )
     found["value function"] = (
         f"On real positions it is off by {number(values['error'])} on average, "
         f"where returns have a mean size of {number(values['mean_size'])}."

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from muzero.core.chance import ChanceModel
 from muzero.core.distributions import Distribution
 from muzero.core.kernel import map_lanes
 from muzero.core.types import Edge, Env, Leaf, SearchModel
@@ -63,11 +64,25 @@ class Pairing:
     env: Env
     parts: tuple[str, ...]
     measured_as: Distribution | None = None  # set to keep each node's errors
+    gamma: float = 1.0
 
     def root(self, leaf: Leaf, states: Any) -> Leaf:
         zero, count = jnp.zeros_like(leaf.value), jnp.zeros(leaf.value.shape, jnp.int32)
         errors = Errors(zero, zero, zero) if self.measured_as else None
         return leaf._replace(state=Paired(leaf.state, states, count, count, errors))
+
+    @property
+    def _truth(self) -> SearchModel:
+        return simulator_model(self.env, lambda seeds, *_: (None, jnp.zeros(seeds.shape)))
+
+    def as_model(self) -> SearchModel:
+        """With the simulator's chance nodes, once any part of it is swapped in."""
+        truth = self._truth
+        if not (self.parts and isinstance(truth, ChanceModel)):
+            return self
+        label = truth.label
+        of_pair = label and (lambda pair, action, draw: label(pair.true, action, draw))
+        return ChanceModel(self, truth.outcomes, of_pair)
 
     def _status(self, before: Paired, action: Array, ends: Array) -> Array:
         status = jnp.where(ends, ENDED, GOING)
@@ -76,10 +91,12 @@ class Pairing:
             status = jnp.where(allowed, status, ILLEGAL)
         return jnp.where(before.status == GOING, status, jnp.maximum(before.status, BEYOND))
 
-    def __call__(self, key: Array, before: Paired, action: Array) -> tuple[Edge, Leaf]:
+    def __call__(
+        self, key: Array, before: Paired, action: Array, *draws: Array
+    ) -> tuple[Edge, Leaf]:
         edge, leaf = self.model(key, before.imagined, action)
-        unvalued = simulator_model(self.env, lambda seeds, *_: (None, jnp.zeros(seeds.shape)))
-        true_edge, reached = unvalued(key, before.true, action)
+        truth: Any = self._truth
+        true_edge, reached = (truth.step if draws else truth)(key, before.true, action, *draws)
         status = self._status(before, action, true_edge.terminal)
         going, ended = status == GOING, status == ENDED
         true = _choose(going | ended, reached.state, before.true)
@@ -96,6 +113,8 @@ class Pairing:
         if "legal" in self.parts and self.env.num_actions:
             leaf = leaf._replace(legal=jnp.where(going[:, None], reached.legal, leaf.legal))
         if "terminals" in self.parts:
-            edge = Edge(edge.reward, jnp.where(ended, 0, edge.discount), edge.terminal | ended)
+            discount = jnp.where(going | ended, self.gamma * true_edge.discount, edge.discount)
+            edge = Edge(edge.reward, discount, jnp.where(going, False, edge.terminal | ended))
+        edge = edge._replace(odds=true_edge.odds if draws else None, expected=None)
         state = Paired(leaf.state, true, status, before.depth + 1, errors)
         return edge, leaf._replace(state=state)

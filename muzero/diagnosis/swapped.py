@@ -21,6 +21,7 @@ class SwappedWorld:
     simulator: Env  # with the policy's history
     parts: tuple[str, ...]
     measured_as: Distribution | None
+    gamma: float
 
     def _pairing(self, weights: Weights) -> Pairing:
         weights, env = self.network.prepare(weights), self.simulator
@@ -29,18 +30,22 @@ class SwappedWorld:
             seen = jax.vmap(env.observe)(states).astype(jnp.float32)
             return self.inner.leaf(weights, Position(states, seen, jax.vmap(env.legal)(states)))
 
-        return Pairing(self.inner.model(weights), encode, env, self.parts, self.measured_as)
+        return Pairing(
+            self.inner.model(weights), encode, env, self.parts, self.measured_as, self.gamma
+        )
 
     def leaf(self, weights: Weights, positions: Position) -> Leaf:
         return self._pairing(weights).root(self.inner.leaf(weights, positions), positions.state)
 
     def model(self, weights: Weights) -> SearchModel:
-        return self._pairing(weights)
+        return self._pairing(weights).as_model()
 
 
-def swapped(policy: Policy, env: Env, measures: bool = False) -> Policy:
+def swapped(policy: Policy, env: Env, gamma: float, measures: bool = False) -> Policy:
     """Swap in what `search.truth` names. With `measures`, each node keeps the model's errors."""
     parts = tuple(part for part in PARTS if policy.settings.truth in (part, "all"))
     measured_as = policy.network.distribution if measures else None
-    world = SwappedWorld(policy.network, policy.world, policy.history.wrap(env), parts, measured_as)
+    world = SwappedWorld(
+        policy.network, policy.world, policy.history.wrap(env), parts, measured_as, gamma
+    )
     return replace(policy, world=world)

@@ -1,6 +1,7 @@
 """The contract that every `Env` must keep."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ from muzero.core.errors import UserError, cause_of
 from muzero.core.types import Env, actions_of, offers
 
 _MOST_STEPS = 200
+_DRAWS = 1024
 
 
 def check_env(env: Any, episodes: int = 10) -> None:
@@ -38,6 +40,11 @@ def _declarations(env: Env) -> Iterator[str]:
         value = getattr(env, name, None)
         if not isinstance(value, int | np.integer) or value < 1:
             yield f"{name} must be a positive int, not {value!r}"
+    listing = [offers(env, name) for name in ("outcome_probabilities", "step_with_outcome")]
+    if any(listing) and not all(listing):
+        yield "outcome_probabilities() and step_with_outcome() go together"
+    if any(listing) and env.deterministic:
+        yield "it lists outcomes, so the class must set deterministic = False"
     if env.num_players not in (1, 2):
         yield f"num_players must be 1 or 2, not {env.num_players!r}"
 
@@ -77,10 +84,46 @@ def _shapes(env: Env) -> Iterator[str]:
                 f"{name} must be {dtype or 'a number'} of shape {list(shape)}, not "
                 f"{_layout(result)}"
             )
+    if offers(env, "outcome_probabilities"):
+        action = actions_of(env).random(key, ())
+        if len(getattr(_traced(env.outcome_probabilities, state, action), "shape", ())) != 1:
+            yield "outcome_probabilities() must return one array of shape [C]"
+        listed = _traced(env.step_with_outcome, state, action, np.int32(0))
+        if _layout(getattr(listed, "state", None)) != _layout(state):
+            yield "step_with_outcome() must return a muzero.Step like that of step()"
     if not hasattr(observation := _traced(env.observe, state), "shape"):
         yield "observe() must return one array"
     elif env.pixel_max and observation.ndim not in (2, 3):
         yield "with pixel_max, observe() must return [rows, columns] or [rows, columns, channels]"
+
+
+def _matches(env: Env, state: Any, action: Any, seed: Any) -> tuple[Any, ...]:
+    """[C] The odds, [draws, C] which outcomes `step` gave, and [C, C] which are the same."""
+
+    def equal(one: Any, other: Any) -> Any:
+        pairs = zip(jax.tree.leaves(one), jax.tree.leaves(other), strict=True)
+        return jnp.stack([jnp.isclose(a, b, atol=1e-6).all() for a, b in pairs]).all()
+
+    odds = env.outcome_probabilities(state, action)
+    listed = jax.vmap(partial(env.step_with_outcome, state, action))(jnp.arange(len(odds)))
+    drawn = jax.vmap(partial(env.step, state, action))(
+        jax.random.split(jax.random.key(seed), _DRAWS)
+    )
+    among = jax.vmap(lambda step: jax.vmap(partial(equal, step))(listed))
+    return odds, among(drawn), among(listed)
+
+
+def _outcome_faults(odds: Any, drawn: Any, same: Any) -> Iterator[str]:
+    if not (odds.min() >= 0 and abs(odds.sum() - 1) < 1e-4):
+        yield f"outcome_probabilities() must be at least 0 and sum to 1, not to {odds.sum():.4g}"
+    elif not drawn[:, odds > 0].any(1).all():
+        yield "step() returned something that is none of the listed outcomes"
+    else:
+        expected = (same @ odds).clip(0, 1)
+        # Six standard deviations: chance alone would hardly ever raise this.
+        allowed = 6 * np.sqrt(expected * (1 - expected) / _DRAWS) + 6 / _DRAWS
+        if (np.abs(drawn.mean(0) - expected) > allowed).any():
+            yield "step() does not give the outcomes as often as outcome_probabilities() says"
 
 
 def _play(env: Env, episodes: int) -> Iterator[str]:
@@ -91,11 +134,12 @@ def _play(env: Env, episodes: int) -> Iterator[str]:
         return step, jnp.stack(same).all()
 
     look = jax.jit(lambda state: (env.observe(state), env.legal(state)))
+    matches = offers(env, "outcome_probabilities") and jax.jit(partial(_matches, env))
     random, actions = np.random.default_rng(0), actions_of(env)
     discounts, turn_passed, ended = ((0, 1), (0, 1, -1))[env.num_players - 1], False, False
     for episode in range(episodes):
         state = env.reset(jax.random.key(episode))
-        for _ in range(min(env.max_steps, _MOST_STEPS)):
+        for time in range(min(env.max_steps, _MOST_STEPS)):
             observation, legal = look(state)
             if not np.isfinite(observation).all():
                 yield "observe() returned NaN or infinity"
@@ -108,6 +152,11 @@ def _play(env: Env, episodes: int) -> Iterator[str]:
             else:
                 yield "legal() allows no action in a state that is not finished"
                 break
+            if matches and (time < 5 or time % 20 == 0):
+                found = jax.device_get(matches(state, action, 1000 * episode + time))
+                if faults := list(_outcome_faults(*found)):
+                    yield from faults
+                    return
             (state, reward, discount), same = advance(state, action, random.integers(2**31))
             if not np.isfinite(reward):
                 yield "step() returned a NaN or infinite reward"

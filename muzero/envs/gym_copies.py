@@ -2,7 +2,9 @@
 
 import copy
 import random
+import zlib
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -11,6 +13,7 @@ import numpy as np
 from jax import Array
 from jax.experimental import io_callback
 
+from muzero.core.chance import ChanceModel
 from muzero.core.errors import UserError
 from muzero.core.types import Edge, Leaf, Position
 from muzero.envs.gym_task import GymTask
@@ -28,6 +31,10 @@ class Copies:
         self.positions: dict[int, Position] = {}
         self.next_handle = 0
         self.failure: BaseException | None = None
+        self.is_random = False  # set once a step has been seen to draw a random number
+        # Random steps: those of the last descent, and those that became nodes.
+        self._stepped: dict[tuple[Any, ...], tuple[Any, ...]] = {}
+        self._reached: dict[tuple[Any, ...], tuple[Any, ...]] = {}
         self.reset(0)
 
     def reset(self, seed: int) -> None:
@@ -69,14 +76,24 @@ class Copies:
 
     def root(self, position: Position, candidates: Iterable[int]) -> int:
         """A handle for the real position: one of `candidates` if that surely is the same state."""
-        if all(_state_of(generator) == state for generator, state in self.untouched):
+        self._global_states = _global_states()
+        if not self.is_random:
             for handle in candidates:
                 known = self.positions.get(handle)
                 if known and np.array_equal(known.observation, position.observation):
                     return handle
         self.positions.clear()
-        self.shared = {}
+        self.shared, self._reached = {}, {}
         return self._keep(position._replace(state=self._adopt(position.state)))
+
+    def notices_chance(self) -> bool:
+        """True the first time that copies turn out to have drawn random numbers."""
+        if self.is_random:
+            return False
+        self.is_random = self._global_states != _global_states() or any(
+            _state_of(generator) != state for generator, state in self.untouched
+        )
+        return self.is_random
 
     def retain(self, handles: Iterable[int]) -> None:
         self.positions = {h: self.positions[h] for h in handles if h in self.positions}
@@ -96,27 +113,48 @@ class Copies:
             legal = self.task.legal(info, False)
         return total
 
-    def _expand(self, handle: int, action: Any) -> list[float]:
+    def _step(self, handle: int, action: Any) -> tuple[Any, ...]:
         env = self._copy(self.positions[handle].state)
         observation, reward, terminated, truncated, info = env.step(self.task.decode(action))
         # No estimate exists to bootstrap from, and nothing more can be earned after the time limit.
-        over = terminated or truncated
+        return env, self.task.encode(observation), float(reward), terminated or truncated, info
+
+    def _label(self, handle: Any, action: Any, draw: Any) -> np.uint32:
+        """Outcomes count as equal if they look and pay alike. The step is kept for `_expand`."""
+        if self.failure is None:
+            try:
+                step = self._step(int(handle), np.asarray(action).tolist())
+                self._stepped[int(handle), int(draw)] = step
+                return np.uint32(
+                    zlib.crc32(step[1].tobytes() + repr((step[2], bool(step[3]))).encode())
+                )
+            except BaseException as error:
+                self.failure = error
+        return np.uint32(0)
+
+    def _expand(self, handle: int, action: Any, draw: int) -> list[float]:
+        if not self.is_random:
+            step = self._step(handle, action)
+        elif not (step := self._reached.get((handle, repr(action), draw), ())):
+            step = self._reached[handle, repr(action), draw] = self._stepped[handle, draw]
+        env, observation, reward, over, info = step
         legal = self.task.legal(info, over)
         returns = [
             self._rollout(self._copy(env), legal) for _ in range(0 if over else self.rollouts)
         ]
-        child = self._keep(Position(env, self.task.encode(observation), legal))
-        return [child, float(reward), over, sum(returns) / self.rollouts, *legal]
+        child = self._keep(Position(env, observation, legal))
+        return [child, reward, over, sum(returns) / self.rollouts, *legal]
 
-    def _expand_all(self, handles: Any, actions: Any) -> tuple[np.ndarray, np.ndarray]:
-        handles, actions = np.asarray(handles).tolist(), np.asarray(actions).tolist()
+    def _expand_all(self, handles: Any, *rest: Any) -> tuple[np.ndarray, np.ndarray]:
+        columns = [np.asarray(x).tolist() for x in (handles, *rest)]
         rows = np.zeros((len(handles), 4 + self.task.num_actions))
         # An exception cannot cross the compiled loop, so it waits for `raise_failure`.
         if self.failure is None:
             try:
-                rows = np.array(list(map(self._expand, handles, actions)))
+                rows = np.array(list(map(self._expand, *columns)))
             except BaseException as error:
                 self.failure = error
+        self._stepped.clear()
         return rows[:, 0].astype(np.int32), rows[:, 1:].astype(np.float32)
 
     def raise_failure(self) -> None:
@@ -124,12 +162,20 @@ class Copies:
         if failure is not None:
             raise failure
 
-    def model(self, key: Array, handles: Array, actions: Array) -> tuple[Edge, Leaf]:
+    def chance_model(self) -> ChanceModel:
+        shape = jax.ShapeDtypeStruct((), np.uint32)
+        label = partial(jax.pure_callback, self._label, shape, vmap_method="sequential")
+        return ChanceModel(self.model, label=label)
+
+    def model(
+        self, key: Array, handles: Array, actions: Array, draws: Any = None
+    ) -> tuple[Edge, Leaf]:
+        draws = handles if draws is None else draws
         shapes = (
             jax.ShapeDtypeStruct(handles.shape, np.int32),
             jax.ShapeDtypeStruct((*handles.shape, 3 + self.task.num_actions), np.float32),
         )
-        children, rows = io_callback(self._expand_all, shapes, handles, actions)
+        children, rows = io_callback(self._expand_all, shapes, handles, actions, draws)
         reward, over, value = rows[:, :3].T
         edge = Edge(reward, self.gamma * (1 - over), over > 0)
         return edge, Leaf(children, None, value, rows[:, 3:] > 0)
@@ -141,6 +187,12 @@ def _reseed(generator: Any, seed: int) -> None:
         bits.state = type(bits)(seed).state
     else:
         generator.seed(seed)
+
+
+def _global_states() -> tuple[Any, ...]:
+    """Of the generators that an environment may use without holding them."""
+    state: Any = np.random.get_state()
+    return random.getstate(), state[1].tobytes(), state[2]
 
 
 def _state_of(generator: Any) -> str:

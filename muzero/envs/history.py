@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from muzero.core.actions import Actions
-from muzero.core.types import Env, Position, Step
+from muzero.core.types import Env, Position, Step, offers
 
 
 class State(NamedTuple):
@@ -48,12 +48,13 @@ class History:
         return observation + (self.length,) * self.is_kept
 
     def wrap(self, env: Env) -> Env:
-        return _WithHistory(env, self) if self.is_kept else env
+        kind = _WithOutcomes if offers(env, "outcome_probabilities") else _WithHistory
+        return kind(env, self) if self.is_kept else env
 
     def recalled(self, position: Position) -> Position:
         """A position of a live episode as `wrap` would have it."""
         if not self.is_kept:
-            return position._replace(past=(), actions=())
+            return position._replace(past=(), actions=(), time=None)
         seen = [position.observation, *position.past][: self.length]
         actions = [*map(np.asarray, position.actions[: self.length]), None]
         frames: Any = None
@@ -84,3 +85,12 @@ class _WithHistory(Env):
 
     def legal(self, state: State) -> Array:
         return self.env.legal(state.inner)
+
+
+class _WithOutcomes(_WithHistory):
+    def outcome_probabilities(self, state: State, action: Array) -> Array:
+        return self.env.outcome_probabilities(state.inner, action)
+
+    def step_with_outcome(self, state: State, action: Array, outcome: Array) -> Step:
+        step = self.env.step_with_outcome(state.inner, action, outcome)
+        return step._replace(state=self._pushed(step.state, action, state.frames))

@@ -1,6 +1,5 @@
-"""Mistakes against exact play. A mistake is a move that worsens the win, draw or loss."""
+"""Mistakes against exact play. Without chance, a mistake worsens the win, draw or loss."""
 
-import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,8 +9,9 @@ import numpy as np
 
 from muzero.core.errors import UserError
 from muzero.core.progress import progress_bar
-from muzero.core.types import Position, Task
+from muzero.core.types import Position, Task, count_outcomes
 from muzero.envs.jax_task import JaxTask
+from muzero.evaluation.chance_judge import ChanceJudge
 from muzero.evaluation.episodes import derived_seed
 from muzero.evaluation.positions import Case, Notation
 from muzero.planners.alphabeta import AlphaBeta, AlphaBetaSettings
@@ -28,11 +28,12 @@ class Judge:
     def __init__(self, task: Task) -> None:
         if not (isinstance(task, JaxTask) and task.num_players == 2 and task.env.deterministic):
             raise UserError(
-                f"grading needs a two-player game without chance, and {task.name} is not one"
+                f"grading needs a two-player game without chance, or an environment that lists its "
+                f"outcomes, and {task.name} is neither"
             )
         self.task, self.solver = task, AlphaBeta(task, AlphaBetaSettings(table_bits=22))
         self.notation = Notation(task)
-        self.known: dict[bytes, float | None] = {}
+        self.known: dict[tuple[bytes, Any], float | None] = {}
 
     def after(self, position: Position, action: int) -> tuple[Position, float, float]:
         """The position reached, the reward and the discount."""
@@ -43,21 +44,25 @@ class Judge:
 
     def value(self, position: Position, most_nodes: float = math.inf) -> float:
         """NaN if solving takes more than `most_nodes`."""
-        if self.known.get(key := _identity(position)) is None:
-            self.known[key] = self.solver.outcome(position.state, most_nodes)
+        if self.known.get(key := (_identity(position), position.time)) is None:
+            self.known[key] = self.solver.outcome(position, most_nodes)
         return math.nan if (value := self.known[key]) is None else value
 
     def move_value(self, position: Position, action: int, most_nodes: float = math.inf) -> float:
         reached, reward, discount = self.after(position, action)
-        return reward + (discount * self.value(reached, most_nodes) if discount else 0)
+        goes_on = discount and (reached.time or 0) < self.task.max_steps
+        return reward + (discount * self.value(reached, most_nodes) if goes_on else 0)
 
-    def is_mistake(self, case: Case, action: int) -> bool:
+    def value_lost(self, case: Case, action: int) -> float:
+        """With a win as 1 and a loss as −1."""
         if case.scores is not None:
-            return bool(np.sign(case.scores[action]) < np.sign(np.nanmax(case.scores)))
+            return float(np.sign(np.nanmax(case.scores)) - np.sign(case.scores[action]))
         best = np.sign(self.value(case.position) if case.score is None else case.score)
-        return bool(best >= 0 and np.sign(self.move_value(case.position, action)) < best)
+        if best < 0:
+            return 0.0
+        return float(max(best - np.sign(self.move_value(case.position, action)), 0))
 
-    def all_cases(self, limit: int = MOST_POSITIONS) -> list[Case] | None:
+    def all_cases(self, limit: int) -> list[Case] | None:
         """Every unfinished position, or None if there are more than `limit`."""
         start = self.task.open().reset(0)
         found: list[tuple[list[int], Position]] = [([], start)]
@@ -106,26 +111,31 @@ class Judge:
 
         `cases` are those of `all_cases`.
         """
-        chosen = {
-            _identity(c.position): (c.position, a) for c, a in zip(cases, actions, strict=True)
-        }
+        numbers = {_identity(case.position): i for i, case in enumerate(cases)}
+        shape = len(cases), self.task.num_actions
+        rewards, discounts, reached = np.full(shape, -np.inf), np.zeros(shape), np.zeros(shape, int)
+        for i, case in enumerate(cases):
+            for move in np.flatnonzero(case.position.legal).tolist():
+                after, rewards[i, move], discounts[i, move] = self.after(case.position, move)
+                reached[i, move] = numbers[_identity(after)] if discounts[i, move] else 0
+        # For the player to move: the planner, and its opponent. Positions may repeat, so each
+        # sweep adds one move, up to the step limit.
+        values = np.zeros((2, len(cases)))
+        for _ in range(self.task.max_steps):
+            onward = np.where(discounts > 0, values[:, reached], values[::-1][:, reached])
+            own, other = rewards + discounts * onward
+            before, values = values, np.stack([own[np.arange(len(cases)), actions], other.max(1)])
+            if (before == values).all():
+                break
+        return [float(values[0, 0]) + 0, 0 - float(values[1, 0])]
 
-        @functools.cache
-        def value(key: bytes, own_turn: bool) -> float:
-            position, choice = chosen[key]
-            results = []
-            for action in [choice] if own_turn else np.flatnonzero(position.legal).tolist():
-                reached, reward, discount = self.after(position, action)
-                onward = value(_identity(reached), own_turn == (discount > 0)) if discount else 0
-                results.append(reward + discount * onward)
-            return max(results)
 
-        start = _identity(cases[0].position)
-        return [value(start, True) + 0, 0 - value(start, False)]
+def make_judge(task: Task) -> Judge | ChanceJudge:
+    return ChanceJudge(task) if task.simulator and count_outcomes(task.simulator) else Judge(task)
 
 
-def every_case(judge: Judge) -> list[Case]:
-    if (cases := judge.all_cases()) is None:
+def every_case(judge: Judge | ChanceJudge) -> list[Case]:
+    if (cases := judge.all_cases(MOST_POSITIONS)) is None:
         raise UserError(
             f"{judge.task.name} has over {MOST_POSITIONS:,} positions, too many to grade them all. "
             "Give a file of positions with --positions"
@@ -138,7 +148,7 @@ def _identity(position: Position) -> bytes:
 
 
 def grade_cases(
-    planner: Planner, judge: Judge, cases: Sequence[Case], seed: int
+    planner: Planner, judge: Judge | ChanceJudge, cases: Sequence[Case], seed: int
 ) -> tuple[list[int], list[dict[str, Any]]]:
     """The planner's move in each case, and those of them that are mistakes."""
     actions: list[int] = []
@@ -149,7 +159,8 @@ def grade_cases(
             choices = planner.choose([case.position for case in batch], derived_seed(seed, first))
             for case, action in zip(batch, choices, strict=True):
                 actions.append(action)
-                if judge.is_mistake(case, action):
-                    mistakes.append({"moves": case.moves, "played": judge.task.action_name(action)})
+                if lost := judge.value_lost(case, action):
+                    played = judge.task.action_name(action)
+                    mistakes.append({"moves": case.moves, "played": played, "value_lost": lost})
                 bar.update(len(actions), f"{len(mistakes)} mistakes")
     return actions, mistakes

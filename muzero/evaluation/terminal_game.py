@@ -54,9 +54,23 @@ def play_in_terminal(
             tell(f"The planner plays {planner.task.action_name(decision.action)}.")
             return decision
 
-    person = Player("you", _Person(planner.task, ask, tell))
-    seats = [person, Announcing("planner", planner)][:: 1 if first else -1]
-    tell(f"You move {'first' if first else 'second'}. {env.rules}".rstrip())
+    class Advised(Player):
+        def plan(self, position: Position) -> Decision:
+            tell(
+                f"The planner would play {planner.task.action_name(planner.plan(position).action)}."
+            )
+            return super().plan(position)
+
+    is_alone = planner.task.num_players == 1
+    person = (Advised if is_alone else Player)("you", _Person(planner.task, ask, tell))
+    seats = (
+        [person] if is_alone else [person, Announcing("planner", planner)][:: 1 if first else -1]
+    )
+    tell(
+        env.rules
+        if is_alone
+        else f"You move {'first' if first else 'second'}. {env.rules}".rstrip()
+    )
     try:
         play_episode(
             planner.task.open(),
@@ -68,5 +82,6 @@ def play_in_terminal(
         tell("\nGame abandoned.")
         return None
     result = person.returns[0]
-    tell("You win." if result > 0 else "You lose." if result < 0 else "A draw.")
+    verdict = "You win." if result > 0 else "You lose." if result < 0 else "A draw."
+    tell(f"Your score is {result:,g}." if is_alone else verdict)
     return result

@@ -18,7 +18,7 @@ from muzero.evaluation.episodes import (
     random_opening,
     round_robin,
 )
-from muzero.evaluation.grading import Judge, every_case, grade_cases
+from muzero.evaluation.grading import every_case, grade_cases, make_judge
 from muzero.experiments import inputs
 from muzero.experiments.inputs import Inputs, Recorder
 from muzero.experiments.jobs import run_folder, set_aside
@@ -111,12 +111,13 @@ def _measure(player: Player, measure: Measure, seed: int) -> Row:
                 player.prepare(position, start)
                 player.plan(position)
         return dict(player.costs())
-    judge = Judge(task)
+    judge = make_judge(task)
     cases = list(map(judge.notation.line, measure.positions)) or every_case(judge)
     actions, mistakes = grade_cases(player.planner, judge, cases, seed)
     figures: Row = {"mistakes": len(mistakes)}
-    if not measure.positions:
-        figures["worst_result"] = min(judge.worst_results(cases, actions))
+    figures["value_lost"] = sum(mistake["value_lost"] for mistake in mistakes) / len(cases)
+    if not measure.positions and (worst := judge.worst_results(cases, actions)):
+        figures["worst_result"] = min(worst)
     for case in cases[:: max(1, len(cases) // 20)]:
         player.prepare(case.position, seed)
         player.plan(case.position)

@@ -21,7 +21,7 @@ from muzero.runs.planner_names import split
 
 _VERDICT = "verdict.json"
 _SOURCE = "source"
-_WITHOUT_ARITHMETIC = ("", "random", "minimax", "alphabeta")
+_WITHOUT_ARITHMETIC = ("", "random", "minimax", "alphabeta", "expectimax")
 
 # (variant, figure) -> seed -> value
 Figures = dict[tuple[str, str], dict[int, float]]

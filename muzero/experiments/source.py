@@ -8,7 +8,7 @@ from pathlib import Path
 from muzero.core.errors import UserError
 from muzero.core.files import LARGEST_TEXT, check_version, read_text, read_toml
 from muzero.core.settings import SettingError, is_users
-from muzero.evaluation.grading import Judge, every_case
+from muzero.evaluation.grading import every_case, make_judge
 from muzero.evaluation.positions import Notation, position_lines
 from muzero.experiments.executors import as_on_a_node
 from muzero.experiments.plan import (
@@ -159,7 +159,7 @@ class _Resolver:
             if measure.what == "elo" and task.num_players != 2:
                 raise UserError(f"Elo needs a two-player game, not {task.name}")
             if measure.what == "mistakes" and not measure.positions and not self.variants:
-                every_case(Judge(task))
+                every_case(make_judge(task))
         with _about("positions"):
             list(map(Notation(task).line, measure.positions))
         return measure.model_copy(

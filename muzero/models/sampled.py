@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from muzero.core.chance import ChanceModel
 from muzero.core.distributions import Distribution
 from muzero.core.kernel import random_shares, random_word
 from muzero.core.types import Edge, Leaf, SearchModel
@@ -70,8 +71,16 @@ class Sampling:
         return Leaf(Drawn(leaf.state, actions), logits, leaf.value, is_first)
 
     def wrap(self, model: SearchModel) -> SearchModel:
-        def sampled(key: Array, drawn: Drawn, slot: Array) -> tuple[Edge, Leaf]:
-            edge, leaf = model(key, drawn.state, in_slot(drawn, slot))
+        step: Any = model.step if isinstance(model, ChanceModel) else model
+
+        def sampled(key: Array, drawn: Drawn, slot: Array, *draws: Array) -> tuple[Edge, Leaf]:
+            edge, leaf = step(key, drawn.state, in_slot(drawn, slot), *draws)
             return edge, self.slots(key, leaf)
 
-        return sampled
+        if not isinstance(model, ChanceModel):
+            return sampled
+        label = model.label
+        of_slot = label and (
+            lambda drawn, slot, draw: label(drawn.state, drawn.actions[slot], draw)
+        )
+        return model._replace(step=sampled, label=of_slot)

@@ -1,14 +1,16 @@
 """The true simulator as a model."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from muzero.core.kernel import map_lanes, random_word
-from muzero.core.types import Edge, Env, Leaf, SearchModel
+from muzero.core.chance import ChanceModel, hash_of, lane_seeds, pick
+from muzero.core.kernel import map_lanes
+from muzero.core.types import Edge, Env, Leaf, SearchModel, Step, count_outcomes
 
 # (uint32 seeds [B], states, terminal [B]) -> (logits [B, A] or None, value [B])
 Evaluator = Callable[[Array, Any, Array], tuple[Array | None, Array]]
@@ -19,16 +21,34 @@ def step_key(seed: Array, counter: Any) -> Array:
     return jax.random.wrap_key_data(jnp.stack([seed, jnp.asarray(counter).astype(jnp.uint32)]))
 
 
+def _drawn_step(
+    env: Env, is_listed: bool, state: Any, action: Array, draw: Array
+) -> tuple[Step, Any]:
+    if not is_listed:
+        return env.step(state, action, step_key(draw, 0)), None
+    odds = jnp.asarray(env.outcome_probabilities(state, action), float)
+    return env.step_with_outcome(state, action, pick(odds, draw)), odds
+
+
 def simulator_model(env: Env, evaluate: Evaluator, gamma: float = 1.0) -> SearchModel:
-    def step(state: Any, action: Array, seed: Array) -> tuple[Edge, Any, Array]:
-        state, reward, discount = env.step(state, action, step_key(seed, 0))
-        edge = Edge(jnp.float32(reward), gamma * jnp.float32(discount), jnp.equal(discount, 0))
+    """A `ChanceModel` if the environment is random."""
+    outcomes = count_outcomes(env)
+    drawn_step = partial(_drawn_step, env, outcomes > 0)
+
+    def step(state: Any, action: Array, draw: Array) -> tuple[Edge, Any, Array]:
+        (state, reward, discount), odds = drawn_step(state, action, draw)
+        edge = Edge(
+            jnp.float32(reward), gamma * jnp.float32(discount), jnp.equal(discount, 0), odds
+        )
         return edge, state, env.legal(state)
 
-    def model(key: Array, states: Any, actions: Array) -> tuple[Edge, Leaf]:
-        words = jax.random.key_data(key)
-        seeds = random_word(words[0] ^ words[1], jnp.arange(actions.shape[0]))
-        edge, states, legal = map_lanes(step, states, actions, seeds)
+    def model(key: Array, states: Any, actions: Array, draws: Any = None) -> tuple[Edge, Leaf]:
+        seeds = lane_seeds(key, len(actions))
+        edge, states, legal = map_lanes(step, states, actions, seeds if draws is None else draws)
         return edge, Leaf(states, *evaluate(seeds, states, edge.terminal), legal)
 
-    return model
+    if env.deterministic:
+        return model
+    if outcomes:
+        return ChanceModel(model, outcomes)
+    return ChanceModel(model, label=lambda *step: hash_of(drawn_step(*step)[0]))

@@ -1,11 +1,15 @@
-"""What is put on top of any model: the three heads, and EfficientZero's value prefix."""
+"""What is put on top of any model: its heads, and EfficientZero's value prefix."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
+
+# The classes of a learned discount: the opponent moves next, the end, the same player moves next.
+DISCOUNTS = (-1.0, 0.0, 1.0)
 
 
 class Heads(nn.Module):
@@ -14,13 +18,19 @@ class Heads(nn.Module):
 
     def setup(self) -> None:
         # From zero, so that the first policy is uniform and the first values are 0.
-        self.policy_head, self.value_head, self.reward_head = (
-            nn.Dense(size, kernel_init=nn.initializers.zeros)
-            for size in (self.policy_size, self.bins, self.bins)
-        )
+        head = partial(nn.Dense, kernel_init=nn.initializers.zeros)
+        self.policy_head, self.legality_head = head(self.policy_size), head(self.policy_size)
+        self.value_head, self.reward_head = head(self.bins), head(self.bins)
+        self.discount_head = head(len(DISCOUNTS))
 
     def reward(self, features: Array) -> Array:
         return self.reward_head(features)
+
+    def discount(self, features: Array) -> Array:
+        return self.discount_head(features)
+
+    def legality(self, features: Any) -> Array:
+        return self.legality_head(features[0] if isinstance(features, tuple) else features)
 
     def predict(self, features: Any) -> tuple[Array, Array]:
         for_policy, for_value = features if isinstance(features, tuple) else (features, features)

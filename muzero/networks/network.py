@@ -11,15 +11,28 @@ from jax import Array
 
 from muzero.core.actions import Actions
 from muzero.core.distributions import Distribution
-from muzero.networks.heads import Heads, Prefix, ValuePrefix
+from muzero.networks.chance import ChanceCodes
+from muzero.networks.heads import DISCOUNTS, Heads, Prefix, ValuePrefix
 from muzero.networks.inputs import Inputs
 from muzero.networks.model import Model
 from muzero.networks.moments import Moments
-from muzero.networks.support import Support
+from muzero.networks.support import Support, squash
 
 # Among the parameters: those of loss terms, which only training needs.
 AUXILIARY = "auxiliary"
-RESERVED_NAMES = (AUXILIARY, "policy_head", "reward_head", "value_head", "summing")
+RESERVED_NAMES = (
+    AUXILIARY,
+    "policy_head",
+    "reward_head",
+    "value_head",
+    "summing",
+    "discount_head",
+    "legality_head",
+    "chance_afterstate",
+    "chance_odds",
+    "chance_value",
+    "chance_encoder",
+)
 
 
 class Weights(NamedTuple):
@@ -34,6 +47,9 @@ class State(NamedTuple):
     latent: Any  # the model's own state
     transposed: Any = None  # [B] where the encoding turns the board for one player
     prefix: Prefix | None = None
+    step: Any = (
+        None  # logits [B, ...] about the step that led here, by name: its discount, its chance
+    )
 
 
 # (module, its method's name, arguments) -> result
@@ -48,6 +64,9 @@ class Network:
     support: Support
     has_dynamics: bool = True
     prefix: ValuePrefix | None = None
+    chance: ChanceCodes | None = None
+    learns_discount: bool = False
+    learns_legality: bool = False
 
     def __hash__(self) -> int:
         # jit needs a hash, and a user's model may have a field with none, such as a list.
@@ -64,16 +83,32 @@ class Network:
     def _represent(self, call: _Call, moments: Moments, observation: Array) -> State:
         seen, transposed = self.inputs.prepare(moments, observation)
         prefix = self.prefix.start(len(seen)) if self.prefix else None
-        return State(call(self.model, "represent", seen), transposed, prefix)
+        step = self.chance.blank(len(seen)) if self.chance else {}
+        if self.learns_discount:
+            step["discount"] = jnp.zeros((len(seen), len(DISCOUNTS)))
+        return State(call(self.model, "represent", seen), transposed, prefix, step)
 
-    def _dynamics(self, call: _Call, state: State, action: Array) -> tuple[State, Array]:
-        chosen = self.inputs.turn(self.actions.features(action), state.transposed)
+    def _dynamics(
+        self, call: _Call, state: State, action: Array, draws: Any, happened: Any
+    ) -> tuple[State, Array]:
+        chosen, step = self.inputs.turn(self.actions.features(action), state.transposed), {}
+        if self.chance:
+            draws = jnp.zeros(len(action), jnp.uint32) if draws is None else draws
+            embedding = call(self.model, "embedding", state.latent)
+            code, step = call(self.chance, "__call__", embedding, chosen, draws, happened)
+            chosen = jnp.concatenate([chosen, code], -1)
         latent, features = call(self.model, "dynamics", state.latent, chosen)
+        if self.learns_discount:
+            step["discount"] = call(self._heads, "discount", features)
         prefix = None
         if self.prefix:
             prefix, features = call(self.prefix, "__call__", state.prefix, features)
         transposed = jax.tree.map(jnp.logical_not, state.transposed)
-        return State(latent, transposed, prefix), call(self._heads, "reward", features)
+        return State(latent, transposed, prefix, step), call(self._heads, "reward", features)
+
+    def _legality(self, call: _Call, state: State) -> Array:
+        logits = call(self._heads, "legality", call(self.model, "predict", state.latent))
+        return self.inputs.turn(logits, state.transposed)
 
     def _predict(self, call: _Call, state: State) -> tuple[Array, Array]:
         raw, value = call(self._heads, "predict", call(self.model, "predict", state.latent))
@@ -93,7 +128,13 @@ class Network:
         moments = Moments.empty(self.inputs.shape)
         state = self._represent(call, moments, jnp.zeros((1, *self.inputs.shape)))
         if self.has_dynamics:
-            self._dynamics(call, state, jnp.zeros((1, *self.actions.shape), self.actions.dtype))
+            action, seen = (
+                jnp.zeros((1, *self.actions.shape), self.actions.dtype),
+                self.inputs.blank(1),
+            )
+            self._dynamics(call, state, action, None, describe_step(seen, seen, *jnp.zeros((2, 1))))
+        if self.learns_legality:
+            self._legality(call, state)
         self._predict(call, state)
         call(self.model, "embedding", state.latent)
         return Weights(params, moments)
@@ -112,9 +153,22 @@ class Network:
     def represent(self, weights: Weights, observation: Array) -> State:
         return self._represent(_applying(weights), weights.moments, observation)
 
-    def dynamics(self, weights: Weights, state: State, action: Array) -> tuple[State, Array]:
-        """(state, action) -> (next state, logits [B, bins] of the reward or the value prefix)"""
-        return self._dynamics(_applying(weights), state, action)
+    def dynamics(
+        self, weights: Weights, state: State, action: Array, draws: Any = None, happened: Any = None
+    ) -> tuple[State, Array]:
+        """(state, action) -> (next state, logits [B, bins] of the reward or the value prefix)
+
+        With chance, `draws` [B] decide the outcome: one that fits `happened`, if that is given.
+        """
+        return self._dynamics(_applying(weights), state, action, draws, happened)
+
+    def legality(self, weights: Weights, state: State) -> Array:
+        """[B, A] The logit that each action is legal."""
+        return self._legality(_applying(weights), state)
+
+    def expected_discount(self, state: State) -> Array:
+        """[B] Of the step that led to an imagined state, without γ."""
+        return jax.nn.softmax(state.step["discount"]) @ jnp.array(DISCOUNTS)
 
     def predict(self, weights: Weights, state: State) -> tuple[Array, Array]:
         """state -> (policy outputs [B, P], value logits [B, bins])"""
@@ -124,10 +178,10 @@ class Network:
         return _applying(weights)(self.model, "embedding", state.latent)
 
     def state_and_reward(
-        self, weights: Weights, state: State, action: Array
+        self, weights: Weights, state: State, action: Array, draws: Any = None
     ) -> tuple[State, Array]:
         """`dynamics`, with the reward [B] as a number."""
-        state, logits = self.dynamics(weights, state, action)
+        state, logits = self.dynamics(weights, state, action, draws)
         total = self.support.decode(logits)
         if state.prefix is None:
             return state, total
@@ -141,6 +195,14 @@ class Network:
     def __call__(self, weights: Weights, observation: Array) -> tuple[Array, Array]:
         """observation -> (policy outputs [B, P], value [B])"""
         return self.policy_and_value(weights, self.represent(weights, observation))
+
+
+def describe_step(before: Array, after: Array, reward: Array, discount: Array) -> Array:
+    """[B, n] All that is observed of a real step. What follows an end is another episode."""
+    before, after = (x.reshape(len(x), -1) for x in (before, after))
+    after = jnp.where(discount[:, None] == 0, before, after)
+    rest = jnp.stack([squash(reward), jnp.sign(discount), discount == 0], -1)
+    return jnp.concatenate([before, after - before, rest], -1)
 
 
 def _applying(weights: Weights) -> _Call:

@@ -53,3 +53,10 @@ class NetworkSettings(Settings):
     value_prefix: bool = added(False)
     """An LSTM predicts the sum of the rewards so far, starting afresh every `targets.unroll` steps.
     Search takes differences of it."""
+    learned_discount: bool = added(False)
+    """The model predicts the end of an episode and whose turn it is. Search then stops at the end,
+    and a game may have extra turns."""
+    learned_legality: bool = added(False)
+    """The model predicts the legal moves, and search keeps to them below the root."""
+    chance_codes: int = added(32, ge=2, le=1024)
+    """Stochastic MuZero: the most outcomes that a move can have in the model."""

@@ -122,13 +122,16 @@ class Agent(Planner):
         return self._network("represent", is_batch, np.stack(seen) if is_batch else seen[0])
 
     def dynamics(self, state: State, action: Any) -> tuple[State, Any]:
-        """g: the imagined next state, and the reward of the player who moved."""
+        """g: the imagined next state, and the reward of the player who moved.
+
+        A Stochastic MuZero draws the outcome anew at each call.
+        """
         if not self.policy.network.has_dynamics:
             raise UserError(f"{self} plans on the simulator, so it has no learned dynamics")
         batch = self._batch_of(state)
-        state, reward = self._network(
-            "state_and_reward", bool(batch), state, self.task.encode_action(action, batch)
-        )
+        draws = np.random.default_rng(self.next_key()).integers(2**32, size=batch, dtype=np.uint32)
+        action = self.task.encode_action(action, batch)
+        state, reward = self._network("state_and_reward", bool(batch), state, action, draws)
         return state, np.asarray(reward)[()]
 
     def predict(self, state: State) -> tuple[np.ndarray, Any]:
@@ -156,7 +159,9 @@ class Agent(Planner):
         if tree is None:
             raise UserError("drawing a tree needs a search, on backend=native")
         decision = _decision(*jax.tree.map(lambda x: np.asarray(x)[0], found))
-        return decision, outline_tree(tree, decision.action, self.task.action_name)
+        env = self.policy.world.simulator and self.env
+        names = env.outcome_name if env else "code {}".format
+        return decision, outline_tree(tree, decision.action, self.task, names)
 
     def _read(self, observation: Any, action_mask: Any) -> tuple[list[Position], bool]:
         encoded, is_batch = self._observer.encoded(observation)

@@ -58,7 +58,7 @@ class AlphaBeta(Planner):
         if task.simulator is None or not task.simulator.deterministic:
             raise UserError(
                 f"minimax and alphabeta need a deterministic JAX environment, and {task.name} is "
-                "not one. Try uct"
+                "not one. Try expectimax or uct"
             )
         if not task.num_actions:
             raise UserError(
@@ -74,7 +74,8 @@ class AlphaBeta(Planner):
         bits = pruning.table_bits if pruning and table else 0
         require_memory(32 * 2**bits, "the transposition table", "table_bits")
         plies = min(env.max_steps, DEEPEST)
-        self.depth = min(settings.depth or plies, plies)
+        self.depth = self.deepest = min(settings.depth or plies, plies)
+        self.left = env.max_steps  # moves until the step limit
         self.search = Negamax(
             env,
             bool(pruning),
@@ -99,15 +100,17 @@ class AlphaBeta(Planner):
         deadline: float = math.inf,
         trace: tuple[int, int] | None = None,
         most_nodes: float = math.inf,
+        ends: bool = False,
     ) -> Found | None:
         """One search, or None if time or nodes ran out.
 
-        `trace` is the depth and the rows to record.
+        `trace` is the depth and the rows to record. With `ends`, the horizon is worth 0.
         """
         search = replace(self.search, trace_rows=trace[1]) if trace else self.search
         alpha, beta = np.array(window, np.float32)
         counts = np.array([depth, self.stamp, self.first_stamp, trace[0] if trace else 1], np.int32)
-        job = Job(counts[0], alpha, beta, *counts[1:])
+        stamps: Any = counts[1:]
+        job = Job(counts[0], alpha, beta, *stamps, np.bool_(ends or depth >= self.left))
         machine = search.start(state, job, self.table)
         self.nodes += 1
         started, finished, bar = time.monotonic(), False, None
@@ -143,10 +146,12 @@ class AlphaBeta(Planner):
         assert found is not None, "only a deadline stops a search"
         return found
 
-    def _begin(self) -> None:
+    def _begin(self, position: Position) -> None:
         """Disown the table's entries, so that no result depends on earlier positions."""
         self.stamp += 1
         self.first_stamp, self.nodes = self.stamp, 0
+        self.left = self.env.max_steps - (position.time or 0)
+        self.depth = min(self.deepest, self.left)
 
     def _deepen(self, state: Any) -> tuple[Found, int]:
         deadline = time.monotonic() + (self.settings.seconds or math.inf)
@@ -174,17 +179,40 @@ class AlphaBeta(Planner):
                 raise UserError(f"score_bounds() of {self.task.name} excludes the true score")
         return best
 
+    def _quickest(self, state: Any, best: Found, depth: int) -> Found:
+        """Of the moves that win as much as `best`, one that does so soonest.
+
+        Otherwise a game whose positions repeat could be won for ever, and never finished.
+        """
+        enough = best.value - 1e-6 * best.value
+        for sooner in range(1, depth):
+            self.stamp += 1
+            found = self._complete(state, sooner, (enough, best.value), ends=True)
+            if found.value <= enough:
+                continue
+            if found.action == best.action:
+                break
+            # A lead at that depth need not last, so the move is searched in full.
+            after, reward, discount = _step(self.env, state, np.int32(found.action))
+            self.stamp += 1
+            onward = (
+                self._complete(after, depth - 1, ends=depth >= self.left).value if discount else 0
+            )
+            if reward + discount * onward > enough:
+                return best._replace(action=found.action)
+        return best
+
     def _solve(self, state: Any) -> tuple[Found, int]:
-        self._begin()
         if self.search.exact and self.search.pruning and offers(self.env, "score_bounds"):
             return self._close_in(state), self.depth
         if self.settings.seconds or (self.settings.deepening and not self.search.exact):
             return self._deepen(state)
         return self._complete(state, self.depth), self.depth
 
-    def outcome(self, state: Any, most_nodes: float = math.inf) -> float | None:
+    def outcome(self, position: Position, most_nodes: float = math.inf) -> float | None:
         """The exact value of an unfinished state, or None if it takes more than `most_nodes`."""
-        self._begin()
+        self._begin(position)
+        state = position.state
         # Where scores grade wins, a narrow window spares finding how quick the win is.
         graded = offers(self.env, "score")
         window = (-1, 1) if graded else (-math.inf, math.inf)
@@ -194,9 +222,14 @@ class AlphaBeta(Planner):
         return found and (float(np.sign(found.value)) if graded else found.value)
 
     def plan(self, position: Position) -> Decision:
+        self._begin(position)
         found, depth = self._solve(position.state)
         if math.isnan(found.value):
             raise UserError(f"{self.task.name} returned a NaN reward or heuristic")
+        is_won = found.value >= 1 or (found.value > 0 and not found.hit_horizon)
+        # A graded score already prefers the quicker win.
+        if is_won and self.env.num_players == 2 and not offers(self.env, "score"):
+            found = self._quickest(position.state, found, depth)
         scores = np.full(self.env.num_actions, "pruned", object)
         for visit in found.trace:
             scores[int(visit.action)] = bound_text(visit, visit.reward, visit.discount)
@@ -216,14 +249,14 @@ class AlphaBeta(Planner):
         window = (-math.inf, math.inf)
         if self.search.exact and self.search.pruning and "score" in decision.extra:
             window = (decision.extra["score"] - 1, decision.extra["score"] + 1)
-        self._begin()
+        self._begin(position)
         rows = 50 * MOST_DRAWN_LEAVES + env.num_actions
         found = self._complete(position.state, decision.extra["depth"], window, trace=(depth, rows))
 
         def legal(path: Path) -> list[int]:
             state = position.state
             for action in path:
-                state = _next_state(env, state, np.int32(action))
+                state = _step(env, state, np.int32(action)).state
             return np.flatnonzero(env.legal(state)).tolist()
 
         root = Branch("", [f"{found.value + 0:.3g}"], chosen=True)
@@ -232,6 +265,6 @@ class AlphaBeta(Planner):
 
 
 _score_bounds = jax.jit(lambda env, state: env.score_bounds(state), static_argnums=0)
-_next_state = jax.jit(
-    lambda env, state, action: env.step(state, action, jax.random.key(0)).state, static_argnums=0
+_step = jax.jit(
+    lambda env, state, action: env.step(state, action, jax.random.key(0)), static_argnums=0
 )

@@ -39,6 +39,7 @@ class Branch:
     children: list["Branch"] = field(default_factory=list)
     chosen: bool = False
     pruned: bool = False
+    is_outcome: bool = False  # of the chance node above it
 
 
 class Planner(ABC):

@@ -7,8 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from muzero.core.types import Env, Position, Task
 from muzero.models.sampled import Drawn
-from muzero.planners.base import Branch
+from muzero.planners.base import Branch, Decision
 from muzero.search.negamax import Visit
 from muzero.search.tree import NO_NODE, ROOT, Tree
 
@@ -16,30 +17,77 @@ MOST_DRAWN = 50
 Path = tuple[int, ...]
 
 
-def outline_tree(tree: Tree, chosen: Any, name: Callable[[Any], str]) -> Branch:
+def outline_tree(tree: Tree, chosen: Any, task: Task, name_outcome: Callable[[int], str]) -> Branch:
     """The most visited nodes of the first lane. Q is for the player who made the move."""
-    stats, prior = jax.tree.map(lambda x: np.asarray(x)[:, 0], (tree.stats, tree.prior))
+    stats, prior, edge, outcomes = jax.tree.map(
+        lambda x: np.asarray(x)[:, 0], (tree.stats, tree.prior, tree.edge, tree.outcomes)
+    )
     state = tree.leaf.state
     drawn = np.asarray(state.actions)[:, 0] if isinstance(state, Drawn) else None
     root = Branch("", [f"N {stats.visits[ROOT] - 1}", f"V {stats.value[ROOT]:.3g}"], chosen=True)
+    # (−visits, node, action, the branch above). An outcome has no action.
     frontier: list[tuple[int, int, int, Branch]] = []
 
-    def offer_children(node: int, branch: Branch) -> None:
+    def offer_actions(node: int, branch: Branch) -> None:
         for action in np.flatnonzero(stats.children[node] != NO_NODE):
             heapq.heappush(frontier, (-stats.child_visits[node, action], node, int(action), branch))
 
-    offer_children(ROOT, root)
-    for _ in range(MOST_DRAWN):
-        if not frontier:
-            break
-        _, node, action, parent = heapq.heappop(frontier)
+    def add_action(node: int, action: int, parent: Branch) -> None:
         lines = [f"N {stats.child_visits[node, action]}", f"Q {stats.q[node, action]:.3g}"]
         if prior is not None:
             lines.append(f"P {prior[node, action]:.2f}")
         move = action if drawn is None else drawn[node, action]
         is_best = np.array_equal(move, chosen) if node == ROOT else not parent.children
-        parent.children.append(Branch(name(move), lines, chosen=parent.chosen and is_best))
-        offer_children(stats.children[node, action], parent.children[-1])
+        branch = Branch(task.action_name(move), lines, chosen=parent.chosen and is_best)
+        parent.children.append(branch)
+        child = stats.children[node, action]
+        is_certain = edge.odds is not None and edge.odds[child].max() > 0.999
+        if outcomes is None or is_certain:
+            offer_actions(child, branch)
+        while outcomes is not None and not is_certain and child != NO_NODE:
+            heapq.heappush(frontier, (-stats.visits[child], child, NO_NODE, branch))
+            child = outcomes.sibling[child]
+
+    def add_outcome(node: int, parent: Branch) -> None:
+        q, label = edge.reward[node] + edge.discount[node] * stats.value[node], outcomes.label[node]
+        name, lines = f"outcome {len(parent.children)}", [f"N {stats.visits[node]}", f"Q {q:.3g}"]
+        if edge.odds is not None:
+            name, lines = name_outcome(int(label)), [*lines, f"P {edge.odds[node, label]:.2f}"]
+        parent.children.append(Branch(name, lines, is_outcome=True))
+        offer_actions(node, parent.children[-1])
+
+    offer_actions(ROOT, root)
+    for _ in range(MOST_DRAWN):
+        if not frontier:
+            break
+        _, node, action, parent = heapq.heappop(frontier)
+        if action == NO_NODE:
+            add_outcome(node, parent)
+        else:
+            add_action(node, action, parent)
+    return root
+
+
+def outline_expectation(
+    env: Env, position: Position, decision: Decision, value: Callable[[Position], float]
+) -> Branch:
+    """Each move with its outcomes. `value` is that of an unfinished position."""
+    root = Branch("", [f"V {decision.value:.3g}"], chosen=True)
+    for action in np.flatnonzero(position.legal).astype(np.int32):
+        lines = [f"Q {decision.moves['q'][action]:.3g}"]
+        branch = Branch(env.action_name(int(action)), lines, chosen=action == decision.action)
+        root.children.append(branch)
+        odds = (
+            np.zeros(0)
+            if env.deterministic
+            else np.asarray(env.outcome_probabilities(position.state, action))
+        )
+        for outcome in np.flatnonzero((odds > 0) & (odds < 1)).astype(np.int32):
+            state, q, discount = env.step_with_outcome(position.state, action, outcome)
+            if discount:
+                q += discount * value(position.then(action, Position(state, None, None)))
+            lines = [f"Q {q:.3g}", f"P {odds[outcome]:.2f}"]
+            branch.children.append(Branch(env.outcome_name(int(outcome)), lines, is_outcome=True))
     return root
 
 

@@ -26,7 +26,7 @@ from muzero.planners.outline import outline_tree
 from muzero.search import loop
 from muzero.search.reuse import find_state, reroot
 from muzero.search.rule import most_visited
-from muzero.search.tree import NO_NODE, ROOT, Tree, new_tree, tree_bytes
+from muzero.search.tree import NO_NODE, ROOT, Tree, new_tree
 from muzero.search.ucb import Ucb
 
 DEFAULT_SIMULATIONS = 200
@@ -74,12 +74,15 @@ class _Program:
     settings: UctSettings
     capacity: int
     sampling: Sampling | None
+    copies_are_random: bool = False
 
     @property
     def model(self) -> SearchModel:
         s = self.settings
         if isinstance(self.source, Copies):
-            model: SearchModel = self.source.model
+            model: SearchModel = (
+                self.source.chance_model() if self.copies_are_random else self.source.model
+            )
         else:
             evaluate = rollout_evaluator(self.source, s.rollouts, s.horizon, s.discount)
             model = simulator_model(self.source, evaluate, s.discount)
@@ -93,7 +96,7 @@ class _Program:
 
     @partial(jax.jit, static_argnums=0)
     def plant(self, state: Any, legal: Array, key: Any) -> Tree:
-        return new_tree(self.root(state, legal, key), self.capacity)
+        return loop.plant(key, self.root(state, legal, key), self.model, self.capacity)
 
     @partial(jax.jit, static_argnums=0, donate_argnames="tree")
     def replant(self, tree: Tree, state: Any, legal: Array, room: Array) -> tuple[Tree, Array]:
@@ -143,11 +146,16 @@ class Uct(Planner):
             self.sampling = Sampling(
                 distribution_for(task.actions), settings.samples or DEFAULT_SAMPLES
             )
-        repeats = not self.sampling and (task.simulator is None or task.simulator.deterministic)
-        self.reuses = settings.reuse and repeats
+        self.repeats = not self.sampling and (
+            task.simulator is None or task.simulator.deterministic
+        )
         self.tree: Tree | None = None
         self.program: _Program | None = None
         self.budget = 0
+
+    @property
+    def reuses(self) -> bool:
+        return self.settings.reuse and self.repeats
 
     def reset(self, seed: int = 0) -> None:
         super().reset(seed)
@@ -159,8 +167,11 @@ class Uct(Planner):
         s, source = self.settings, self.copies or self.task.simulator
         assert source is not None
         unlimited = s.model_copy(update={"simulations": None, "seconds": None})
-        program = _Program(source, unlimited, 1, self.sampling)
-        row = tree_bytes(jax.eval_shape(program.root, state, legal, np.zeros(2, np.uint32)), 1)
+        program = _Program(
+            source, unlimited, 1, self.sampling, bool(self.copies and self.copies.is_random)
+        )
+        shapes = jax.eval_shape(program.plant, state, legal, np.zeros(2, np.uint32))
+        row = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes))
         self.budget = s.simulations or DEFAULT_SIMULATIONS
         if s.seconds:
             fits = min(s.seconds * _TIMED_NODES_PER_SECOND / s.trees, _TIMED_TREE_BYTES / row / 2)
@@ -180,7 +191,8 @@ class Uct(Planner):
             state = np.int32(self.copies.root(position, _child_handles(old)))
         program = self.program = self.program or self._prepare(state, legal)
         if old is None:
-            return program, program.plant(state, legal, self.sampling and self.next_key()), 1
+            key = np.zeros(2, np.uint32) if self.repeats else self.next_key()
+            return program, program.plant(state, legal, key), 1
         tree, free = program.replant(old, state, legal, np.int32(self.room))
         if self.copies:
             self.copies.retain(np.array(tree.leaf.state)[: int(free)].ravel().tolist())
@@ -206,6 +218,9 @@ class Uct(Planner):
             done += count
             if self.copies:
                 self.copies.raise_failure()
+                if self.copies.notices_chance():
+                    self.repeats, self.program = False, None
+                    return self._search(position, deadline)
             if timed:
                 now = time.monotonic()
                 count = int(
@@ -221,7 +236,8 @@ class Uct(Planner):
     def outline(self, position: Position) -> tuple[Decision, Branch]:
         decision = self.plan(position)
         assert self.tree is not None
-        return decision, outline_tree(self.tree, decision.action, self.task.action_name)
+        names = self.task.simulator.outcome_name if self.task.simulator else str
+        return decision, outline_tree(self.tree, decision.action, self.task, names)
 
 
 @jax.jit

@@ -1,5 +1,6 @@
 """What a network's search plans in: its own learned model, or the simulator."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
@@ -8,11 +9,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from muzero.core.types import Env, Leaf, Position, SearchModel
+from muzero.core.chance import ChanceModel
+from muzero.core.types import Edge, Env, Leaf, Position, SearchModel
 from muzero.models.learned import learned_model
 from muzero.models.rollout import policy_rollout
 from muzero.models.simulator import simulator_model
+from muzero.networks.heads import DISCOUNTS
 from muzero.networks.network import Network, State, Weights
+
+# Search stops at an end, or drops an illegal move, only where the model is this sure of it.
+_SURE = 0.9
 
 
 class World(Protocol):
@@ -44,7 +50,29 @@ class LearnedWorld:
     def model(self, weights: Weights) -> SearchModel:
         weights = self.network.prepare(weights)
         dynamics = partial(self.network.state_and_reward, weights)
-        return learned_model(dynamics, partial(self._evaluate, weights), self.discount)
+        plain = learned_model(dynamics, partial(self._evaluate, weights), self.discount)
+
+        def step(key: Array, state: State, action: Array, *draws: Array) -> tuple[Edge, Leaf]:
+            return self._with_what_is_learned(weights, *plain(key, state, action, *draws))
+
+        chance = self.network.chance
+        return ChanceModel(step, chance.codes, estimates=True) if chance else step
+
+    def _with_what_is_learned(self, weights: Weights, edge: Edge, leaf: Leaf) -> tuple[Edge, Leaf]:
+        network, step = self.network, leaf.state.step
+        if network.learns_discount:
+            ends = jax.nn.softmax(step["discount"])[:, DISCOUNTS.index(0)] > _SURE
+            discount = abs(self.discount) * network.expected_discount(leaf.state)
+            edge = edge._replace(discount=jnp.where(ends, 0, discount), terminal=ends)
+        if network.chance:
+            expected = network.support.decode(step["afterstate"])
+            edge = edge._replace(odds=jax.nn.softmax(step["chance"]), expected=expected)
+        if network.learns_legality:
+            logits = network.legality(weights, leaf.state)
+            # The likeliest action always stays, so that search has one.
+            least = jnp.minimum(math.log((1 - _SURE) / _SURE), logits.max(-1, keepdims=True))
+            leaf = leaf._replace(legal=logits >= least)
+        return edge, leaf
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ rect { fill: white; stroke: #555 }
 rect.page { stroke: none }
 rect.chosen, path.chosen { fill: #fdf1dc; stroke: #d55e00; stroke-width: 2 }
 rect.pruned, path.pruned { stroke: #aaa; stroke-dasharray: 4 3 }
+rect.outcome, path.outcome { fill: #e3f0fa; stroke: #2c6fbb }
 text.pruned { fill: #888 }
 path.plain { stroke: #555 }
 path[d][class] { fill: none }"""
@@ -34,6 +35,8 @@ def _details(branch: Branch) -> str:
 
 
 def _kind(branch: Branch) -> str:
+    if branch.is_outcome:
+        return "outcome"
     return "pruned" if branch.pruned else "chosen" if branch.chosen else "plain"
 
 
@@ -53,7 +56,8 @@ def tree_svg(root: Branch, title: str, legend: str) -> str:
     def place(branch: Branch, depth: int, x: float, y: float) -> float:
         """Returns the y below the subtree."""
         kind, right, middle = _kind(branch), x + widths[depth], y + _HEIGHT / 2
-        box = f'x="{x:.1f}" y="{y}" width="{widths[depth]:.1f}" height="{_HEIGHT}" rx="4"'
+        box = f'x="{x:.1f}" y="{y}" width="{widths[depth]:.1f}" height="{_HEIGHT}"'
+        box += f' rx="{_HEIGHT / 2 if branch.is_outcome else 4}"'
         boxes.append(f'<rect {box} class="{kind}"/>')
         boxes.append(_text(x + _LETTER, middle + 4, f"{kind} move", branch.move or "root"))
         boxes.append(_text(x + moves[depth], middle + 4, kind, _details(branch)))

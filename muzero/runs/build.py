@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from muzero.core.actions import Box
+from muzero.core.progress import warn
 from muzero.core.settings import SettingError, is_users
 from muzero.core.types import Env, Task, offers
 from muzero.diagnosis.swapped import swapped
@@ -49,6 +50,7 @@ def _check_fit(config: Config, task: Task) -> None:
         ),
         ("network.history_actions", not mirrored, "cannot be mirrored by learn.symmetries"),
         ("learn.symmetries", discrete or not mirrored, "needs discrete actions"),
+        ("network.learned_legality", discrete, "needs discrete actions"),
         ("alphago.enabled", discrete, "needs discrete actions"),
         ("search.rollout_weight", discrete, "needs discrete actions"),
     ):
@@ -58,12 +60,14 @@ def _check_fit(config: Config, task: Task) -> None:
 
 def _world(config: Config, task: Task, network: Network, history: History) -> World:
     search, gamma = config.search, config.discount
-    if config.model == "learned":
+    if config.is_learned:
         discount = gamma if task.num_players == 1 else -gamma
         return LearnedWorld(network, discount, search.prior_temperature)
     if task.simulator is None:
         raise SettingError("model", f"model = 'simulator' needs a JAX environment, not {task.name}")
     env = history.wrap(task.simulator)
+    if search.backend == "mctx" and not env.deterministic:
+        warn(f"{task.name} is random, and the mctx backend keeps each move's first outcome")
     return SimulatedWorld(network, env, gamma, search.prior_temperature, search.rollout_weight)
 
 
@@ -101,7 +105,7 @@ def make_policy(
         return policy
     if (truth := truth or task.simulator) is None:
         raise SettingError("search.truth", f"truth needs a JAX environment, not {task.name}")
-    return swapped(policy, truth)
+    return swapped(policy, truth, config.discount)
 
 
 def plain(network: Network) -> Network:

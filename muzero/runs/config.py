@@ -79,8 +79,9 @@ class Config(Settings):
     """Fixes every random choice."""
     steps: int = Field(default=30_000, ge=1, lt=2**31)
     """Environment steps in all, rounded down to whole iterations."""
-    model: Annotated[Literal["learned", "simulator"], AnyCase] = "learned"
-    """What search plans with: `learned` is MuZero and `simulator` is AlphaZero."""
+    model: Annotated[Literal["learned", "stochastic", "simulator"], AnyCase] = "learned"
+    """What search plans with: `learned` is MuZero, `stochastic` is Stochastic MuZero, and
+    `simulator` is AlphaZero."""
     discount: float = Field(default=0.99, gt=0, le=1)
     """γ."""
     devices: int = Field(default=1, ge=1)
@@ -160,13 +161,17 @@ class Config(Settings):
             refuse(("monitor.snapshots",), "needs monitor.times, which says when to take them")
         if self.model == "simulator":
             refuse(
-                ("network.value_prefix",),
+                ("network.value_prefix", "network.learned_discount", "network.learned_legality"),
                 "is part of a learned model, so it needs model = 'learned'",
             )
         if self.alphago.enabled:
             refuse(
                 _OF_SELF_PLAY, "needs self-play with search, which AlphaGo's pipeline has none of"
             )
+
+    @property
+    def is_learned(self) -> bool:
+        return self.model != "simulator"
 
     @property
     def shortened(self) -> CollectSettings:
@@ -176,7 +181,7 @@ class Config(Settings):
 
     def check_search(self, search: SearchSettings) -> None:
         """Refuse a search that this kind of agent cannot run."""
-        if search.rollout_weight and self.model == "learned":
+        if search.rollout_weight and self.is_learned:
             raise SettingError("search.rollout_weight", "rollouts need model = 'simulator'")
         if search.backend == "mctx" and max(search.expand_after, search.first_expand_after) > 1:
             raise SettingError("search.expand_after", "the mctx backend has no expand_after")
@@ -186,9 +191,15 @@ class Config(Settings):
             raise SettingError("search.backup", "the mctx backend backs up only the mean")
         if search.backend == "mctx" and (search.rule, search.q_range) == ("puct", "tree"):
             raise SettingError("search.q_range", "the mctx backend has no q_range = 'tree'")
-        if search.truth != "none" and self.model != "learned":
+        if search.truth != "none" and not self.is_learned:
             raise SettingError(
                 "search.truth", "truth replaces a learned model, and this run has none"
+            )
+        if self.model == "stochastic" and search.backend == "mctx":
+            raise SettingError("search.backend", "model = 'stochastic' needs backend = 'native'")
+        if self.model == "stochastic" and search.truth not in ("none", "all"):
+            raise SettingError(
+                "search.truth", "imagined and real outcomes differ, so only truth = 'all' applies"
             )
         if search.prior == "reinforced" and not self.alphago.enabled:
             raise SettingError("search.prior", "only AlphaGo has a reinforced policy")
@@ -281,9 +292,10 @@ def _name_objects(values: dict[str, Any]) -> dict[str, Any]:
     objects: dict[str, Any] = {}
 
     def named(value: Any) -> Any:
-        if isinstance(value, str | Path):
+        # `--set env=2048` arrives as a number.
+        if isinstance(value, str | Path) or type(value) is int:
             return str(value)
-        if value is None or isinstance(value, int | float):
+        if value is None or isinstance(value, float | bool):
             return value
         label = value.name if isinstance(value, Loss) else getattr(value, "__name__", None)
         name = OBJECT + str(label or type(value).__name__).strip("<>")

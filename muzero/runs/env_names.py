@@ -13,11 +13,13 @@ from muzero.envs import gym_sources
 from muzero.envs.cartpole import CartPole, CartPoleWithoutVelocities
 from muzero.envs.check import check_env
 from muzero.envs.connect_four import ConnectFour
+from muzero.envs.game_2048 import Game2048
 from muzero.envs.gym_task import GymTask
 from muzero.envs.hex import Hex
 from muzero.envs.jax_task import JaxTask
 from muzero.envs.pendulum import Pendulum
 from muzero.envs.pgx_env import PgxEnv
+from muzero.envs.pig import Pig
 from muzero.envs.tictactoe import TicTacToe
 from muzero.runs.config import Config
 from muzero.runs.parts import given_object, import_from_working_directory, import_named
@@ -32,6 +34,10 @@ class CartPoleOptions(Settings):
     velocities: bool = True
 
 
+class PigOptions(Settings):
+    goal: int = 100
+
+
 def _cartpole(velocities: bool) -> Env:
     return CartPole() if velocities else CartPoleWithoutVelocities()
 
@@ -42,6 +48,8 @@ _BUILT_IN: dict[str, tuple[Callable[..., Env], type[Settings]]] = {
     "tictactoe": (TicTacToe, Settings),
     "connect-four": (ConnectFour, Settings),
     "hex": (Hex, HexOptions),
+    "pig": (Pig, PigOptions),
+    "2048": (Game2048, Settings),
 }
 ENVIRONMENTS = {
     "cartpole": "CartPole-v1, in JAX. With velocities=false, both are hidden",
@@ -49,6 +57,8 @@ ENVIRONMENTS = {
     "tictactoe": "Tic-tac-toe",
     "connect-four": "Connect Four",
     "hex:size=5": "Hex, sizes 2 to 13, with swap=true as an option",
+    "pig:goal=20": "Pig, the dice game. The goal is 100 unless given",
+    "2048": "2048",
     "gym:ID": "Any Gymnasium environment, such as gym:FrozenLake-v1:is_slippery=false",
     "pgx:NAME": "A pgx game with perfect information, such as pgx:othello",
     "py:MODULE:FACTORY": "Your own muzero.Env or Gymnasium environment",

@@ -12,6 +12,7 @@ from muzero.core.types import Task
 from muzero.envs.board import BoardGame
 from muzero.envs.hex import Hex
 from muzero.envs.history import History
+from muzero.networks.chance import ChanceCodes
 from muzero.networks.encoding import BoardEncoding
 from muzero.networks.grid import GridModel
 from muzero.networks.heads import ValuePrefix
@@ -68,7 +69,7 @@ def _is_grid(config: Config, task: Task, frame: tuple[int, ...]) -> bool:
     size, cells = config.network, math.prod(frame[:2])
     if size.layout == "vector" or (size.layout == "auto" and not task.simulator):
         return False
-    if config.model != "learned":
+    if not config.is_learned:
         obstacle = "needs model = 'learned'"
     elif size.model:
         obstacle = "describes the built-in model, which network.model replaces"
@@ -100,7 +101,7 @@ def _encoding(name: str, task: Task) -> BoardEncoding | None:
 
 def make_network(parts: Parts, task: Task, history: History) -> Network:
     config, size = parts.config, parts.config.network
-    shape, learned = history.shape(task.observation_shape), config.model == "learned"
+    shape, learned = history.shape(task.observation_shape), config.is_learned
     frame, action_size = shape[: len(shape) - history.is_kept], math.prod(task.actions.shape)
     kind, is_grid = _torso_kind(config, task, frame), _is_grid(config, task, frame)
     encoding = _encoding(size.encoding, task)
@@ -123,6 +124,7 @@ def make_network(parts: Parts, task: Task, history: History) -> Network:
         model = TorsoModel(_torso(kind, parts, task, history))
 
     memory, bins = size.width if is_grid else size.latent, size.action_bins
+    codes = ChanceCodes(size.chance_codes, size.width, size.blocks, size.value_bins)
     network = Network(
         model,
         Inputs(shape, size.normalize_observations, encoding, **image),
@@ -130,6 +132,9 @@ def make_network(parts: Parts, task: Task, history: History) -> Network:
         Support(size.value_limit, size.value_bins),
         learned,
         ValuePrefix(memory, config.targets.unroll) if size.value_prefix else None,
+        codes if config.model == "stochastic" else None,
+        size.learned_discount,
+        size.learned_legality,
     )
     if size.model:
         with blaming("network.model", size.model):

@@ -14,6 +14,7 @@ from muzero.evaluation.episodes import Player
 from muzero.planners.agent import Agent
 from muzero.planners.alphabeta import AlphaBeta, AlphaBetaSettings, MinimaxSettings
 from muzero.planners.base import Planner, RandomPlanner
+from muzero.planners.expectimax import Expectimax, ExpectimaxSettings
 from muzero.planners.uct import Uct, UctSettings
 from muzero.runs import agents
 from muzero.runs.config import Config, load_config
@@ -25,6 +26,7 @@ PLANNERS: dict[str, tuple[type[Settings], str]] = {
     "random": (Settings, "A uniformly random legal move"),
     "minimax": (MinimaxSettings, "Every line, to the end or to a depth or time limit"),
     "alphabeta": (AlphaBetaSettings, "Minimax with pruning, move ordering and a table"),
+    "expectimax": (ExpectimaxSettings, "Every move and outcome, exactly or to a depth"),
     "uct": (UctSettings, "Monte Carlo tree search with random rollouts"),
 }
 
@@ -112,6 +114,8 @@ def make_planner(spec: PlannerSpec, task: Task) -> Planner:
         raise UserError(f"{spec}: {error}") from None
     if isinstance(settings, MinimaxSettings):
         return AlphaBeta(task, settings)
+    if isinstance(settings, ExpectimaxSettings):
+        return Expectimax(task, settings)
     return Uct(task, settings) if isinstance(settings, UctSettings) else RandomPlanner(task)
 
 

@@ -71,6 +71,11 @@ def train(
         trainer = stack.enter_context(closing(make_trainer(config, parts)))
         for key in sorted(parts.unused):
             warn(f"no part takes user.{key}. It is stored with the run, and changes nothing")
+        simulator = trainer.task.simulator
+        if config.model == "learned" and simulator and not simulator.deterministic:
+            warn(
+                f"{config.env} is random, and the model imagines one outcome. Try model=stochastic"
+            )
         initial = None if resume and folder.latest_checkpoint() else first_weights(config, trainer)
         run = _Run(config, trainer, folder, started, callbacks)
         if jax.process_index() == 0:

@@ -71,7 +71,9 @@ def try_model(network: Network) -> None:
         _require_batch("the state from represent()", state)
         if network.has_dynamics:
             actions = network.actions
-            result = call("dynamics", state, actions.features(actions.random(key, (_BATCH,))))
+            chosen = actions.features(actions.random(key, (_BATCH,)))
+            codes = jnp.zeros((_BATCH, network.chance.codes if network.chance else 0))
+            result = call("dynamics", state, jnp.concatenate([chosen, codes], -1))
             if not (type(result) is tuple and len(result) == 2):
                 raise UserError("dynamics() must return the next state and features for the reward")
             if _layout(result[0]) != _layout(state):

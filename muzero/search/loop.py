@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from muzero.core.chance import ChanceModel, pick
 from muzero.core.kernel import fused, map_lanes, read, update_lanes, write
 from muzero.core.types import Leaf, SearchModel
-from muzero.search import rowwise
+from muzero.search import chance, rowwise
 from muzero.search.backup import Backup, mean
 from muzero.search.rule import Rule
 from muzero.search.tree import (
@@ -23,6 +24,7 @@ from muzero.search.tree import (
     new_tree,
     store_leaf,
     store_row,
+    with_chance,
 )
 
 
@@ -63,8 +65,16 @@ def search(
     noise_key, model_key = jax.random.split(key)
     root, noise = rule.start(noise_key, root, simulations)
     keys = jax.random.split(model_key, simulations)
-    tree = grow(new_tree(root, simulations + 1), keys, model, rule, noise, limits, backup)
+    tree = grow(plant(key, root, model, simulations + 1), keys, model, rule, noise, limits, backup)
     return decide(tree, rule, noise), tree
+
+
+def plant(key: Array, root: Leaf, model: SearchModel, capacity: int) -> Tree:
+    """A tree for this model to grow."""
+    tree = new_tree(root, capacity)
+    if isinstance(model, ChanceModel):
+        return with_chance(tree, jax.random.fold_in(key, 2), model.outcomes, model.estimates)
+    return tree
 
 
 def grow(
@@ -85,15 +95,24 @@ def grow(
     def simulate(i: Array, tree: Tree) -> Tree:
         row = jnp.asarray(first_row + i, jnp.int32)
 
-        def descend_lane(lane: Array, lane_noise: Any) -> tuple[Array, Array, Array, Any]:
-            parent, action, child = _descend(tree, lane, rule, lane_noise, limits)
+        def descend_lane(lane: Array, lane_noise: Any) -> tuple[Any, ...]:
+            parent, action, child, outcome = _descend(tree, model, lane, rule, lane_noise, limits)
             state = jax.tree.map(lambda x: read(x, parent, lane), tree.leaf.state)
-            return parent, action, jnp.where(child == NO_NODE, row, child), state
+            return parent, action, jnp.where(child == NO_NODE, row, child), outcome, state
 
-        parent, action, child, state = map_lanes(descend_lane, lanes, noise, holds="the rule")
+        # An environment's own step runs in the descent if it must be sampled, and may be at fault.
+        holds = "" if getattr(model, "label", None) else "the rule"
+        parent, action, child, outcome, state = map_lanes(descend_lane, lanes, noise, holds=holds)
         # This changes nothing, but shows XLA that the writes below follow the descent's reads.
         row = jnp.maximum(row, child[0])
-        edge, leaf = model(read(keys, i), state, action)
+        if isinstance(model, ChanceModel):
+            edge, leaf = model.step(read(keys, i), state, action, outcome.draw)
+            if model.outcomes:
+                # At an action's first visit, the descent could not know the odds yet.
+                outcome = outcome._replace(label=map_lanes(pick, edge.odds, outcome.draw))
+            tree = tree._replace(outcomes=store_row(tree.outcomes, row, outcome))
+        else:
+            edge, leaf = model(read(keys, i), state, action)
         leaf = leaf._replace(value=jnp.where(edge.terminal, 0, leaf.value).astype(float))
         tree = store_leaf(tree, row, leaf)._replace(
             edge=store_row(tree.edge, row, edge),
@@ -109,17 +128,19 @@ def grow(
 
 
 def _descend(
-    tree: Tree, lane: Array, rule: Rule, noise: Any, limits: Limits
-) -> tuple[Array, Array, Array]:
-    """Follow the rule down one root's tree. Returns the last edge: parent, action, child."""
+    tree: Tree, model: SearchModel, lane: Array, rule: Rule, noise: Any, limits: Limits
+) -> tuple[Any, ...]:
+    """Follow the rule down one root's tree to the last edge: parent, action, child, outcome."""
 
-    def choose(index: Any, score: Callable[[Node, Any], Array]) -> tuple[Array, Array, Array]:
+    def choose(index: Any, score: Callable[[Node, Any], Array]) -> tuple[Any, ...]:
         node = (WaitedNode if limits.waits else Node)(tree, lane, index)
         action = rowwise.argmax(jnp.where(node.legal, score(node, noise), -jnp.inf))
-        return index, action, read(tree.stats.children, index, lane, action)
+        if isinstance(model, ChanceModel):
+            return index, action, *chance.draw_outcome(tree, model, lane, index, action)
+        return index, action, read(tree.stats.children, index, lane, action), None
 
-    def goes_on(walk: tuple[Array, ...]) -> Array:
-        depth, _, _, child = walk
+    def goes_on(walk: tuple[Any, ...]) -> Array:
+        depth, _, _, child, _ = walk
         onward = (child != NO_NODE) & ~read(tree.edge.terminal, child, lane)
         if limits.max_depth is not None:
             onward &= depth < limits.max_depth
@@ -127,13 +148,12 @@ def _descend(
             onward &= read(tree.stats.visits, child, lane) >= limits.expand_after
         return onward
 
-    def step(walk: tuple[Array, ...]) -> tuple[Array, ...]:
-        depth, _, _, child = walk
+    def step(walk: tuple[Any, ...]) -> tuple[Any, ...]:
+        depth, _, _, child, _ = walk
         return depth + 1, *choose(child, rule.score)
 
-    first: tuple[Array, ...] = (jnp.int32(1), *choose(jnp.int32(ROOT), rule.score_root))
-    _, parent, action, child = lax.while_loop(goes_on, step, first)
-    return parent, action, child
+    first: tuple[Any, ...] = (jnp.int32(1), *choose(jnp.int32(ROOT), rule.score_root))
+    return lax.while_loop(goes_on, step, first)[1:]
 
 
 class _Climb(NamedTuple):
@@ -169,10 +189,18 @@ def _back_up(tree: Tree, leaf_index: Array, leaf_value: Array, backup: Backup) -
 
         def climb(at: _Climb) -> _Climb:
             reward, discount, parent, action = (read(x, at.node, lane) for x in edges)
-            q = reward + discount * at.value
+            children, visits, q = at.stats.children, at.visits, reward + discount * at.value
+            if tree.outcomes is None:
+                children = write(children, at.node, parent, lane, action)
+            else:
+                # A new node has the highest row, and goes to the front of the list.
+                newest = jnp.maximum(read(children, parent, lane, action), at.node)
+                children = write(children, newest, parent, lane, action)
+                first = read(children, parent, lane, action)
+                visits, q = chance.expectation(rest, at.stats, lane, first)
             stats = at.stats._replace(
-                children=write(at.stats.children, at.node, parent, lane, action),
-                child_visits=write(at.stats.child_visits, at.visits, parent, lane, action),
+                children=children,
+                child_visits=write(at.stats.child_visits, visits, parent, lane, action),
                 q=write(at.stats.q, q, parent, lane, action),
             )
             gain = reward + discount * at.gain

@@ -1,8 +1,9 @@
-"""mctx's two policies on the in-house search: `from muzero.search import mctx_api as mctx`.
+"""mctx's three policies on the in-house search: `from muzero.search import mctx_api as mctx`.
 
-Arguments and results are mctx's. Its records and qtransforms are here under their own names.
+Arguments and results are mctx's. The rest of `mctx.__all__` is passed through unchanged.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -12,34 +13,58 @@ import jax.numpy as jnp
 import mctx
 from jax import Array, lax
 from mctx import (
+    ChanceRecurrentFnOutput,
+    DecisionRecurrentFnOutput,
     GumbelMuZeroExtraData,
+    InteriorActionSelectionFn,
+    LoopFn,
     PolicyOutput,
+    RecurrentFn,
     RecurrentFnOutput,
+    RecurrentState,
+    RootActionSelectionFn,
     RootFnOutput,
     Tree,
+    gumbel_muzero_interior_action_selection,
+    gumbel_muzero_root_action_selection,
+    muzero_action_selection,
     qtransform_by_min_max,
     qtransform_by_parent_and_siblings,
     qtransform_completed_by_mix_value,
+    search,
 )
 
 from muzero.core.types import Edge, Leaf
 from muzero.search import loop, qscale
 from muzero.search import tree as native
 from muzero.search.gumbel import Gumbel
+from muzero.search.mctx_stochastic import Actions, Alternating, alternating
 from muzero.search.puct import Puct
 from muzero.search.rule import Rule
 
 __all__ = [
+    "ChanceRecurrentFnOutput",
+    "DecisionRecurrentFnOutput",
     "GumbelMuZeroExtraData",
+    "InteriorActionSelectionFn",
+    "LoopFn",
     "PolicyOutput",
+    "RecurrentFn",
     "RecurrentFnOutput",
+    "RecurrentState",
+    "RootActionSelectionFn",
     "RootFnOutput",
     "Tree",
+    "gumbel_muzero_interior_action_selection",
     "gumbel_muzero_policy",
+    "gumbel_muzero_root_action_selection",
+    "muzero_action_selection",
     "muzero_policy",
     "qtransform_by_min_max",
     "qtransform_by_parent_and_siblings",
     "qtransform_completed_by_mix_value",
+    "search",
+    "stochastic_muzero_policy",
 ]
 
 NATIVE_SCALES: dict[Any, Callable[..., Array]] = {
@@ -95,10 +120,51 @@ def gumbel_muzero_policy(
     leaf, noise = Gumbel(max_num_considered_actions, gumbel_scale).start(
         rng_key, leaf, num_simulations
     )
-    extra = GumbelMuZeroExtraData(root_gumbel=noise.gumbel)  # type: ignore[call-arg]
+    gumbel = noise.gumbel.astype(leaf.logits.dtype)
+    extra = GumbelMuZeroExtraData(root_gumbel=gumbel)  # type: ignore[call-arg]
     rule = Gumbel(max_num_considered_actions, gumbel_scale, _scale(qtransform, extra))
     keys = _model_keys(jax.random.split(rng_key)[0], num_simulations)
     return _run(params, keys, root, leaf, recurrent_fn, rule, noise, max_depth, loop_fn, extra)
+
+
+def stochastic_muzero_policy(
+    params: Any,
+    rng_key: Array,
+    root: RootFnOutput,
+    decision_recurrent_fn: Callable[..., Any],
+    chance_recurrent_fn: Callable[..., Any],
+    num_simulations: int,
+    invalid_actions: Array | None = None,
+    max_depth: int | None = None,
+    loop_fn: Callable[..., Any] = lax.fori_loop,
+    *,
+    qtransform: Callable[..., Any] = qtransform_by_parent_and_siblings,
+    dirichlet_fraction: Any = 0.25,
+    dirichlet_alpha: Any = 0.3,
+    pb_c_init: Any = 1.25,
+    pb_c_base: Any = 19652,
+    temperature: Any = 1.0,
+) -> PolicyOutput:
+    """PUCT search with chance nodes, as `mctx.stochastic_muzero_policy`."""
+    scale = _scale(qtransform, None)
+    puct = Puct(pb_c_init, pb_c_base, dirichlet_fraction, dirichlet_alpha, temperature, scale)
+    leaf, noise = puct.start(rng_key, _root_leaf(root), num_simulations)
+    rule = Alternating(puct, leaf.logits.shape[1])
+    leaf, recurrent_fn = alternating(
+        params,
+        rng_key,
+        _restrict(leaf, invalid_actions),
+        decision_recurrent_fn,
+        chance_recurrent_fn,
+    )
+    keys = _model_keys(jax.random.split(rng_key, 3)[2], num_simulations)
+    found = _run(params, keys, root, leaf, recurrent_fn, rule, noise, max_depth, loop_fn, None)
+    return dataclasses.replace(found, search_tree=_first_slots(found.search_tree, rule.actions))
+
+
+def _first_slots(tree: Tree, count: int) -> Tree:
+    names = [name for name in vars(tree) if name.startswith(("children_", "root_invalid"))]
+    return dataclasses.replace(tree, **{name: getattr(tree, name)[..., :count] for name in names})
 
 
 def _leaf(state: Any, logits: Any, value: Any) -> Leaf:
@@ -144,6 +210,8 @@ def _scale(qtransform: Callable[..., Any], extra: Any) -> qscale.QScale:
     # Any other function may read the whole tree, so it is given one.
     def on_whole_tree(node: native.Node) -> Array:
         batch = _export(node.tree, extra)
+        if isinstance(node, Actions):
+            batch = _first_slots(batch, node.count)
         return qtransform(jax.tree.map(lambda x: x[node.lane], batch), jnp.asarray(node.index))
 
     return on_whole_tree
@@ -174,15 +242,15 @@ def _run(
     tree = native.new_tree(leaf, keys.shape[0] + 1)
     tree = loop.grow(tree, keys, model, rule, noise, loop.Limits(max_depth), loop=loop_fn)
     result = loop.decide(tree, rule, noise)
-    dtype = root.value.dtype
+    dtype, of_logits = root.value.dtype, jnp.result_type(root.prior_logits)
     return PolicyOutput(  # type: ignore[call-arg]
         action=result.action,
         action_weights=result.weights.astype(dtype),
-        search_tree=_export(tree, extra, dtype),
+        search_tree=_export(tree, extra, dtype, of_logits),
     )
 
 
-def _export(tree: native.Tree, extra: Any, dtype: Any = float) -> Tree:
+def _export(tree: native.Tree, extra: Any, dtype: Any = float, of_logits: Any = float) -> Tree:
     """The same tree in mctx's layout: batch first, with each edge's data on its parent."""
     stats = tree.stats
     used = stats.visits > 0
@@ -205,7 +273,9 @@ def _export(tree: native.Tree, extra: Any, dtype: Any = float) -> Tree:
         parents=nodes(tree.parent, Tree.NO_PARENT),
         action_from_parent=nodes(tree.action, Tree.NO_PARENT),
         children_index=stats.children.swapaxes(0, 1),
-        children_prior_logits=nodes(tree.leaf.logits),
+        children_prior_logits=nodes(
+            jnp.maximum(tree.leaf.logits, float(jnp.finfo(of_logits).min))
+        ).astype(of_logits),
         children_visits=stats.child_visits.swapaxes(0, 1),
         children_rewards=of_children(tree.edge.reward),
         children_discounts=of_children(tree.edge.discount),

@@ -29,6 +29,7 @@ class Job(NamedTuple):
     stamp: Any  # table entries with this stamp give bounds
     first_stamp: Any  # those from this stamp on give a move to try first
     trace_depth: Any  # nodes down to this ply are recorded
+    ends: Any  # whether the episode is over at `depth`, so that no heuristic applies there
 
 
 class Frame(NamedTuple):
@@ -129,16 +130,13 @@ class Negamax:
             best_action=none,
         )
 
-    def _table_depth(self, job: Job, ply: Any) -> Array:
-        return jnp.int32(0) if self.exact else job.depth - ply
-
     def _open(self, frame: Frame, job: Job, table: Array, ply: Any) -> Frame:
         """List the moves of an unfinished node, unless what is known of it already settles it."""
         env, is_root, hint = self.env, isinstance(ply, int), jnp.int32(-1)
         if self.table:
             found, entry = transposition.probe(table, env.key(frame.state))
             hint = jnp.where(found & (entry.stamp >= job.first_stamp), entry.action, -1)
-            found &= (entry.stamp == job.stamp) & (entry.depth == self._table_depth(job, ply))
+            found &= (entry.stamp == job.stamp) & (entry.depth == job.depth - ply)
             if not is_root:
                 frame = frame._replace(
                     low=jnp.where(found, jnp.maximum(frame.low, entry.low), frame.low),
@@ -160,7 +158,7 @@ class Negamax:
 
         if is_root or not self.table:
             return list_moves(frame)
-        return _unless_settled(frame, list_moves)
+        return _unless_decided(frame, list_moves)
 
     def _try_next(self, frame: Frame) -> tuple[Frame, Array, Step]:
         """Make the most promising untried move. The step's reward is its score."""
@@ -185,9 +183,10 @@ class Negamax:
                 untried=untried, remaining=remaining, best=best, best_action=best_action
             )
             now, action, (state, reward, discount) = self._try_next(now)
-            estimate = jnp.where(discount == 0, 0, jnp.float32(self.env.heuristic(state)))
+            is_over = (discount == 0) | job.ends
+            estimate = jnp.where(is_over, 0, jnp.float32(self.env.heuristic(state)))
             now = _consider(now, action, reward + discount * estimate)
-            return *now[-4:], nodes + 1, open_ended | (discount != 0)
+            return *now[-4:], nodes + 1, open_ended | ~is_over
 
         start: tuple[Array, ...] = (*frame[-4:], machine.nodes, machine.hit_horizon)
         *done, nodes, hit_horizon = lax.while_loop(lambda c: is_last & (c[1] > 0), evaluate, start)
@@ -216,12 +215,13 @@ class Negamax:
             if not (self.exact and self.pruning and offers(env, "score_bounds")):
                 return opened(child)
             low, high = env.score_bounds(child.state)
-            return _unless_settled(
+            return _unless_decided(
                 child._replace(low=jnp.float32(low), high=jnp.float32(high)), opened
             )
 
-        at_horizon = (discount != 0) & (ply >= job.depth)
-        kind = jnp.where(discount == 0, 0, jnp.where(at_horizon, 1, 2))
+        is_over = (discount == 0) | (job.ends & (ply >= job.depth))
+        at_horizon = ~is_over & (ply >= job.depth)
+        kind = jnp.where(is_over, 0, jnp.where(at_horizon, 1, 2))
         return machine._replace(
             frame=lax.switch(kind, (lambda child: child, estimate, expand), child),
             stack=jax.tree.map(lambda rows, x: write(rows, x, machine.ply), machine.stack, parent),
@@ -240,7 +240,7 @@ class Negamax:
         if self.table:
             entry = Entry(
                 stamp=job.stamp,
-                depth=self._table_depth(job, ply),
+                depth=job.depth - ply,
                 low=low,
                 high=high,
                 # When no move reached alpha, the best one is only the least refuted.
@@ -271,9 +271,9 @@ def _consider(frame: Frame, action: Array, value: Array) -> Frame:
     )
 
 
-def _unless_settled(frame: Frame, proceed: Any) -> Frame:
+def _unless_decided(frame: Frame, proceed: Any) -> Frame:
     """Return a bound at once if it lies outside the window, or if the two bounds meet."""
     fails_high = frame.low >= frame.beta
-    settled = fails_high | (frame.high <= frame.alpha) | (frame.low == frame.high)
+    decided = fails_high | (frame.high <= frame.alpha) | (frame.low == frame.high)
     value = jnp.where(fails_high, frame.low, frame.high)
-    return lax.cond(settled, lambda frame: frame._replace(best=value), proceed, frame)
+    return lax.cond(decided, lambda frame: frame._replace(best=value), proceed, frame)

@@ -22,7 +22,7 @@ class Statistics(NamedTuple):
 
     visits: Array  # [N, B] a node's own evaluation counts as a visit
     value: Array  # [N, B] as the backup has it, for the player to move
-    children: Array  # [N, B, A] node index, or NO_NODE
+    children: Array  # [N, B, A] node index, or NO_NODE. With chance, the newest outcome's
     child_visits: Array  # [N, B, A]
     q: Array  # [N, B, A] reward + discount * the child's value; 0 if unvisited
 
@@ -41,6 +41,14 @@ class Range(NamedTuple):
         return Range(jnp.minimum(self.low, low), jnp.maximum(self.high, high))
 
 
+class Outcomes(NamedTuple):
+    """Where steps are random: which outcome of its parent's action each node is."""
+
+    sibling: Array  # [N, B] the next node of the same action, or NO_NODE
+    label: Array  # [N, B] uint32, different for each of them
+    draw: Array  # [N, B] uint32, which led to it
+
+
 class Tree(NamedTuple):
     """Nodes lead the axes: a simulation adds one row for the whole batch, in one contiguous write.
 
@@ -55,6 +63,7 @@ class Tree(NamedTuple):
     action: Array  # [N, B] the action that leads from the parent
     returns: Range  # [B] of those backed up to the root
     q_range: Range  # [B] of every Q that any edge has had
+    outcomes: Outcomes | None = None
 
 
 @dataclass(frozen=True)
@@ -160,6 +169,15 @@ def new_tree(root: Leaf, capacity: int) -> Tree:
         q_range=Range.empty((batch,)),
     )
     return store_leaf(tree, ROOT, root)
+
+
+def with_chance(tree: Tree, key: Array, listed: int, estimates: bool) -> Tree:
+    """A new tree, made ready for a `ChanceModel` that has `listed` outcomes."""
+    blank = jnp.zeros(tree.parent.shape, jnp.uint32)
+    draws = write(blank, jax.random.bits(key, blank.shape[1:], jnp.uint32), ROOT)
+    odds = jnp.zeros((*blank.shape, listed)) if listed else None
+    edge = tree.edge._replace(odds=odds, expected=jnp.zeros(blank.shape) if estimates else None)
+    return tree._replace(outcomes=Outcomes(tree.parent, blank, draws), edge=edge)
 
 
 def store_row(arrays: Any, row: Any, values: Any) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 from muzero.core.errors import UserError, require_memory
 from muzero.core.types import Task
 from muzero.envs.jax_task import no_legal_action
+from muzero.networks.network import Network
 from muzero.planners.policy import Policy, require_tree_memory
 from muzero.training.collect import Experience
 from muzero.training.learner import Learner, LearnerState
@@ -38,7 +39,7 @@ def finite(values: Any, name: str, task: Task) -> None:
         raise UserError(f"{task.name} returned a NaN or infinite {name}")
 
 
-def experience(seen: Experience, task: Task, model_is_learned: bool) -> None:
+def experience(seen: Experience, task: Task, network: Network) -> None:
     records = seen.records
     finite(records.observation, "observation", task)
     finite(seen.reached, "observation", task)
@@ -46,10 +47,11 @@ def experience(seen: Experience, task: Task, model_is_learned: bool) -> None:
     finite(records.discount, "discount", task)
     if task.num_actions and not records.legal.any(-1).all():
         raise no_legal_action(task.name)
-    if model_is_learned and task.num_players == 2 and (records.discount > 0).any():
+    assumes_turns = network.has_dynamics and not network.learns_discount
+    if assumes_turns and task.num_players == 2 and (records.discount > 0).any():
         raise UserError(
             f"{task.name} let a player move twice running, but the learned model assumes "
-            "that the players alternate. Set model=simulator"
+            "that the players alternate. Set network.learned_discount=true, or model=simulator"
         )
 
 

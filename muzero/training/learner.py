@@ -47,7 +47,7 @@ class Learner:
 
     @property
     def terms(self) -> tuple[Loss, ...]:
-        built_in = losses.built_in_losses(self.settings, self.network.has_dynamics)
+        built_in = losses.built_in_losses(self.settings, self.network)
         return losses.with_own(built_in, self.own_losses)
 
     @property
@@ -64,10 +64,14 @@ class Learner:
         """How many of them the network has to look at."""
         return self.window if self.targets.bootstrap == "network" else self.unroll + 1
 
+    @property
+    def _masks(self) -> int:
+        return self.unroll + 1 if self.network.learns_legality else 1
+
     def blank_unroll(self, weights: Weights, key: Array) -> Unroll:
         """Of two positions, for tracing."""
         steps = ring.empty_steps(self.window, 2, self.step._replace(state=None))
-        steps = steps._replace(legal=steps.legal[:1])
+        steps = steps._replace(legal=steps.legal[: self._masks])
         return unroll(self.network, weights, self.make_batch(weights, key, steps))
 
     def init(self, key: Array) -> LearnerState:
@@ -96,7 +100,7 @@ class Learner:
 
     def sample(self, weights: Weights, replay: Replay, starts: Starts) -> Record:
         """[window, B] Stored steps. The first truncation of each is valued by `weights`."""
-        steps = ring.runs_from(replay.steps, starts, self.window, self.observed)
+        steps = ring.runs_from(replay.steps, starts, self.window, self.observed, self._masks)
         if replay.finals is None:
             return steps
         first = steps.truncated.argmax(0)
@@ -126,10 +130,10 @@ class Learner:
         returns = value_targets(target, steps, values, self.gamma, n, horizon)
         return Batch(
             steps.observation[: self.unroll + 1],
-            steps.legal[:1],
             over_steps(network.embedding, weights, real)[1 : self.unroll + 1],
-            unroll_targets(key, steps, returns, network.actions),
+            unroll_targets(key, steps, returns, network.actions, self.gamma),
             overestimated=overestimated,
+            draws=jax.random.bits(jax.random.fold_in(key, 1), returns[1:].shape, jnp.uint32),
         )
 
     def loss(self, weights: Weights, batch: Batch) -> tuple[Array, tuple[Metrics, Array]]:

@@ -7,8 +7,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
-from jax import Array
+from jax import Array, lax
 
+from muzero.networks.heads import DISCOUNTS
+from muzero.networks.network import Network
 from muzero.training.settings import LearnSettings
 from muzero.training.unroll import Unroll
 
@@ -59,13 +61,67 @@ class Reconstruction(nn.Module):
         return unroll.mean(((decoded - seen) ** 2).mean(-1))
 
 
-def built_in_losses(settings: LearnSettings, has_dynamics: bool) -> list[Loss]:
+def discount_loss(unroll: Unroll) -> Array:
+    """The cross-entropy over what comes next: the opponent's move, the end, or one's own move."""
+    wanted = jnp.sign(unroll.targets.discount)[..., None] == jnp.array(DISCOUNTS)
+    losses = optax.softmax_cross_entropy(unroll.extras["discount"], wanted.astype(float))
+    return unroll.mean(losses, unroll.targets.in_episode[:-1])
+
+
+def legality_loss(unroll: Unroll) -> Array:
+    """The binary cross-entropy, averaged over the actions."""
+    wanted = unroll.targets.legal.astype(float)
+    return unroll.mean(
+        optax.sigmoid_binary_cross_entropy(unroll.extras["legality"], wanted).mean(-1)
+    )
+
+
+def _seen_through(unroll: Unroll) -> Array:
+    """[K, B] The steps of which the end is known: the next observation, or that there is none."""
+    targets = unroll.targets
+    return targets.in_episode[1:] | (targets.in_episode[:-1] & (targets.discount == 0))
+
+
+def _divergence(posterior: Array, prior: Array) -> Array:
+    return optax.losses.kl_divergence_with_log_targets(
+        jax.nn.log_softmax(prior), jax.nn.log_softmax(posterior)
+    )
+
+
+def chance_loss(unroll: Unroll) -> Array:
+    """KL(the encoder's codes ‖ σ), which moves σ alone."""
+    posterior = lax.stop_gradient(unroll.extras["code"])
+    return unroll.mean(_divergence(posterior, unroll.extras["chance"]), _seen_through(unroll))
+
+
+def commitment_loss(unroll: Unroll) -> Array:
+    """The same divergence, which moves the encoder alone: codes should say only what is needed."""
+    prior = lax.stop_gradient(unroll.extras["chance"])
+    return unroll.mean(_divergence(unroll.extras["code"], prior), _seen_through(unroll))
+
+
+def afterstate_loss(unroll: Unroll) -> Array:
+    """The afterstate's value learns the return that followed the action."""
+    wanted = unroll.support.encode(unroll.targets.action_value)
+    losses = optax.softmax_cross_entropy(unroll.extras["afterstate"], wanted)
+    return unroll.mean(losses, _seen_through(unroll))
+
+
+def built_in_losses(settings: LearnSettings, network: Network) -> list[Loss]:
     terms = [Loss("policy", policy_loss), Loss("value", value_loss, settings.value_weight)]
-    if has_dynamics:
+    if network.has_dynamics:
         terms.append(Loss("reward", reward_loss, settings.reward_weight))
         terms.append(Loss("consistency", consistency_loss, settings.consistency_weight))
         if settings.reconstruction_weight:
             terms.append(Loss("reconstruction", Reconstruction(), settings.reconstruction_weight))
+    if network.learns_discount:
+        terms.append(Loss("discount", discount_loss))
+    if network.learns_legality:
+        terms.append(Loss("legality", legality_loss))
+    if network.chance:
+        terms.append(Loss("chance", chance_loss))
+        terms.append(Loss("commitment", commitment_loss, settings.commitment_weight))
+        terms.append(Loss("afterstate", afterstate_loss, settings.value_weight))
     return terms
 
 

@@ -121,13 +121,13 @@ def with_errors(replay: Record, starts: Starts, errors: Array) -> Array:
     return replay.priority.at[where].set(0).at[where].max(errors + LEAST_PRIORITY)
 
 
-def runs_from(replay: Record, starts: Starts, window: int, observed: int) -> Record:
-    """[window, B] Only the first `observed` observations are read."""
+def runs_from(replay: Record, starts: Starts, window: int, observed: int, masks: int = 1) -> Record:
+    """[window, B] Only the first `observed` observations are read, and `masks` legal masks."""
     rows = (starts.row + jnp.arange(window)[:, None]) % len(replay.reward)
     steps = jax.tree.map(lambda field: field[rows, starts.lane], replay._replace(state=None))
     return steps._replace(
         observation=replay.observation[rows[:observed], starts.lane].astype(jnp.float32),
-        legal=replay.legal[rows[:1], starts.lane],
+        legal=replay.legal[rows[:masks], starts.lane],
     )
 
 

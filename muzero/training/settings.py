@@ -84,6 +84,8 @@ class LearnSettings(Settings):
     """Weight of the squared distance from each imagined state to the encoding of the real one."""
     reconstruction_weight: float = added(0.0, ge=0)
     """Weight of the squared error of the observation, as read linearly off each learned state."""
+    commitment_weight: float = added(0.05, ge=0)
+    """Stochastic MuZero: the price of each nat that a chance code tells beyond its odds."""
     losses: Annotated[tuple[Annotated[str, part_name()], ...], OneOrMore] = added(())
     """Terms of your own, as one `py:MODULE:FACTORY` or a list. They are added to the loss."""
     symmetries: bool = False

@@ -30,6 +30,9 @@ class Targets(NamedTuple):
     policy: Array  # [K + 1, B, A]
     in_episode: Array  # [K + 1, B] false after either kind of end
     candidates: Any = None  # [K + 1, B, samples, D] what `policy` is over, if not all actions
+    discount: Any = None  # [K, B] signed, γ included
+    action_value: Any = None  # [K, B] reward + discount · the next value
+    legal: Any = None  # [K + 1, B, A]
 
 
 def lambda_return(rewards: Array, discounts: Array, values: Array, lam: float = 1.0) -> Array:
@@ -67,7 +70,9 @@ def value_targets(
     return target(*(x.reshape(n, -1) for x in windows)).reshape(-1, values.shape[1])
 
 
-def unroll_targets(key: Array, steps: Record, returns: Array, actions: Actions) -> Targets:
+def unroll_targets(
+    key: Array, steps: Record, returns: Array, actions: Actions, gamma: float = 1.0
+) -> Targets:
     """Past termination the state is absorbing: any action, reward 0, value 0, no policy."""
     steps = jax.tree.map(lambda x: x[: returns.shape[0]], steps)
     terminated = steps.discount == 0
@@ -79,6 +84,7 @@ def unroll_targets(key: Array, steps: Record, returns: Array, actions: Actions) 
     absorbed = after(terminated & in_episode)
     known = in_episode | absorbed
     any_action = actions.random(key, in_episode.shape)
+    discount = jnp.where(in_episode, gamma * steps.discount, 0)[:-1]
     return Targets(
         action=jnp.where(in_episode.T, steps.action.T, any_action.T).T[:-1],
         reward=jnp.where(in_episode, steps.reward, 0)[:-1],
@@ -88,6 +94,9 @@ def unroll_targets(key: Array, steps: Record, returns: Array, actions: Actions) 
         policy=steps.policy,
         in_episode=in_episode,
         candidates=steps.candidates,
+        discount=discount,
+        action_value=steps.reward[:-1] + discount * returns[1:],
+        legal=steps.legal,
     )
 
 

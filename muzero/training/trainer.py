@@ -89,7 +89,7 @@ class Trainer:
             weights, state.episodes, self._key(_COLLECT, done), phase
         )
         seen = fetch(experience)
-        checks.experience(seen, self.task, self.learner.network.has_dynamics)
+        checks.experience(seen, self.task, self.learner.network)
 
         written = np.int32(done * self.collect.steps)
         moments, replay = self._store(weights, state.replay, written, experience)

@@ -9,7 +9,7 @@ import optax
 from jax import Array, lax
 
 from muzero.core.distributions import Distribution
-from muzero.networks.network import Network, State, Weights, over_steps
+from muzero.networks.network import Network, State, Weights, describe_step, over_steps
 from muzero.networks.support import Support
 from muzero.training.targets import Targets, prefix_sums
 
@@ -18,11 +18,11 @@ class Batch(NamedTuple):
     """Axis 1 of every field is the batch."""
 
     observation: Array  # [K + 1, B, ...]
-    legal: Array  # [1, B, A] where the unroll starts
     real_embedding: Array  # [K, B, n] of the observations that follow
     targets: Targets
     weight: Any = None  # [B] where positions were not drawn uniformly
     overestimated: Any = None  # [1, B] a search's value beyond the support went into the targets
+    draws: Any = None  # [K, B] uint32, for a model with chance
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,9 @@ class Unroll:
     """`encode` and `decode` go between numbers and bins."""
     distribution: Distribution
     """What the policy's outputs mean."""
+    extras: dict[str, Array]
+    """Logits of what else the model learns: `discount`, `chance`, `code` and `afterstate`
+    [K, B, ...], and `legality` [K + 1, B, A]."""
     importance: Any = None
     """[B] The weights that correct for prioritised replay, if it is on."""
 
@@ -78,12 +81,15 @@ def _halved_gradient(x: Array) -> Any:
 
 
 def _imagined(
-    network: Network, weights: Weights, first: State, targets: Targets
+    network: Network, weights: Weights, first: State, seen: Array, batch: Batch
 ) -> tuple[State, Array, Targets]:
     """The states [K + 1, B], the rewards' logits [K, B, bins], and the targets that suit them."""
 
-    def step(state: State, action: Array) -> tuple[State, Any]:
-        state, reward = network.dynamics(weights, state, action)
+    targets = batch.targets
+    happened = jax.vmap(describe_step)(seen[:-1], seen[1:], targets.reward, targets.discount)
+
+    def step(state: State, given: tuple[Any, ...]) -> tuple[State, Any]:
+        state, reward = network.dynamics(weights, state, *given)
         # Halving the gradient at each step keeps its total bounded, whatever K is.
         return state._replace(latent=jax.tree.map(_halved_gradient, state.latent)), (state, reward)
 
@@ -93,31 +99,41 @@ def _imagined(
         phase = jnp.arange(len(first.prefix.steps)) % network.prefix.steps
         first = first._replace(prefix=first.prefix._replace(steps=phase))
         targets = targets._replace(reward=prefix_sums(targets.reward, phase))
-    _, (later, rewards) = lax.scan(step, first, targets.action)
+    if network.learns_discount:
+        # Search stops at an end, so the model need not learn what lies beyond it.
+        targets = targets._replace(
+            value_known=targets.in_episode, reward_known=targets.in_episode[:-1]
+        )
+    _, (later, rewards) = lax.scan(step, first, (targets.action, batch.draws, happened))
     return jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), first, later), rewards, targets
 
 
 def unroll(network: Network, weights: Weights, batch: Batch) -> Unroll:
     first, targets = network.represent(weights, batch.observation[0]), batch.targets
+    seen = over_steps(network.inputs.prepare, weights.moments, batch.observation)[0]
     if network.has_dynamics:
-        states, rewards, targets = _imagined(network, weights, first, targets)
+        states, rewards, targets = _imagined(network, weights, first, seen, batch)
     else:
         states = jax.tree.map(lambda x: x[None], first)
         rewards = jnp.zeros((*targets.reward.shape, network.support.bins))
     policy, value = over_steps(network.predict, weights, states)
     if not network.has_dynamics and targets.candidates is None:
         # The simulator masks illegal moves. A learned model has only its prior to avoid them by.
-        policy = jnp.where(batch.legal, policy, -1e9)
+        policy = jnp.where(targets.legal[:1], policy, -1e9)
+    extras = {name: logits[1:] for name, logits in states.step.items()}
+    if network.learns_legality:
+        extras["legality"] = over_steps(network.legality, weights, states)
     return Unroll(
         state=states.latent,
         embedding=over_steps(network.embedding, weights, states),
         real_embedding=lax.stop_gradient(batch.real_embedding),
-        observation=over_steps(network.inputs.prepare, weights.moments, batch.observation)[0],
+        observation=seen,
         policy_outputs=policy,
         value_logits=value,
         reward_logits=rewards,
         targets=lax.stop_gradient(targets),
         support=network.support,
         distribution=network.distribution,
+        extras=extras,
         importance=batch.weight,
     )

@@ -60,8 +60,8 @@ def test_grading_all_of_tictactoe():
         [0, 0],
     )
     assert shallow["worst_results"] == [-1, -1]
-    assert {"moves": "a1 a2 c1", "played": "b2"} not in perfect["wrong_moves"]
-    assert {"moves": "a3 b2 b3", "played": "a1"} in shallow["wrong_moves"]
+    assert perfect["value_lost"] == 0 < shallow["value_lost"]
+    assert {"moves": "a3 b2 b3", "played": "a1", "value_lost": 1} in shallow["wrong_moves"]
 
 
 def test_grading_uses_the_files_scores_and_solves_the_rest(tmp_path):

@@ -103,6 +103,15 @@ SWITCHES = {
         "search.backend": "mctx",
     },
     "pendulum": {"network.history": 2, "network.history_actions": True, "replay.reanalyse": 0.5},
+    "pig": {
+        "env": "2048",
+        "network.layout": "grid",
+        "network.channels": 2,
+        "search.rule": "puct",
+        "learn.symmetries": True,
+        "network.value_limit": 100,
+    },
+    "pig-alphazero": {"search.samples": 4, "replay.reanalyse": 1},
     "hex-sampled": {"env": "tictactoe", "search.samples": 12},
     "gym": {"env": "gym:tests.toys:Coin-v0", "network.history": 2},
     "tictactoe": {

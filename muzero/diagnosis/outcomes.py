@@ -1,0 +1,100 @@
+"""A Stochastic MuZero's distribution of outcomes, beside the true one."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from muzero.core.types import Env, Task, count_outcomes
+from muzero.diagnosis.model_errors import Play, Row, evenly
+from muzero.networks.network import Weights
+from muzero.planners.policy import Policy
+
+_MOVES = 64
+_SAMPLES = 256  # of a step whose outcomes are not listed
+_SHOWN = 4
+
+
+def _real(env: Env, state: Any, action: Array) -> tuple[Array, Any]:
+    if count := count_outcomes(env):
+        steps = jax.vmap(partial(env.step_with_outcome, state, action))(jnp.arange(count))
+        return env.outcome_probabilities(state, action), steps
+    keys = jax.random.split(jax.random.key(0), _SAMPLES)
+    return jnp.full(_SAMPLES, 1 / _SAMPLES), jax.vmap(partial(env.step, state, action))(keys)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _compared(policy: Policy, env: Env, weights: Weights, state: Any, action: Array) -> Any:
+    """[outcomes] True and learned probabilities, and the real steps. Outcomes that look alike
+    give theirs to the first of them.
+    """
+    network, (odds, steps) = policy.network, _real(env, state, action)
+    real = network.represent(weights, jax.vmap(env.observe)(steps.state))
+    goes_on = (steps.discount != 0)[:, None]
+    scale = jnp.maximum(jnp.abs(steps.reward).max(), 1)
+
+    def nearest(embedding: Array, reward: Array, discount: Array | None) -> Array:
+        gaps = (goes_on * (network.embedding(weights, real) - embedding) ** 2).mean(-1)
+        gaps += ((steps.reward - reward) / scale) ** 2
+        # Without a learned discount an end shows only in its reward, so it starts at a distance.
+        gaps += 0.5 * ~goes_on[:, 0] if discount is None else (steps.discount - discount) ** 2
+        return jnp.where(odds > 0, gaps, jnp.inf).argmin()
+
+    start = network.represent(weights, env.observe(state)[None])
+    sigma = jax.nn.softmax(network.dynamics(weights, start, action[None])[0].step["chance"][0])
+    # The draw in the middle of each code's share picks that code.
+    draws = ((jnp.cumsum(sigma) - sigma / 2).clip(0, 1 - 2**-24) * 2**24).astype(jnp.uint32) << 8
+    starts, actions = jax.tree.map(lambda x: jnp.repeat(x, len(draws), 0), (start, action[None]))
+    after, reward = network.state_and_reward(weights, starts, actions, draws)
+    discount = network.expected_discount(after) if network.learns_discount else None
+    imagined = jax.vmap(nearest)(network.embedding(weights, after), reward, discount)
+    same = jax.vmap(nearest)(network.embedding(weights, real), steps.reward, steps.discount)
+    zeros = jnp.zeros(len(odds))
+    return zeros.at[same].add(odds), zeros.at[imagined].add(sigma), steps
+
+
+def outcome_distributions(task: Task, policy: Policy, weights: Weights, play: Play) -> Row | None:
+    """Each code counts for the real outcome whose state, reward and discount it imagines best.
+
+    The examples go from the best to the worst. None if no move of `play` was random.
+    """
+    assert task.simulator is not None
+    env, found = policy.history.wrap(task.simulator), []
+    for i in evenly(len(play.before), _MOVES):
+        state = policy.history.recalled(play.before[i]).state
+        true, learned, steps = jax.device_get(
+            _compared(policy, env, weights, state, play.action[i])
+        )
+        if np.count_nonzero(true) > 1:
+            found.append((float(np.abs(true - learned).sum() / 2), int(i), true, learned, steps))
+    if not found:
+        return None
+
+    def example(distance: float, i: int, true: Any, learned: Any, steps: Any) -> Row:
+        def described(j: int) -> str:
+            assert task.simulator is not None
+            if steps.discount[j] == 0:
+                return f"The end, with reward {steps.reward[j]:g}"
+            state = jax.tree.map(lambda x: x[j], steps.state)
+            return task.simulator.render(state.inner if policy.history.is_kept else state)
+
+        assert task.simulator is not None
+        return {
+            "state": task.simulator.render(play.before[i].state),
+            "action": task.action_name(play.action[i]),
+            "distance": distance,
+            "outcomes": [
+                {"outcome": described(j), "true": float(true[j]), "learned": float(learned[j])}
+                for j in np.flatnonzero(true + learned)[:32]
+            ],
+        }
+
+    found.sort(key=lambda row: row[:2])
+    return {
+        "moves": len(found),
+        "distance": float(np.mean([row[0] for row in found])),
+        "examples": [example(*found[i]) for i in evenly(len(found), _SHOWN)],
+    }
