@@ -13,14 +13,14 @@ class NetworkSettings(Settings):
     """h, g and f of your own, as `py:MODULE:FACTORY`. If empty, `layout` and `torso` describe them.
     """
     torso: str = "mlp"
-    """What reads the observation: `mlp`, `resnet`, `conv` for images, `auto` for `conv` or `mlp`
-    as fits, or your own as `py:MODULE:FACTORY`."""
+    """What reads the observation: `mlp`; `resnet` or `windows` for boards; `conv` for images;
+    `auto` for `conv` or `mlp` as fits; or your own as `py:MODULE:FACTORY`."""
     width: int = Field(default=64, ge=1, le=8192)
     """Units in each hidden layer."""
     blocks: int = Field(default=0, ge=0, le=64)
     """Residual blocks in the torso and, with a learned model, in dynamics and prediction."""
     channels: int = Field(default=32, ge=1, le=1024)
-    """Channels of the `resnet` and `conv` torsos, and of the `grid` layout."""
+    """Channels of the `resnet`, `windows` and `conv` torsos, and of the `grid` layout."""
     latent: int = Field(default=32, ge=2, le=8192)
     """Size of the learned state, in the `vector` layout."""
     layout: Annotated[Literal["vector", "grid", "auto"], AnyCase] = added("vector")

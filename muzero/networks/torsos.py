@@ -75,6 +75,31 @@ class ResNet(nn.Module):
         return nn.relu(nn.Dense(self.width)(x.reshape(x.shape[0], -1)))
 
 
+class Windows(nn.Module):
+    """A hidden layer on each row, column and 2×2 square of [B, rows, columns, ...], then an MLP.
+
+    Windows of one shape share their layer. It is the n-tuple network of 2048 players, made smooth.
+    """
+
+    width: int
+    blocks: int
+    channels: int
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        x = x.reshape(*x.shape[:3], -1)
+        rows, columns = x.shape[1:3]
+        cells = np.arange(rows * columns).reshape(rows, columns)
+        corners = (cells[:-1, :-1], cells[:-1, 1:], cells[1:, :-1], cells[1:, 1:])
+        lines = [np.concatenate([cells, cells.T])] if rows == columns else [cells, cells.T]
+        found = []
+        for windows in (*lines, np.stack(corners, -1).reshape(-1, 4)):
+            seen = x.reshape(len(x), rows * columns, -1)[:, windows]
+            hidden = nn.Dense(self.channels)(seen.reshape(len(x) * len(windows), -1))
+            found.append(nn.relu(hidden).reshape(len(x), -1))
+        return ResidualMlp(self.width, self.blocks)(jnp.concatenate(found, -1))
+
+
 class ImageEncoder(nn.Module):
     """Square patches that leave at most 12 × 12 cells, a 3×3 convolution, then a residual MLP.
 

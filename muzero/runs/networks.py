@@ -20,27 +20,27 @@ from muzero.networks.inputs import Inputs
 from muzero.networks.model import Model, TorsoModel, VectorModel
 from muzero.networks.network import Network
 from muzero.networks.support import Support
-from muzero.networks.torsos import Flattened, ImageEncoder, ResidualMlp, ResNet
+from muzero.networks.torsos import Flattened, ImageEncoder, ResidualMlp, ResNet, Windows
 from muzero.runs import trials
 from muzero.runs.config import Config
 from muzero.runs.parts import Parts, blaming
 
-_TORSOS = ("mlp", "resnet", "conv", "auto")
+_TORSOS = ("mlp", "resnet", "windows", "conv", "auto")
 _MOST_CELLS = 400
 
 
 def _torso_kind(config: Config, task: Task, frame: tuple[int, ...]) -> str:
-    """`mlp`, `resnet`, `conv` or `own`. `frame` is the shape of one step of the history."""
+    """One of the built-in torsos, or `own`. `frame` is the shape of one step of the history."""
     name = config.network.torso
     if is_users(name):
         return "own"
     if (kind := name.strip().lower()) not in _TORSOS:
         known = [*_TORSOS, "py:MODULE:FACTORY"]
         raise SettingError("network.torso", str(unknown("torso", name, known)))
-    if kind == "resnet" and len(frame) < 2:
+    if kind in ("resnet", "windows") and (len(frame) < 2 or (kind == "windows" and 1 in frame[:2])):
         raise SettingError(
             "network.torso",
-            f"the resnet torso needs a grid, and on {task.name} it would get inputs of "
+            f"the {kind} torso needs a grid, and on {task.name} it would get inputs of "
             f"shape {frame}",
         )
     if kind == "conv" and task.image is None:
@@ -55,8 +55,8 @@ def _torso(kind: str, parts: Parts, task: Task, history: History) -> nn.Module:
     size = parts.config.network
     if kind == "conv" and task.image:
         return ImageEncoder(task.image, size.history, size.width, size.blocks, size.channels)
-    if kind == "resnet":
-        return ResNet(size.width, size.blocks, size.channels)
+    if kind in ("resnet", "windows"):
+        return (ResNet if kind == "resnet" else Windows)(size.width, size.blocks, size.channels)
     if kind == "mlp":
         return ResidualMlp(size.width, size.blocks)
     torso = parts.make("network.torso", size.torso.strip(), size)
