@@ -1,6 +1,5 @@
 """Writes reference.md from the settings' declarations."""
 
-from muzero.planners.expectimax import ExpectimaxSettings
 import json
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from muzero.experiments.plan import Measure
 from muzero.experiments.schema import Source
 from muzero.experiments.tuning.space import Tuning
 from muzero.planners.alphabeta import AlphaBetaSettings
+from muzero.planners.expectimax import ExpectimaxSettings
 from muzero.planners.uct import UctSettings
 from muzero.runs.config import Config
 

@@ -7,7 +7,7 @@ import pytest
 
 from muzero.experiments.source import load_plan
 from muzero.experiments.tuning.space import Space
-from muzero.runs.config import load_config
+from muzero.runs.loading import load_config
 from tests.helpers import ROOT, command
 
 PAGES = [ROOT / "README.md", ROOT / "results/README.md", *sorted((ROOT / "docs").glob("*.md"))]

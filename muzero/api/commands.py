@@ -24,8 +24,8 @@ from muzero.planners.worked_tree import TreeSolution, solve_lists
 from muzero.reports.drawing import gif as encode_gif
 from muzero.reports.drawing import tree_svg
 from muzero.runs.agents import pretrained
-from muzero.runs.config import presets
 from muzero.runs.env_names import ENVIRONMENTS, EnvSpec
+from muzero.runs.loading import presets
 from muzero.runs.planner_names import (
     PLANNERS,
     PlannerSpec,
@@ -210,7 +210,7 @@ def play(
     """Play against a planner, or alone with its hints. Gives the result, or None after `quit`."""
     Games.parse({"seed": seed})
     task = choose_task(env, planner)
-    if task.simulator is None or not (task.num_players == 2 or task.simulator.rules):
+    if not (task.num_players == 2 or task.rules):
         raise UserError(
             f"play needs a two-player game, or `rules`. To watch {task.name}, use eval --gif"
         )
@@ -218,9 +218,7 @@ def play(
         raise UserError(f"{task.name} has one player, so nobody moves second")
     if not task.num_actions:
         raise UserError(f"play needs moves that can be typed, and {task.name} has {task.actions}")
-    return play_in_terminal(
-        make_planner(planner, task), task.simulator, not second, seed, ask, tell
-    )
+    return play_in_terminal(make_planner(planner, task), not second, seed, ask, tell)
 
 
 def solve_tree(

@@ -1,25 +1,29 @@
 """Several planners on the same start states, or in a round robin."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from muzero.api.commands import Games, summarize
 from muzero.core.errors import UserError
 from muzero.core.files import write_atomically, write_csv, write_json, writing
+from muzero.core.progress import warn
 from muzero.core.types import Task, count_outcomes
+from muzero.envs.cloned import ClonedEnv
 from muzero.evaluation.elo import elo_with_intervals
 from muzero.evaluation.episodes import GAME_OPENING, play_episodes, round_robin
 from muzero.evaluation.statistics import Estimate
 from muzero.reports.comparison import Panel, Point, comparison
 from muzero.runs.agents import pretrained
-from muzero.runs.config import load_config
 from muzero.runs.env_names import EnvSpec
+from muzero.runs.loading import load_config
 from muzero.runs.planner_names import (
     PlannerSpec,
     choose_task,
     find_run,
     join,
+    make_planner,
     make_player,
     split,
 )
@@ -29,11 +33,30 @@ _BUDGETS = ("simulations", "depth", "seconds")
 _COLUMNS = ("planner", "mean_return", "low", "high", "nodes_per_move", "ms_per_move", "elo")
 
 
+def _if_it_runs(task: Task, *specs: str) -> tuple[str, ...]:
+    with closing(task.open()) as episode:
+        position = episode.reset(0)
+        try:
+            make_planner(specs[0], task).compile(position)
+        except UserError as error:
+            warn(f"{split(specs[0])[0]} is left out: {error}")
+            return ()
+    return specs
+
+
 def line_up(task: Task) -> list[str]:
     """Planners that suit the task, and that finish in about a minute on the built-in ones."""
     env = task.simulator
     if env is None:
-        return ["random", "uct:simulations=5,horizon=30", "uct:simulations=25,horizon=30"]
+        return [
+            "random",
+            *_if_it_runs(task, "uct:simulations=5,horizon=30", "uct:simulations=25,horizon=30"),
+        ]
+    if isinstance(env, ClonedEnv):
+        return [
+            "random",
+            *(f"{name}:simulations={n}" for name in ("uct", "mctsbot") for n in (10, 100)),
+        ]
     planners = ["random"]
     if env.deterministic and env.num_actions:
         depths = (4, 8, 12) if env.num_actions <= 3 else (2, 4) if env.num_actions <= 30 else (2,)

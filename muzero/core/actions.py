@@ -2,7 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -18,6 +18,17 @@ _LARGEST_BOUND = 1e30
 MOST_VALUES = 4096
 
 
+def _mask(given: Any, size: int) -> np.ndarray:
+    mask = np.asarray(given)
+    if mask.shape != (size,):
+        raise ValueError(f"an action_mask of shape {mask.shape} for {size} actions")
+    if mask.dtype != bool and not np.isin(mask, (0, 1)).all():
+        raise ValueError(f"the action_mask {given!r:.60}, which holds more than 0 and 1")
+    if not mask.any():
+        raise ValueError("an action_mask that allows no action")
+    return mask.astype(bool)
+
+
 class Actions(ABC):
     @property
     @abstractmethod
@@ -29,8 +40,20 @@ class Actions(ABC):
 
     @property
     def listed(self) -> int:
-        """The length of a legal mask: 0 where actions are vectors, which are never listed."""
+        """The number of actions: 0 where they are vectors, which are never listed."""
         return 0
+
+    @property
+    def mask_size(self) -> int:
+        return self.listed
+
+    def mask(self, given: Any) -> np.ndarray:
+        """[mask_size] bool, from an environment's mask. Raises ValueError."""
+        raise ValueError("an action_mask, which real-valued actions cannot have")
+
+    def spread_legal(self, shares: Any, legal: Any) -> Any:
+        """As `spread`, for vectors, with one mask [..., mask_size] for each."""
+        return self.spread(shares)
 
     @abstractmethod
     def features(self, action: Any) -> Any:
@@ -75,6 +98,9 @@ class Choice(Actions):
     @property
     def listed(self) -> int:
         return self.count
+
+    def mask(self, given: Any) -> np.ndarray:
+        return _mask(given, self.count)
 
     def features(self, action: Any) -> Any:
         return (action[..., None] == np.arange(self.count, dtype=np.int32)).astype(np.float32)
@@ -134,8 +160,37 @@ class Box(_Vector):
         return f"actions of {len(self.low)} real number(s)"
 
 
+@dataclass(frozen=True)
 class MultiChoice(_Vector):
-    """Whole numbers."""
+    """Whole numbers. A mask has a row for each, as long as the longest, and is kept flat."""
+
+    masked: bool = field(default=False, compare=False)
+
+    @property
+    def mask_size(self) -> int:
+        return self.masked * len(self.low) * int(self.sizes.max())
+
+    def mask(self, given: Any) -> np.ndarray:
+        """From a mask for each number, or from all of those end to end."""
+        if not self.masked:
+            raise ValueError("an action_mask, though its first reset gave none")
+        if not np.iterable(given) or not len(given):
+            raise ValueError(f"the action_mask {given!r:.60}")
+        flat = np.concatenate([np.ravel(row) for row in given])
+        if len(flat) != self.sizes.sum():
+            raise ValueError(f"an action_mask of {len(flat)} entries for {self.sizes} values")
+        rows = np.zeros((len(self.low), self.sizes.max()), bool)
+        for row, own in zip(rows, np.split(flat, self.sizes.cumsum()[:-1]), strict=True):
+            row[: len(own)] = _mask(own, len(own))
+        return rows.ravel()
+
+    def spread_legal(self, shares: Any, legal: Any) -> Any:
+        if not legal.shape[-1]:
+            return self.spread(shares)
+        exists = np.arange(self.sizes.max()) < self.sizes[:, None]
+        below = (legal.reshape(*legal.shape[:-1], *exists.shape) & exists).cumsum(-1)
+        chosen = (shares * below[..., -1]).astype(np.int32).clip(0, below[..., -1] - 1)
+        return np.array(self.low, np.int32) + (below <= chosen[..., None]).sum(-1, dtype=np.int32)
 
     @property
     def sizes(self) -> np.ndarray:
@@ -167,10 +222,12 @@ def from_space(space: Any, owner: str) -> Actions:
         return Choice(int(space.n))
     if isinstance(space, spaces.MultiDiscrete):
         low, high = space.start.astype(float), space.start.astype(float) + space.nvec - 1
+    elif isinstance(space, spaces.MultiBinary):
+        low, high = np.zeros(space.shape), np.ones(space.shape)
     elif isinstance(space, spaces.Box):
         low, high = space.low.astype(float), space.high.astype(float)
     else:
-        raise refusal("Only Discrete, MultiDiscrete and Box are supported")
+        raise refusal("Only Discrete, MultiDiscrete, MultiBinary and Box are supported")
     if not low.size:
         raise refusal("They hold no number")
     if max(np.abs(low).max(), np.abs(high).max()) > _LARGEST_BOUND:

@@ -52,6 +52,10 @@ class Distribution(ABC):
         span = np.subtract(self.actions.high, self.actions.low)
         return (gap / np.where(span > 0, span, 1)).mean(-1)
 
+    def masked(self, outputs: Array, legal: Array) -> Array:
+        """For vectors: the outputs with illegal values ruled out, if there is a mask."""
+        return outputs
+
     def from_raw(self, raw: Array) -> Array:
         """From a network's last layer to the outputs that the other methods take."""
         return raw
@@ -153,8 +157,12 @@ class PerDimension(Distribution):
             return jnp.round((self.actions.features(actions) + 1) * (self.bins - 1) / 2).astype(int)
         return actions - np.array(self.actions.low, np.int32)
 
+    def masked(self, outputs: Array, legal: Array) -> Array:
+        return jnp.where(legal, outputs, _NEVER) if legal.shape[-1] else outputs
+
     def draw(self, outputs: Array, legal: Array, shares: Array) -> Array:
-        index = _invert(jax.nn.softmax(self._logits(outputs)), shares.swapaxes(-1, -2))
+        logits = self._logits(self.masked(outputs, legal))
+        index = _invert(jax.nn.softmax(logits), shares.swapaxes(-1, -2))
         return self._action(index.swapaxes(-1, -2))
 
     def log_prob(self, outputs: Array, actions: Array) -> Array:

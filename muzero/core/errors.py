@@ -1,9 +1,12 @@
 """The error that a user can put right, and checks that several parts share."""
 
 import difflib
+import importlib
+import os
 from collections.abc import Iterable
 from contextvars import ContextVar
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -32,13 +35,29 @@ def cause_of(error: BaseException) -> str:
     return f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
 
 
-def require_memory(needed: float, what: str, remedy: str) -> None:
-    """Refuse an allocation of `needed` bytes that would exhaust the machine or its container."""
+def require_extra(module: str, extra: str) -> Any:
+    """An optional module, or an error with the command that installs it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UserError(f"{cause_of(error)}. Run: pip install 'muzero[{extra}]'") from None
+
+
+def available_memory() -> float:
+    """Free bytes of the machine, or of the container or batch job if that has fewer."""
     available: float = psutil.virtual_memory().available
-    container = Path("/sys/fs/cgroup/memory.max")
-    if container.exists() and (limit := container.read_text().strip()).isdigit():
-        available = min(available, int(limit))
-    available = assumed_memory.get() or available
+    root, own = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+    group = own.read_text().rpartition("0::/")[2].strip() if own.exists() else ""
+    for folder in (Path(group), *Path(group).parents):
+        file = root / folder / "memory.max"
+        if os.path.exists(file) and (limit := file.read_text().strip()).isdigit():
+            available = min(available, int(limit))
+    return assumed_memory.get() or available
+
+
+def require_memory(needed: float, what: str, remedy: str) -> None:
+    """Refuse an allocation of `needed` bytes that would exhaust the memory."""
+    available = available_memory()
     if needed > available:
         raise UserError(
             f"{what} needs about {needed / 2**30:,.1f} GB of memory, and "

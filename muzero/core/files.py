@@ -8,7 +8,7 @@ import math
 import os
 import re
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -94,15 +94,22 @@ def writing(path: Path) -> Iterator[None]:
         raise UserError(f"cannot write {path}: {error.strerror or error}") from None
 
 
-def write_atomically(path: Path, data: bytes | str, keep_as: Path | None = None) -> None:
-    """Replace `path` once all of `data` is on disk. The old file moves to `keep_as`, if given."""
+def write_atomically(
+    path: Path, data: bytes | str | Callable[[Path], Any], keep_as: Path | None = None
+) -> None:
+    """Replace `path` once all of `data` is on disk. The old file moves to `keep_as`, if given.
+
+    `data` may be a function that writes a file, for what is too large to copy in memory.
+    """
     partial = path.with_name(path.name + PARTIAL_SUFFIX)
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with partial.open("wb") as file:
-                file.write(data.encode() if isinstance(data, str) else data)
-                file.flush()
+            if callable(data):
+                data(partial)
+            else:
+                partial.write_bytes(data.encode() if isinstance(data, str) else data)
+            with partial.open("rb") as file:
                 os.fsync(file.fileno())
             if keep_as is not None and path.exists():
                 path.replace(keep_as)

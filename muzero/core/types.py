@@ -177,13 +177,15 @@ class Image(NamedTuple):
 
     shape: tuple[int, ...]  # rows, columns and perhaps channels
     brightest: int
-    channels_first: bool = False
+    channels_first: bool | None = False  # None where only its shape can tell
+    start: int = 0  # numbers before it
+    is_whole: bool = True  # the observation holds nothing else
 
 
 class Position(NamedTuple):
     """What a planner is asked about."""
 
-    state: Any  # a simulator's state, or the live Gymnasium environment
+    state: Any  # a simulator's state, or the `Live` environment on the host
     observation: Any
     legal: Any  # [A] bool
     past: tuple[Any, ...] = ()  # earlier observations, newest first
@@ -217,11 +219,12 @@ class Episode(Protocol):
     def reset(self, seed: int) -> Position: ...
     def step(self, action: Any) -> Outcome: ...
     def picture(self) -> np.ndarray: ...
+    def text(self) -> str: ...
     def close(self) -> None: ...
 
 
 class Task(Protocol):
-    """An environment of either kind, JAX or Gymnasium."""
+    """An environment of either kind, in JAX or on the host."""
 
     name: str
     actions: Actions
@@ -231,6 +234,7 @@ class Task(Protocol):
     observation_shape: tuple[int, ...]
     image: Image | None
     simulator: Env | None
+    rules: str
 
     def open(self, pictures: bool = False) -> Episode: ...
     def action_name(self, action: Any) -> str: ...
@@ -241,8 +245,8 @@ class Task(Protocol):
     def unbatch(self, observation: Any) -> list[Any] | None:
         """The raw observations in a batch of them, or None if this is a single one."""
 
-    def legal_from(self, observation: np.ndarray) -> np.ndarray:
-        """[A] The actions that an encoded observation does not rule out."""
+    def legal_from(self, observation: Any) -> np.ndarray:
+        """[A] The actions that a raw observation does not rule out."""
 
     def decode(self, action: Any) -> Any:
         """An action as the environment's own `step` takes it."""

@@ -107,3 +107,13 @@ def bit(bits: Array, index: Any) -> Array:
 def word(stones: Array, places: np.ndarray, axis: int | None = None) -> Array:
     """The inverse of `bit`: a uint32 with the bits `places` set where `stones` is true."""
     return (stones.astype(jnp.uint32) << places.astype(np.uint32)).sum(axis, dtype=jnp.uint32)
+
+
+def stones_text(planes: np.ndarray) -> str:
+    """[rows, columns, 2 or more] with the mover's stones first, and the numbers of the cells."""
+    marks = np.asarray(planes[..., 0], int) - np.asarray(planes[..., 1], int)
+    columns = marks.shape[1]
+    lines = [" " * 4 + "".join(f"{column:>3}" for column in range(columns))]
+    for row, own in enumerate(marks):
+        lines.append(f"{row * columns:>4}" + "".join(f"{'.xo'[mark]:>3}" for mark in own))
+    return "\n".join([*lines, "x is to move. A cell's number is its row's plus its column's."])

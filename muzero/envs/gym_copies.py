@@ -16,7 +16,8 @@ from jax.experimental import io_callback
 from muzero.core.chance import ChanceModel
 from muzero.core.errors import UserError
 from muzero.core.types import Edge, Leaf, Position
-from muzero.envs.gym_task import GymTask
+from muzero.envs.gym_task import GymLive, GymTask
+from muzero.envs.host import Seen
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 # Never changed by a step, and slow to copy.
@@ -44,16 +45,17 @@ class Copies:
         self.shared: dict[int, Any] = {}
         self.untouched: list[tuple[Any, str]] = []
 
-    def _adopt(self, env: gymnasium.Env) -> gymnasium.Env:
+    def adopt(self, live: GymLive) -> GymLive:
         """Copy the real environment, and give the copy random numbers of its own."""
-        inner = env.unwrapped
+        inner = live.env.unwrapped
         if isinstance(inner, gymnasium.utils.EzPickle) and not hasattr(inner, "__deepcopy__"):
             raise UserError(
                 f"{self.task.name} cannot be copied: it uses EzPickle, so a copy starts afresh"
             )
-        parts: dict[int, Any] = {}
+        # A copy is never drawn, and pygame's window and clock cannot be copied.
+        parts: dict[int, Any] = {id(x): None for x in vars(inner).values() if _is_for_drawing(x)}
         try:
-            adopted = copy.deepcopy(env, parts)
+            adopted = copy.deepcopy(live, parts)
         except Exception as error:
             raise UserError(f"{self.task.name} cannot be copied: {error}") from error
         self.untouched = []
@@ -66,8 +68,8 @@ class Copies:
                 self.shared[id(part)] = part
         return adopted
 
-    def _copy(self, env: gymnasium.Env) -> gymnasium.Env:
-        return copy.deepcopy(env, dict(self.shared))
+    def _copy(self, live: GymLive) -> GymLive:
+        return copy.deepcopy(live, dict(self.shared))
 
     def _keep(self, position: Position) -> int:
         self.next_handle += 1
@@ -84,7 +86,7 @@ class Copies:
                     return handle
         self.positions.clear()
         self.shared, self._reached = {}, {}
-        return self._keep(position._replace(state=self._adopt(position.state)))
+        return self._keep(position._replace(state=self.adopt(position.state)))
 
     def notices_chance(self) -> bool:
         """True the first time that copies turn out to have drawn random numbers."""
@@ -98,26 +100,33 @@ class Copies:
     def retain(self, handles: Iterable[int]) -> None:
         self.positions = {h: self.positions[h] for h in handles if h in self.positions}
 
-    def _rollout(self, env: gymnasium.Env, legal: np.ndarray) -> float:
+    def _advance(self, live: GymLive, action: Any, time: int, observes: bool = True) -> Seen:
+        decoded = self.task.decode(action)
+        return self.task.checked(lambda: live.step(decoded), time + 1, observes)
+
+    def _rollout(self, start: Position) -> float:
+        live, legal, actions = self._copy(start.state), start.legal, self.task.actions
         total, weight, steps = 0.0, 1.0, 0
         while steps != self.horizon:
-            if self.task.num_actions:
+            if actions.listed:
                 choices = legal.nonzero()[0]
                 action = choices[int(self.random.random() * len(choices))]
             else:
-                action = self.task.actions.spread(self.random.random(self.task.actions.shape))
-            _, reward, terminated, truncated, info = env.step(self.task.decode(action))
-            total, weight, steps = total + weight * float(reward), weight * self.gamma, steps + 1
-            if terminated or truncated:
+                action = actions.spread_legal(self.random.random(actions.shape), legal)
+            seen = self._advance(live, action, (start.time or 0) + steps, observes=False)
+            total, weight, steps = total + weight * seen.reward, weight * self.gamma, steps + 1
+            if seen.truncated or not seen.discount:
                 break
-            legal = self.task.legal(info, False)
+            legal = seen.mask
         return total
 
     def _step(self, handle: int, action: Any) -> tuple[Any, ...]:
-        env = self._copy(self.positions[handle].state)
-        observation, reward, terminated, truncated, info = env.step(self.task.decode(action))
+        position = self.positions[handle]
+        live, time = self._copy(position.state), position.time or 0
+        seen = self._advance(live, action, time)
         # No estimate exists to bootstrap from, and nothing more can be earned after the time limit.
-        return env, self.task.encode(observation), float(reward), terminated or truncated, info
+        over = seen.truncated or not seen.discount
+        return Position(live, seen.observation, seen.mask, time=time + 1), seen.reward, over
 
     def _label(self, handle: Any, action: Any, draw: Any) -> np.uint32:
         """Outcomes count as equal if they look and pay alike. The step is kept for `_expand`."""
@@ -126,7 +135,7 @@ class Copies:
                 step = self._step(int(handle), np.asarray(action).tolist())
                 self._stepped[int(handle), int(draw)] = step
                 return np.uint32(
-                    zlib.crc32(step[1].tobytes() + repr((step[2], bool(step[3]))).encode())
+                    zlib.crc32(step[0].observation.tobytes() + repr(step[1:]).encode())
                 )
             except BaseException as error:
                 self.failure = error
@@ -137,17 +146,13 @@ class Copies:
             step = self._step(handle, action)
         elif not (step := self._reached.get((handle, repr(action), draw), ())):
             step = self._reached[handle, repr(action), draw] = self._stepped[handle, draw]
-        env, observation, reward, over, info = step
-        legal = self.task.legal(info, over)
-        returns = [
-            self._rollout(self._copy(env), legal) for _ in range(0 if over else self.rollouts)
-        ]
-        child = self._keep(Position(env, observation, legal))
-        return [child, reward, over, sum(returns) / self.rollouts, *legal]
+        reached, reward, over = step
+        returns = [self._rollout(reached) for _ in range(0 if over else self.rollouts)]
+        return [self._keep(reached), reward, over, sum(returns) / self.rollouts, *reached.legal]
 
     def _expand_all(self, handles: Any, *rest: Any) -> tuple[np.ndarray, np.ndarray]:
         columns = [np.asarray(x).tolist() for x in (handles, *rest)]
-        rows = np.zeros((len(handles), 4 + self.task.num_actions))
+        rows = np.zeros((len(handles), 4 + self.task.actions.mask_size))
         # An exception cannot cross the compiled loop, so it waits for `raise_failure`.
         if self.failure is None:
             try:
@@ -173,12 +178,18 @@ class Copies:
         draws = handles if draws is None else draws
         shapes = (
             jax.ShapeDtypeStruct(handles.shape, np.int32),
-            jax.ShapeDtypeStruct((*handles.shape, 3 + self.task.num_actions), np.float32),
+            jax.ShapeDtypeStruct((*handles.shape, 3 + self.task.actions.mask_size), np.float32),
         )
         children, rows = io_callback(self._expand_all, shapes, handles, actions, draws)
         reward, over, value = rows[:, :3].T
         edge = Edge(reward, self.gamma * (1 - over), over > 0)
         return edge, Leaf(children, None, value, rows[:, 3:] > 0)
+
+
+def _is_for_drawing(part: Any) -> bool:
+    if isinstance(part, list | tuple) and part:
+        return _is_for_drawing(part[0])
+    return type(part).__module__.startswith("pygame")
 
 
 def _reseed(generator: Any, seed: int) -> None:

@@ -1,163 +1,96 @@
-"""Any Gymnasium environment as a task."""
+"""Gymnasium environments under the contract for the host."""
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium import spaces
-from gymnasium.vector.utils import batch_space, iterate
 
-from muzero.core.actions import from_space
-from muzero.core.errors import UserError
-from muzero.core.types import Env, Image, Outcome, Position
-
-# For environments registered without a time limit, where a poor policy might never finish.
-DEFAULT_TIME_LIMIT = 10_000
+from muzero.core.actions import MultiChoice
+from muzero.envs.gym_sources import Source
+from muzero.envs.host import HostTask, Live, Seen, Slip, mask_in
 
 
 def _time_limit(env: gymnasium.Env) -> int | None:
-    limits = []
+    limits, skip = [], 1
     while isinstance(env, gymnasium.Wrapper):
         if isinstance(env, gymnasium.wrappers.TimeLimit):
             limits.append(env._max_episode_steps)
+        if isinstance(env, gymnasium.wrappers.AtariPreprocessing):
+            skip = env.frame_skip
         env = env.env
+    # An Atari game has no such wrapper, and counts its own frames.
+    options = env.spec.kwargs if env.spec else {}
+    if frames := options.get("max_num_frames_per_episode"):
+        limits.append(frames // (skip * int(np.min(options.get("frameskip", 1)))))
     return min(limits, default=None)
 
 
-def _is_one(space: Any, observation: Any) -> bool:
-    """Whether this is a single observation, and no batch."""
-    if isinstance(space, spaces.Dict):
-        return isinstance(observation, Mapping) and all(
-            _is_one(inner, observation[key]) for key, inner in space.items()
-        )
-    if isinstance(space, spaces.Tuple):
-        return len(observation) == len(space) and all(map(_is_one, space, observation))
-    return space.shape is None or np.ndim(observation) <= len(space.shape)
+def _unpacked(returned: Any, names: tuple[str, ...]) -> tuple[Any, ...]:
+    if not isinstance(returned, tuple | list) or len(returned) != len(names):
+        is_several = isinstance(returned, tuple)
+        given = f"{len(returned)} values" if is_several else f"a {type(returned).__name__}"
+        raise Slip(f"{given}, where Gymnasium has {len(names)}: ({', '.join(names)})")
+    if not isinstance(returned[-1], Mapping):
+        raise Slip(f"the info {returned[-1]!r:.60}, which is not a dict")
+    return tuple(returned)
 
 
-def _image(space: Any) -> Image | None:
-    if not (isinstance(space, spaces.Box) and space.dtype in (np.uint8, bool)):
-        return None
-    if len(space.shape) not in (2, 3):
-        return None
-    channels_first = len(space.shape) == 3 and space.shape[0] < min(*space.shape[1:], 5)
-    return Image(space.shape, max(int(space.high.max()), 1), channels_first)
+def _flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool) and (np.size(value) != 1 or np.ravel(value)[0] not in (0, 1)):
+        raise Slip(f"{name} = {value!r:.60}, which is neither True nor False")
+    return bool(value)
 
 
-class GymTask:
-    num_players = 1
-    simulator: Env | None = None
+class GymLive(Live):
+    def __init__(self, env: gymnasium.Env) -> None:
+        self.env, self._has_method = env, env.has_wrapper_attr("action_masks")
 
-    def __init__(self, name: str, make: Callable[[bool], gymnasium.Env]) -> None:
-        """`make(pictures)` gives a new environment each time."""
-        self.name, self.make = name, make
-        with make(False) as env:
-            self.action_space: Any = env.action_space
-            self.observation_space = env.observation_space
-            self.max_steps = _time_limit(env) or DEFAULT_TIME_LIMIT
-        self.actions = from_space(self.action_space, self.name)
-        self.image = _image(self.observation_space)
-        try:
-            self.observation_shape: tuple[int, ...] = (spaces.flatdim(self.observation_space),)
-        except (ValueError, NotImplementedError):
-            raise UserError(
-                f"{self.name} has observations {self.observation_space}, "
-                "which cannot be flattened to a fixed size"
-            ) from None
-        if isinstance(self.observation_space, spaces.Box) and self.observation_space.shape:
-            self.observation_shape = self.observation_space.shape
-        self.num_actions = self.actions.listed
-        self.all_legal = np.ones(self.num_actions, bool)
+    def _mask(self, observation: Any, info: Mapping[str, Any]) -> Any:
+        """From the info, from the method that MaskablePPO calls, or from the observation."""
+        if (mask := info.get("action_mask")) is None and self._has_method:
+            mask = self.env.get_wrapper_attr("action_masks")
+            return mask() if callable(mask) else mask
+        return mask_in(observation) if mask is None else mask
 
-    def open(self, pictures: bool = False) -> "GymEpisode":
-        env = self.make(pictures)
-        if _time_limit(env) is None:
-            env = gymnasium.wrappers.TimeLimit(env, DEFAULT_TIME_LIMIT)
-        return GymEpisode(self, env)
+    def reset(self, seed: int) -> Seen:
+        observation, info = _unpacked(self.env.reset(seed=seed), ("observation", "info"))
+        return Seen(observation, self._mask(observation, info))
 
-    def action_name(self, action: Any) -> str:
-        return str(self.decode(action)) if self.num_actions else self.actions.name(action)
+    def step(self, action: Any) -> Seen:
+        names = ("observation", "reward", "terminated", "truncated", "info")
+        observation, reward, ended, cut, info = _unpacked(self.env.step(action), names)
+        ended, cut = _flag(ended, "terminated"), _flag(cut, "truncated")
+        mask = None if ended or cut else self._mask(observation, info)
+        return Seen(observation, mask, reward, float(not ended), cut)
 
-    def encode(self, observation: Any) -> np.ndarray:
-        flat = np.array(spaces.flatten(self.observation_space, observation), np.float32)
-        fits = flat.size == math.prod(self.observation_shape)
-        return flat.reshape(self.observation_shape) if fits else flat
-
-    def unbatch(self, observation: Any) -> list[Any] | None:
-        """A batch is a list, or laid out as by `gymnasium.vector`."""
-        if _is_one(self.observation_space, observation):
-            return None
-        if isinstance(observation, list):
-            return observation
-        return list(iterate(batch_space(self.observation_space), observation))
-
-    def legal_from(self, observation: np.ndarray) -> np.ndarray:
-        return self.all_legal
-
-    def decode(self, action: Any) -> Any:
-        space = self.action_space
-        if self.num_actions:
-            return int(space.start) + int(action)
-        action = np.array(action, space.dtype).reshape(space.shape)
-        # A bound of another precision may round outwards in float32.
-        return (
-            np.clip(action, space.low, space.high, out=action)
-            if isinstance(space, spaces.Box)
-            else action
-        )
-
-    def encode_action(self, action: Any, batch: tuple[int, ...]) -> np.ndarray:
-        return self.actions.checked(action, batch, self.decode(0) if self.num_actions else 0)
-
-    def legal(self, info: dict[str, Any], finished: bool) -> np.ndarray:
-        """[A] from `info["action_mask"]`, if there is one."""
-        if finished or info.get("action_mask") is None:
-            return self.all_legal
-        if not self.num_actions:
-            raise UserError(
-                f"{self.name} gave an action_mask, which only Discrete actions can have"
-            )
-        mask = np.array(info["action_mask"], bool)
-        if mask.shape != (self.num_actions,):
-            raise UserError(
-                f"{self.name} gave an action_mask of shape {mask.shape} "
-                f"for {self.num_actions} actions"
-            )
-        if not mask.any():
-            raise UserError(f"{self.name} gave an action_mask that allows no action")
-        return mask
-
-
-class GymEpisode:
-    position: Position
-
-    def __init__(self, task: GymTask, env: gymnasium.Env) -> None:
-        self.task, self.env = task, env
-
-    def reset(self, seed: int) -> Position:
-        observation, info = self.env.reset(seed=seed)
-        self.position = Position(
-            self.env, self.task.encode(observation), self.task.legal(info, False)
-        )
-        return self.position
-
-    def step(self, action: Any) -> Outcome:
-        observation, reward, terminated, truncated, info = self.env.step(self.task.decode(action))
-        legal = self.task.legal(info, terminated or truncated)
-        reached = Position(self.env, self.task.encode(observation), legal)
-        self.position = self.position.then(action, reached)
-        return Outcome(self.position, float(reward), float(not terminated), bool(truncated))
-
-    def picture(self) -> np.ndarray:
-        try:
-            frame: Any = self.env.render()
-        except (gymnasium.error.Error, NotImplementedError) as error:
-            raise UserError(f"{self.task.name} cannot be drawn: {error}") from None
-        if not isinstance(frame, np.ndarray):
-            raise UserError(f"{self.task.name} cannot be drawn: it has no rgb_array render mode")
-        return frame
+    def picture(self) -> Any:
+        return self.env.render()
 
     def close(self) -> None:
         self.env.close()
+
+
+class GymTask(HostTask):
+    def __init__(self, name: str, source: Source) -> None:
+        with closing(GymLive(source(False))) as live:
+            env = live.env
+            super().__init__(
+                name,
+                lambda pictures: GymLive(source(pictures)),
+                env.observation_space,
+                env.action_space,
+                max_steps=_time_limit(env),
+            )
+            if isinstance(self.actions, MultiChoice):
+                # Such a mask can be large, so the replay has room for one only if one is given.
+                self.actions, masks = replace(self.actions, masked=True), []
+
+                def first() -> Seen:
+                    masks.append((seen := live.reset(0)).mask)
+                    return seen
+
+                self.checked(first, 0)
+                self.actions = replace(self.actions, masked=masks[0] is not None)

@@ -18,7 +18,7 @@ class JaxTask:
         self.simulator: Env | None = env
         self.actions = actions_of(env)
         self.num_actions, self.num_players = env.num_actions, env.num_players
-        self.max_steps = env.max_steps
+        self.max_steps, self.rules = env.max_steps, env.rules
         shape = jax.eval_shape(lambda: env.observe(env.reset(jax.random.key(0)))).shape
         self.observation_shape: tuple[int, ...] = shape
         self.image = Image(shape, env.pixel_max) if env.pixel_max else None
@@ -47,9 +47,9 @@ class JaxTask:
         is_batch = np.ndim(observation) == len(self.observation_shape) + 1
         return list(np.asarray(observation)) if is_batch else None
 
-    def legal_from(self, observation: np.ndarray) -> np.ndarray:
+    def legal_from(self, observation: Any) -> np.ndarray:
         if isinstance(self.env, BoardGame):
-            return self.env.legal_from(observation)
+            return self.env.legal_from(self.encode(observation))
         if offers(self.env, "legal"):
             raise UserError(f"{self.name} has illegal moves, so pass an action_mask")
         return np.ones(self.num_actions, bool)
@@ -97,6 +97,9 @@ class JaxEpisode:
 
     def picture(self) -> np.ndarray:
         return self.task.env.picture(self.position.state)
+
+    def text(self) -> str:
+        return self.task.env.render(self.position.state)
 
     def close(self) -> None:
         """A simulator holds nothing to release."""

@@ -3,13 +3,17 @@
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from muzero.core.errors import UserError, unknown
 from muzero.core.types import Env, Step
+from muzero.envs.board import stones_text
 
 _HIDDEN_INFORMATION = ("kuhn_poker", "leduc_holdem", "bridge_bidding", "sparrow_mahjong")
 _CHANCE = ("2048", "backgammon", "minatar")
+# Their first two planes are the mover's stones and the opponent's.
+_OF_STONES = ("tic_tac_toe", "connect_four", "othello", "hex", "go_")
 
 
 class PgxEnv(Env):
@@ -47,10 +51,6 @@ class PgxEnv(Env):
         return state.legal_action_mask
 
     def render(self, state: Any) -> str:
-        """The first two planes of a board, which are the mover's and the opponent's stones."""
-        planes = state.observation
-        if planes.ndim != 3:
-            return str(planes)
-        marks = (jnp.where(planes[..., 0], 1, 0) - jnp.where(planes[..., 1], 1, 0)).tolist()
-        rows = (" ".join(".+-"[mark] for mark in row) for row in marks)
-        return "\n".join([*rows, "(+ is the player to move)"])
+        if not self.game.id.startswith(_OF_STONES):
+            raise UserError(f"pgx:{self.game.id} has no board in text, so it cannot be played here")
+        return stones_text(np.asarray(state.observation))

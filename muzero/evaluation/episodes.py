@@ -23,10 +23,7 @@ GAME_OPENING = 2
 
 def usual_opening(task: Task) -> int:
     """No opening for one player, or in a game that it might use up."""
-    env = task.simulator
-    return GAME_OPENING * (
-        env is not None and env.num_players == 2 and env.max_steps > 4 * GAME_OPENING
-    )
+    return GAME_OPENING * (task.num_players == 2 and task.max_steps > 4 * GAME_OPENING)
 
 
 @dataclass

@@ -10,12 +10,14 @@ import numpy as np
 from muzero.core.errors import UserError
 from muzero.core.progress import progress_bar
 from muzero.core.types import Position, Task, count_outcomes
+from muzero.envs.cloned import ClonedEnv
 from muzero.envs.jax_task import JaxTask
 from muzero.evaluation.chance_judge import ChanceJudge
 from muzero.evaluation.episodes import derived_seed
 from muzero.evaluation.positions import Case, Notation
 from muzero.planners.alphabeta import AlphaBeta, AlphaBetaSettings
 from muzero.planners.base import Planner, RandomPlanner
+from muzero.search.expectimax import identity_of
 
 MOST_POSITIONS = 10_000
 _SAMPLE_NODES = 50_000  # for each move of a sampled position
@@ -28,12 +30,18 @@ class Judge:
     def __init__(self, task: Task) -> None:
         if not (isinstance(task, JaxTask) and task.num_players == 2 and task.env.deterministic):
             raise UserError(
-                f"grading needs a two-player game without chance, or an environment that lists its "
-                f"outcomes, and {task.name} is neither"
+                f"grading needs the simulator of a two-player game without chance, or one that "
+                f"lists its outcomes, and {task.name} is neither"
             )
         self.task, self.solver = task, AlphaBeta(task, AlphaBetaSettings(table_bits=22))
         self.notation = Notation(task)
         self.known: dict[tuple[bytes, Any], float | None] = {}
+
+    def _identity(self, position: Position) -> bytes:
+        env = self.task.env
+        # Such a state holds its moves, so equal positions differ.
+        state = identity_of(env, position.state) if isinstance(env, ClonedEnv) else position.state
+        return b"".join(np.asarray(x).tobytes() for x in jax.tree.leaves(state))
 
     def after(self, position: Position, action: int) -> tuple[Position, float, float]:
         """The position reached, the reward and the discount."""
@@ -44,7 +52,7 @@ class Judge:
 
     def value(self, position: Position, most_nodes: float = math.inf) -> float:
         """NaN if solving takes more than `most_nodes`."""
-        if self.known.get(key := (_identity(position), position.time)) is None:
+        if self.known.get(key := (self._identity(position), position.time)) is None:
             self.known[key] = self.solver.outcome(position, most_nodes)
         return math.nan if (value := self.known[key]) is None else value
 
@@ -66,11 +74,11 @@ class Judge:
         """Every unfinished position, or None if there are more than `limit`."""
         start = self.task.open().reset(0)
         found: list[tuple[list[int], Position]] = [([], start)]
-        seen = {_identity(start)}
+        seen = {self._identity(start)}
         for moves, position in found:
             for action in np.flatnonzero(position.legal).tolist():
                 reached, _, discount = self.after(position, action)
-                if discount and (key := _identity(reached)) not in seen:
+                if discount and (key := self._identity(reached)) not in seen:
                     seen.add(key)
                     found.append(([*moves, action], reached))
             if len(found) > limit:
@@ -111,13 +119,13 @@ class Judge:
 
         `cases` are those of `all_cases`.
         """
-        numbers = {_identity(case.position): i for i, case in enumerate(cases)}
+        numbers = {self._identity(case.position): i for i, case in enumerate(cases)}
         shape = len(cases), self.task.num_actions
         rewards, discounts, reached = np.full(shape, -np.inf), np.zeros(shape), np.zeros(shape, int)
         for i, case in enumerate(cases):
             for move in np.flatnonzero(case.position.legal).tolist():
                 after, rewards[i, move], discounts[i, move] = self.after(case.position, move)
-                reached[i, move] = numbers[_identity(after)] if discounts[i, move] else 0
+                reached[i, move] = numbers[self._identity(after)] if discounts[i, move] else 0
         # For the player to move: the planner, and its opponent. Positions may repeat, so each
         # sweep adds one move, up to the step limit.
         values = np.zeros((2, len(cases)))
@@ -141,10 +149,6 @@ def every_case(judge: Judge | ChanceJudge) -> list[Case]:
             "Give a file of positions with --positions"
         )
     return cases
-
-
-def _identity(position: Position) -> bytes:
-    return b"".join(np.asarray(x).tobytes() for x in jax.tree.leaves(position.state))
 
 
 def grade_cases(

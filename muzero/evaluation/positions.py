@@ -159,8 +159,8 @@ def position_lines(path: Path) -> Iterator[tuple[str, str]]:
 
 
 def read_positions(path: Path, task: Task, seed: int = 0) -> list[Case]:
-    if task.simulator is None:
-        raise UserError(f"a positions file needs a JAX environment, and {task.name} is not one")
+    if task.simulator is None and task.num_players == 1:
+        raise UserError(f"a positions file needs a game or a JAX environment, not {task.name}")
     notation, cases = Notation(task), []
     for place, text in position_lines(path):
         try:

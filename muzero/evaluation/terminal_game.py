@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from muzero.core.errors import UserError
-from muzero.core.types import Env, Position, Task
+from muzero.core.types import Position, Task
 from muzero.evaluation.episodes import Player, play_episode
 from muzero.evaluation.positions import Notation
 from muzero.planners.base import Decision, Planner
@@ -40,7 +40,6 @@ class _Person(Planner):
 
 def play_in_terminal(
     planner: Planner,
-    env: Env,
     first: bool,
     seed: int,
     ask: Callable[[str], str],
@@ -66,17 +65,19 @@ def play_in_terminal(
     seats = (
         [person] if is_alone else [person, Announcing("planner", planner)][:: 1 if first else -1]
     )
+    (episode := planner.task.open()).reset(seed)
+    episode.text()  # A game that cannot be shown is refused before it begins.
     tell(
-        env.rules
+        planner.task.rules
         if is_alone
-        else f"You move {'first' if first else 'second'}. {env.rules}".rstrip()
+        else f"You move {'first' if first else 'second'}. {planner.task.rules}".rstrip()
     )
     try:
         play_episode(
-            planner.task.open(),
+            episode,
             seats,
             seed,
-            watch=lambda e: tell(f"\n{env.render(e.position.state)}\n"),
+            watch=lambda e: tell(f"\n{e.text()}\n"),
         )
     except _Quit:
         tell("\nGame abandoned.")

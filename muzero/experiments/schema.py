@@ -11,7 +11,7 @@ from pydantic import Field
 from muzero.core.errors import UserError
 from muzero.core.settings import Seed, SettingError, Settings
 from muzero.experiments.plan import Report, Slurm
-from muzero.runs.config import dotted
+from muzero.runs.loading import dotted
 
 SOURCE_VERSION = 1
 MOST_VARIANTS = 500

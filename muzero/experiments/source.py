@@ -32,8 +32,9 @@ from muzero.experiments.schema import (
 )
 from muzero.runs import agents, planner_names
 from muzero.runs.build import make_policy, make_trainer
-from muzero.runs.config import Config, dotted, line_of, load_config
+from muzero.runs.config import Config
 from muzero.runs.env_names import make_task
+from muzero.runs.loading import dotted, line_of, load_config
 from muzero.runs.monitor import Monitor
 from muzero.runs.planner_names import opponent_for
 from muzero.runs.train import first_weights

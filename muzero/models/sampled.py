@@ -56,7 +56,7 @@ class Sampling:
         elif policy.actions.listed:
             actions = policy.draw(jnp.zeros(leaf.legal.shape), leaf.legal, shares)
         else:
-            actions = policy.actions.spread(shares)
+            actions = policy.actions.spread_legal(shares, leaf.legal[:, None])
 
         flat = actions.reshape(*shape[:2], -1)
         same = (flat[:, :, None] == flat[:, None]).all(-1)

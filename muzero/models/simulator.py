@@ -10,7 +10,7 @@ from jax import Array
 
 from muzero.core.chance import ChanceModel, hash_of, lane_seeds, pick
 from muzero.core.kernel import map_lanes
-from muzero.core.types import Edge, Env, Leaf, SearchModel, Step, count_outcomes
+from muzero.core.types import Edge, Env, Leaf, SearchModel, Step, count_outcomes, offers
 
 # (uint32 seeds [B], states, terminal [B]) -> (logits [B, A] or None, value [B])
 Evaluator = Callable[[Array, Any, Array], tuple[Array | None, Array]]
@@ -51,4 +51,9 @@ def simulator_model(env: Env, evaluate: Evaluator, gamma: float = 1.0) -> Search
         return model
     if outcomes:
         return ChanceModel(model, outcomes)
-    return ChanceModel(model, label=lambda *step: hash_of(drawn_step(*step)[0]))
+
+    def label(state: Any, action: Array, draw: Array) -> Array:
+        step = drawn_step(state, action, draw)[0]
+        return hash_of(step._replace(state=env.key(step.state)) if offers(env, "key") else step)
+
+    return ChanceModel(model, label=label)

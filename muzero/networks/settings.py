@@ -20,15 +20,18 @@ class NetworkSettings(Settings):
     blocks: int = Field(default=0, ge=0, le=64)
     """Residual blocks in the torso and, with a learned model, in dynamics and prediction."""
     channels: int = Field(default=32, ge=1, le=1024)
-    """Channels of the `resnet`, `windows` and `conv` torsos, and of the `grid` layout."""
+    """Channels of the torsos and layouts for boards and images."""
     latent: int = Field(default=32, ge=2, le=8192)
     """Size of the learned state, in the `vector` layout."""
-    layout: Annotated[Literal["vector", "grid", "auto"], AnyCase] = added("vector")
+    layout: Annotated[Literal["vector", "grid", "spatial", "auto"], AnyCase] = added("vector")
     """The learned state is one vector, or keeps the cells of a board. A grid takes no torso: its
     dynamics have one hidden layer, and a convolution reads reward, value and policy off it. `auto`
-    is a grid wherever one is possible."""
+    is a grid wherever one is possible. `spatial` is for images: h and g are convolutions."""
     cell_size: int = added(4, ge=1, le=64)
     """Numbers for each cell, in the `grid` layout."""
+    most_channels: int = added(4, ge=1, le=4096)
+    """A Gymnasium image has its channels first if that axis is the shortest, and at most this long.
+    """
     value_limit: float = Field(default=1000.0, gt=0, le=1e12)
     """Largest discounted return or reward, of either sign, that the network can express."""
     value_bins: int = Field(default=41, ge=2, le=2001)

@@ -100,11 +100,32 @@ class Windows(nn.Module):
         return ResidualMlp(self.width, self.blocks)(jnp.concatenate(found, -1))
 
 
-class ImageEncoder(nn.Module):
-    """Square patches that leave at most 12 × 12 cells, a 3×3 convolution, then a residual MLP.
+def patches(x: Array, side: int) -> Array:
+    """[B, rows, columns, C] -> [B, rows / side, columns / side, side² · C], padded with zeros."""
+    x = jnp.pad(x, ((0, 0), (0, -x.shape[1] % side), (0, -x.shape[2] % side), (0, 0)))
+    rows, columns = x.shape[1] // side, x.shape[2] // side
+    squares = x.reshape(len(x), rows, side, columns, -1).swapaxes(2, 3)
+    return squares.reshape(len(x), rows, columns, -1)
 
-    Inputs are [B, pixels and then any other numbers, frames]. The others skip the convolution.
+
+def image_cells(x: Array, image: Image, frames: int, channels: int) -> tuple[Array, Array, bool]:
+    """Square patches that leave at most 12 × 12 cells, then a 3×3 convolution. Call it in a module.
+
+    Gives the cells, the observation's other numbers [B, n], and whether patches were taken.
     """
+    batch, ends = len(x), [image.start, image.start + math.prod(image.shape)]
+    before, pixels, after = jnp.split(x.reshape(batch, -1, frames), ends, 1)
+    x = pixels.reshape(batch, *image.shape, frames)
+    x = jnp.moveaxis(x, 1, 3) if image.channels_first else x
+    x = x.reshape(*x.shape[:3], -1)
+    if (side := math.ceil(max(x.shape[1:3]) / _MOST_CELLS)) > 1:
+        x = nn.relu(nn.Dense(channels)(patches(x, side)))
+    others = jnp.concatenate([before, after], 1).reshape(batch, -1)
+    return nn.relu(Conv3x3(channels)(x)), others, side > 1
+
+
+class ImageEncoder(nn.Module):
+    """`image_cells`, then a residual MLP. Numbers beside the image skip the convolution."""
 
     image: Image
     frames: int
@@ -114,18 +135,8 @@ class ImageEncoder(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        batch, shape = len(x), self.image.shape
-        pixels, others = jnp.split(x.reshape(batch, -1, self.frames), [math.prod(shape)], 1)
-        x = pixels.reshape(batch, *shape, self.frames)
-        x = jnp.moveaxis(x, 1, 3) if self.image.channels_first else x
-        x = x.reshape(*x.shape[:3], -1)
-        if (side := math.ceil(max(x.shape[1:3]) / _MOST_CELLS)) > 1:
-            x = jnp.pad(x, ((0, 0), (0, -x.shape[1] % side), (0, -x.shape[2] % side), (0, 0)))
-            rows, columns = x.shape[1] // side, x.shape[2] // side
-            patches = x.reshape(batch, rows, side, columns, -1).swapaxes(2, 3)
-            x = nn.relu(nn.Dense(self.channels)(patches.reshape(batch, rows, columns, -1)))
-        x = nn.relu(Conv3x3(self.channels)(x))
-        joined = jnp.concatenate([x.reshape(batch, -1), others.reshape(batch, -1)], -1)
+        cells, others, _ = image_cells(x, self.image, self.frames, self.channels)
+        joined = jnp.concatenate([cells.reshape(len(x), -1), others], -1)
         return ResidualMlp(self.width, self.blocks)(joined)
 
 

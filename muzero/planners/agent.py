@@ -165,7 +165,7 @@ class Agent(Planner):
 
     def _read(self, observation: Any, action_mask: Any) -> tuple[list[Position], bool]:
         encoded, is_batch = self._observer.encoded(observation)
-        legal = self._observer.legal(encoded, is_batch, action_mask)
+        legal = self._observer.legal(observation, is_batch, action_mask)
         return self._observer.positions(encoded, legal), is_batch
 
     def _network(self, method: str, is_batch: bool, *inputs: Any) -> Any:

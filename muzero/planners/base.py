@@ -77,7 +77,7 @@ class RandomPlanner(Planner):
     def plan(self, position: Position) -> Decision:
         random, actions = np.random.default_rng(self.next_key()), self.task.actions
         if not actions.listed:
-            action = actions.spread(random.random(actions.shape, np.float32))
+            action = actions.spread_legal(random.random(actions.shape, np.float32), position.legal)
             return Decision(action, None, 0, {}, {}, {0: action})
         choices = np.flatnonzero(position.legal)
         return Decision(int(choices[random.integers(len(choices))]), None, 0, {}, {})

@@ -49,19 +49,21 @@ class Observer:
             )
         return encoded, several is not None
 
-    def legal(self, encoded: list[np.ndarray], is_batch: bool, mask: Any) -> Sequence[Any]:
+    def legal(self, observation: Any, is_batch: bool, mask: Any) -> Sequence[Any]:
         task = self.task
-        if mask is None:
-            return list(map(task.legal_from, encoded))
-        if not task.num_actions:
+        raw = task.unbatch(observation) or [observation]
+        if mask is not None and not task.actions.mask_size:
             raise UserError(f"{task.name} has {task.actions}, which take no action_mask")
-        legal = np.asarray(mask if is_batch else [mask], bool)
-        if legal.shape != (len(encoded), task.num_actions) or not legal.any(1).all():
+        try:
+            if mask is None:
+                return list(map(task.legal_from, raw))
+            masks = mask if is_batch else [mask]
+            return [task.actions.mask(own) for own, _ in zip(masks, raw, strict=True)]
+        except (ValueError, TypeError) as error:
             raise UserError(
-                f"action_mask must have {task.num_actions} entries for each observation, "
-                "and allow an action"
-            )
-        return list(legal)
+                f"action_mask must have {task.actions.mask_size} entries for each observation, "
+                f"and allow an action: {error}"
+            ) from None
 
     def positions(self, encoded: list[np.ndarray], legal: Sequence[Any]) -> list[Position]:
         if self.last and len(self.last) != len(encoded):
@@ -83,6 +85,8 @@ class Observer:
         if self.task.num_players == 1:
             return position, action
         # The opponent's turn is part of the history, and is never shown to the agent.
+        if self.env is None:
+            raise UserError("act() cannot keep the history of a game that has no simulator")
         move: np.ndarray = np.asarray(action, self.task.actions.dtype)
         between = _observe_after(self.env, self.state(position), move)
         return position.then(action, Position(None, between, None)), action

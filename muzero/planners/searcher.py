@@ -73,7 +73,8 @@ class Searcher:
             return self.sampling.slots(key, leaf) if self.sampling else leaf
         if self.distribution.actions.listed:
             return leaf
-        only, zero = self.distribution.mode(leaf.logits), jnp.zeros((len(leaf.value), 1))
+        only = self.distribution.mode(self.distribution.masked(leaf.logits, leaf.legal))
+        zero = jnp.zeros((len(leaf.value), 1))
         return Leaf(Drawn(leaf.state, only[:, None]), zero, leaf.value, zero == 0)
 
     def search(

@@ -141,6 +141,8 @@ class Uct(Planner):
         self.copies = None
         if isinstance(task, GymTask):
             self.copies = Copies(task, settings.rollouts, settings.horizon, settings.discount)
+        elif task.simulator is None:
+            raise UserError(f"uct needs to copy states, and those of {task.name} cannot be copied")
         self.sampling = None
         if settings.samples or not task.num_actions:
             self.sampling = Sampling(

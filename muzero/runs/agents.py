@@ -17,9 +17,10 @@ from muzero.planners.policy import Policy
 from muzero.planners.settings import SearchSettings
 from muzero.runs import arrays
 from muzero.runs.build import make_policy, plain
-from muzero.runs.config import PART_KEYS, Config, load_config
+from muzero.runs.config import PART_KEYS, Config
 from muzero.runs.env_names import task_of
 from muzero.runs.folder import RunFolder
+from muzero.runs.loading import load_config
 
 PRETRAINED = Path(__file__).parents[1] / "pretrained"
 _ONLY_FOR_TRAINING = re.compile(rf"^(params|kept/\w+)/{AUXILIARY}/")

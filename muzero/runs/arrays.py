@@ -17,6 +17,8 @@ from muzero.core.files import check_version, write_atomically
 from muzero.runs.migrations import from_version_1
 
 FORMAT_VERSION = 2
+# A checkpoint leaves out the rows of these that have not been written yet.
+_CUT_SHORT = "state/replay/"
 
 
 class Misfit(UserError):
@@ -49,7 +51,7 @@ def sha256(tree: Any) -> str:
     digest = hashlib.sha256()
     for name, array in sorted(_plain(tree).items()):
         digest.update(f"{name} {array.dtype} {array.shape}".encode())
-        digest.update(array.tobytes())
+        digest.update(array.reshape(-1).view(np.uint8).data)
     return digest.hexdigest()
 
 
@@ -58,7 +60,17 @@ def save(
 ) -> None:
     arrays = _plain(tree)
     metadata = {"format_version": str(FORMAT_VERSION), "sha256": sha256(arrays), **(notes or {})}
-    write_atomically(path, safetensors.numpy.save(arrays, metadata), keep_as)
+
+    def write(partial: Path) -> None:
+        partial.touch()
+        mode = partial.stat().st_mode
+        try:
+            safetensors.numpy.save_file(arrays, partial, metadata)
+        except safetensors.SafetensorError as error:
+            raise OSError(0, str(error)) from None
+        partial.chmod(mode)  # safetensors makes its files private
+
+    write_atomically(path, write, keep_as)
 
 
 @contextmanager
@@ -98,7 +110,10 @@ def fitted(
         raise Misfit(source, f"{odd[0]} is {'missing' if odd[0] in wanted else 'unexpected'}")
     leaves = []
     for name, model in wanted.items():
-        array = jax.random.wrap_key_data(arrays[name]) if _is_key(model) else arrays[name]
+        array = arrays[name]
+        if name.startswith(_CUT_SHORT) and len(array) < model.shape[0]:
+            array = np.pad(array, [(0, model.shape[0] - len(array))] + [(0, 0)] * (array.ndim - 1))
+        array = jax.random.wrap_key_data(array) if _is_key(model) else array
         if array.shape != model.shape:
             raise Misfit(source, f"{name} has shape {array.shape}, not {model.shape}")
         leaves.append(array)

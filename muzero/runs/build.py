@@ -49,6 +49,7 @@ def _check_fit(config: Config, task: Task) -> None:
             "is for one player: `act` is not told the opponent's moves",
         ),
         ("network.history_actions", not mirrored, "cannot be mirrored by learn.symmetries"),
+        ("collect.processes", not task.simulator, "is for environments with no simulator"),
         ("learn.symmetries", discrete or not mirrored, "needs discrete actions"),
         ("network.learned_legality", discrete, "needs discrete actions"),
         ("alphago.enabled", discrete, "needs discrete actions"),
@@ -64,7 +65,10 @@ def _world(config: Config, task: Task, network: Network, history: History) -> Wo
         discount = gamma if task.num_players == 1 else -gamma
         return LearnedWorld(network, discount, search.prior_temperature)
     if task.simulator is None:
-        raise SettingError("model", f"model = 'simulator' needs a JAX environment, not {task.name}")
+        raise SettingError(
+            "model",
+            f"model = 'simulator' needs a JAX environment or an OpenSpiel game, not {task.name}",
+        )
     env = history.wrap(task.simulator)
     if search.backend == "mctx" and not env.deterministic:
         warn(f"{task.name} is random, and the mctx backend keeps each move's first outcome")
@@ -113,10 +117,23 @@ def plain(network: Network) -> Network:
     return Network(**{name: getattr(network, name) for name in Network.__dataclass_fields__})
 
 
+def _frames(config: Config, task: Task) -> int:
+    """How many stored frames make up an observation. Only images are worth storing singly."""
+    frames = config.network.history if task.image and not config.alphago.enabled else 1
+    least = config.collect.envs * (config.targets.unroll + config.targets.n_step + frames)
+    if config.replay.capacity < least:
+        raise SettingError(
+            "replay.capacity", f"with network.history, replay.capacity must be at least {least}"
+        )
+    return frames
+
+
 def _stored_step(config: Config, task: Task, policy: Policy) -> Record:
-    is_bytes = task.image or isinstance(task.simulator, BoardGame)
+    is_bytes = (task.image and task.image.is_whole) or isinstance(task.simulator, BoardGame)
     is_bytes = is_bytes and not isinstance(policy.history.actions, Box)
     shape, sampling = policy.network.inputs.shape, policy.searcher.sampling
+    if _frames(config, task) > 1:
+        shape = (*shape[:-1], 1)
     observation = jax.ShapeDtypeStruct(shape, np.uint8 if is_bytes else np.float32)
     step = blank_step(observation, task.actions, sampling.count if sampling else 0)
     if config.replay.reanalyse and (env := policy.world.simulator):
@@ -171,6 +188,7 @@ def make_trainer(config: Config, parts: Parts | None = None) -> Trainer:
         Devices(config.devices),
         _stored_step(config, task, policy),
         symmetries,
+        frames=_frames(config, task),
     )
     learner = _with_own_learning(learner, parts)
     if config.alphago.enabled:

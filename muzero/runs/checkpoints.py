@@ -2,18 +2,27 @@
 
 import json
 
+import jax
 import numpy as np
 
 from muzero.core.errors import UserError
 from muzero.networks.network import Weights
 from muzero.runs import arrays
-from muzero.runs.config import Config, load_config
+from muzero.runs.config import Config
 from muzero.runs.folder import RunFolder, differences
+from muzero.runs.loading import load_config
+from muzero.training.replay import Replay
 from muzero.training.trainer import Trainer, TrainState
 
 
 def save(folder: RunFolder, config: Config, state: TrainState, seconds: float) -> None:
-    saved = {"state": state, "seconds": np.array(seconds)}
+    steps, finals = state.replay
+    written = int(state.iteration) * config.shortened.steps
+    steps = jax.tree.map(lambda x: x[:written], steps)
+    if finals is not None:
+        used = len(np.trim_zeros(np.asarray(finals.after).max(1), "b"))
+        finals = jax.tree.map(lambda x: x[:used], finals)
+    saved = {"state": state._replace(replay=Replay(steps, finals)), "seconds": np.array(seconds)}
     notes = {"config": json.dumps(config.fixed_keys())}
     arrays.save(folder.checkpoint, saved, folder.previous_checkpoint, notes)
 
@@ -31,6 +40,8 @@ def first_state(
     owner = arrays.notes(path, advice).get("config")
     if owner and (changes := differences(json.loads(owner), config.fixed_keys())):
         raise UserError(f"{path} comes from another run: its {changes}. {advice}".rstrip())
+    # Only the shapes are needed, and the empty replay may be large.
+    state = state._replace(replay=jax.eval_shape(lambda replay: replay, state.replay))
     saved = arrays.load(path, {"state": state, "seconds": np.array(0.0)}, advice)
     state = saved["state"]
     if not state.planned:

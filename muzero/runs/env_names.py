@@ -17,7 +17,9 @@ from muzero.envs.game_2048 import Game2048
 from muzero.envs.gym_task import GymTask
 from muzero.envs.hex import Hex
 from muzero.envs.jax_task import JaxTask
+from muzero.envs.openspiel import openspiel_env
 from muzero.envs.pendulum import Pendulum
+from muzero.envs.pettingzoo_task import PettingZooTask, classic, is_pettingzoo
 from muzero.envs.pgx_env import PgxEnv
 from muzero.envs.pig import Pig
 from muzero.envs.tictactoe import TicTacToe
@@ -60,8 +62,11 @@ ENVIRONMENTS = {
     "pig:goal=20": "Pig, the dice game. The goal is 100 unless given",
     "2048": "2048",
     "gym:ID": "Any Gymnasium environment, such as gym:FrozenLake-v1:is_slippery=false",
+    "atari:NAME": "An Atari game with the usual preprocessing, such as atari:Pong",
+    "openspiel:NAME": "An OpenSpiel game, such as openspiel:breakthrough:rows=6,columns=6",
+    "pettingzoo:NAME": "A classic PettingZoo game, such as pettingzoo:connect_four_v3",
     "pgx:NAME": "A pgx game with perfect information, such as pgx:othello",
-    "py:MODULE:FACTORY": "Your own muzero.Env or Gymnasium environment",
+    "py:MODULE:FACTORY": "Your own muzero.Env, or Gymnasium or PettingZoo environment",
 }
 
 
@@ -77,6 +82,13 @@ def make_task(env: EnvSpec) -> Task:
     if kind == "gym":
         import_from_working_directory()
         return GymTask(f"gym:{rest}", gym_sources.registered(*_with_options(rest)))
+    if kind == "atari":
+        return GymTask(f"atari:{rest}", gym_sources.atari(*_with_options(rest)))
+    if kind == "pettingzoo":
+        game, options = _with_options(rest)
+        return PettingZooTask(f"pettingzoo:{rest}", classic(game.lower(), options))
+    if kind == "openspiel":
+        return _openspiel(rest)
     if kind == "py":
         target, options = _with_options(rest)
         return _from_object(functools.partial(import_named(target), **options), f"py:{rest}")
@@ -112,6 +124,12 @@ def _from_object(given: Any, name: str = "") -> Task:
     env = make() if is_factory else given
     if isinstance(env, gymnasium.vector.VectorEnv):
         raise UserError("pass a single environment, not a vector. collect.envs says how many run")
+    if is_pettingzoo(env):
+        if not is_factory:
+            raise UserError(
+                "pass a function that makes the PettingZoo game, since copies of it fail"
+            )
+        return PettingZooTask(name or type(env.unwrapped).__name__, lambda pictures: make())
     if isinstance(env, gymnasium.Env):
         name = name or type(env.unwrapped).__name__
         if is_factory:
@@ -123,6 +141,12 @@ def _from_object(given: Any, name: str = "") -> Task:
 
 # One object for each name, since compiled code is cached by the environment's identity.
 @functools.cache
+def _openspiel(rest: str) -> Task:
+    game, options = _with_options(rest)
+    return JaxTask(f"openspiel:{rest}", openspiel_env(game.lower(), options))
+
+
+@functools.cache
 def _built_in(kind: str, rest: str) -> Task:
     name = f"{kind}:{rest}" if rest else kind
     if kind == "pgx":
@@ -130,7 +154,9 @@ def _built_in(kind: str, rest: str) -> Task:
     if kind not in _BUILT_IN:
         if not rest and "-v" in kind:
             raise UserError(f"unknown environment {kind!r}. A Gymnasium id needs the prefix gym:")
-        raise unknown("environment", kind, [*_BUILT_IN, "gym:ID", "pgx:NAME", "py:MODULE:FACTORY"])
+        raise unknown(
+            "environment", kind, [*_BUILT_IN, *(x for x in ENVIRONMENTS if x[-1].isupper())]
+        )
     make, options = _BUILT_IN[kind]
     try:
         return JaxTask(name, make(**options.parse(parse_options(rest)).model_dump()))

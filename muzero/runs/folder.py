@@ -16,7 +16,8 @@ from tensorboardX.record_writer import RecordWriter
 from muzero.core.errors import UserError
 from muzero.core.files import contents, reading, write_atomically, writing
 from muzero.core.settings import parse_value
-from muzero.runs.config import Config, load_config
+from muzero.runs.config import Config
+from muzero.runs.loading import load_config
 
 SUMMARY_VERSION = 1
 

@@ -37,6 +37,11 @@ def from_version_1(arrays: Mapping[str, Any], wanted: Mapping[str, Any]) -> dict
     for name, array in arrays.items():
         for old, new in _RENAMED:
             name = re.sub(old, new, name)
+        like = wanted.get(name)
+        if like is not None and name.endswith("steps/observation") and array.size > like.size:
+            array = array[..., :1]  # A row held all the frames of a history, the newest first.
+        if like is not None and name.endswith("steps/legal") and not array.size:
+            array = np.ones(like.shape, bool)  # Vectors had no masks.
         if _OBSERVATIONS.search(name) and name in wanted and array.size == wanted[name].size:
             array = array.reshape(wanted[name].shape).astype(wanted[name].dtype)
         migrated[name] = array

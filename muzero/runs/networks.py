@@ -8,7 +8,7 @@ import flax.linen as nn
 from muzero.core.distributions import distribution_for
 from muzero.core.errors import require_memory, unknown
 from muzero.core.settings import SettingError, is_users
-from muzero.core.types import Task
+from muzero.core.types import Image, Task
 from muzero.envs.board import BoardGame
 from muzero.envs.hex import Hex
 from muzero.envs.history import History
@@ -19,6 +19,7 @@ from muzero.networks.heads import ValuePrefix
 from muzero.networks.inputs import Inputs
 from muzero.networks.model import Model, TorsoModel, VectorModel
 from muzero.networks.network import Network
+from muzero.networks.spatial import SpatialModel
 from muzero.networks.support import Support
 from muzero.networks.torsos import Flattened, ImageEncoder, ResidualMlp, ResNet, Windows
 from muzero.runs import trials
@@ -48,13 +49,41 @@ def _torso_kind(config: Config, task: Task, frame: tuple[int, ...]) -> str:
             "network.torso",
             f"the conv torso needs images of bytes, which {task.name} does not give",
         )
-    return ("conv" if task.image else "mlp") if kind == "auto" else kind
+    is_image = task.image and task.image.is_whole
+    return ("conv" if is_image else "mlp") if kind == "auto" else kind
+
+
+def _image(config: Config, task: Task) -> Image:
+    """With the place of its channels settled."""
+    assert task.image is not None
+    if task.image.channels_first is not None:
+        return task.image
+    (first, *rest), most = task.image.shape, config.network.most_channels
+    # Beyond 4, only a wide picture counts: a small board may have many planes, and has them last.
+    is_first = len(rest) == 2 and first < min(rest) and first <= most
+    is_first = is_first and (first <= 4 or min(rest) > most)
+    return task.image._replace(channels_first=is_first)
+
+
+def _spatial_model(config: Config, task: Task) -> Model:
+    size = config.network
+    for fits, obstacle in (
+        (config.is_learned, "needs model = 'learned'"),
+        (task.image, f"needs images of bytes, which {task.name} does not give"),
+        (size.torso.strip().lower() in ("mlp", "conv", "auto"), "takes no torso"),
+        (not size.model, "describes the built-in model, which network.model replaces"),
+    ):
+        if not fits:
+            raise SettingError("network.layout", f"network.layout = 'spatial' {obstacle}")
+    return SpatialModel(_image(config, task), size.history, size.channels, size.blocks, size.width)
 
 
 def _torso(kind: str, parts: Parts, task: Task, history: History) -> nn.Module:
     size = parts.config.network
-    if kind == "conv" and task.image:
-        return ImageEncoder(task.image, size.history, size.width, size.blocks, size.channels)
+    if kind == "conv":
+        return ImageEncoder(
+            _image(parts.config, task), size.history, size.width, size.blocks, size.channels
+        )
     if kind in ("resnet", "windows"):
         return (ResNet if kind == "resnet" else Windows)(size.width, size.blocks, size.channels)
     if kind == "mlp":
@@ -67,7 +96,7 @@ def _torso(kind: str, parts: Parts, task: Task, history: History) -> nn.Module:
 
 def _is_grid(config: Config, task: Task, frame: tuple[int, ...]) -> bool:
     size, cells = config.network, math.prod(frame[:2])
-    if size.layout == "vector" or (size.layout == "auto" and not task.simulator):
+    if size.layout in ("vector", "spatial") or (size.layout == "auto" and not task.simulator):
         return False
     if not config.is_learned:
         obstacle = "needs model = 'learned'"
@@ -106,12 +135,16 @@ def make_network(parts: Parts, task: Task, history: History) -> Network:
     kind, is_grid = _torso_kind(config, task, frame), _is_grid(config, task, frame)
     encoding = _encoding(size.encoding, task)
     image: dict[str, Any] = {}
-    if task.image and (kind == "conv" or size.model):
+    is_spatial = size.layout == "spatial"
+    # An image among other numbers is standardised with them.
+    if task.image and task.image.is_whole and (kind == "conv" or size.model or is_spatial):
         pixels = math.prod(task.image.shape) * size.history
         image = {"pixels": pixels, "brightest": task.image.brightest}
 
     model: Model
-    if size.model:
+    if is_spatial:
+        model = _spatial_model(config, task)
+    elif size.model:
         model = parts.make("network.model", size.model, size)
     elif is_grid:
         flips = task.num_players == 2 and size.encoding in ("native", "mover")

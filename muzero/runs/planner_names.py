@@ -15,11 +15,13 @@ from muzero.planners.agent import Agent
 from muzero.planners.alphabeta import AlphaBeta, AlphaBetaSettings, MinimaxSettings
 from muzero.planners.base import Planner, RandomPlanner
 from muzero.planners.expectimax import Expectimax, ExpectimaxSettings
+from muzero.planners.openspiel_bot import MctsBot, MctsBotSettings
 from muzero.planners.uct import Uct, UctSettings
 from muzero.runs import agents
-from muzero.runs.config import Config, load_config
+from muzero.runs.config import Config
 from muzero.runs.env_names import EnvSpec, make_task, task_of
 from muzero.runs.folder import RunFolder
+from muzero.runs.loading import load_config
 
 PlannerSpec = str | Path | Agent
 PLANNERS: dict[str, tuple[type[Settings], str]] = {
@@ -28,6 +30,7 @@ PLANNERS: dict[str, tuple[type[Settings], str]] = {
     "alphabeta": (AlphaBetaSettings, "Minimax with pruning, move ordering and a table"),
     "expectimax": (ExpectimaxSettings, "Every move and outcome, exactly or to a depth"),
     "uct": (UctSettings, "Monte Carlo tree search with random rollouts"),
+    "mctsbot": (MctsBotSettings, "OpenSpiel's own MCTSBot, on its games"),
 }
 
 
@@ -116,6 +119,8 @@ def make_planner(spec: PlannerSpec, task: Task) -> Planner:
         return AlphaBeta(task, settings)
     if isinstance(settings, ExpectimaxSettings):
         return Expectimax(task, settings)
+    if isinstance(settings, MctsBotSettings):
+        return MctsBot(task, settings)
     return Uct(task, settings) if isinstance(settings, UctSettings) else RandomPlanner(task)
 
 

@@ -19,9 +19,10 @@ from muzero.planners.agent import Agent
 from muzero.runs import agents, arrays, checkpoints, provenance
 from muzero.runs.build import make_trainer
 from muzero.runs.callbacks import Callback, clipping_warning, run_callbacks
-from muzero.runs.config import Config, load_config
+from muzero.runs.config import Config
 from muzero.runs.env_names import EnvSpec
 from muzero.runs.folder import SUMMARY_VERSION, MetricLog, Row, RunFolder
+from muzero.runs.loading import load_config
 from muzero.runs.monitor import Monitor
 from muzero.runs.parts import Parts, given_object
 from muzero.runs.planner_names import trained_source

@@ -21,6 +21,7 @@ MOST_STATES = 1_000_000
 MOST_TRANSITIONS = 16_000_000
 _MOST_BYTES = 2**30
 _TRANSITIONS_PER_CALL = 2**17
+_BYTES_PER_CALL = 2**25
 
 
 class TooManyStates(UserError):
@@ -54,7 +55,7 @@ def _identity(env: Env, state: Any) -> Array:
     return jnp.concatenate([words(jnp.asarray(x)).ravel() for x in jax.tree.leaves(state)])
 
 
-_identity_of = jax.jit(_identity, static_argnums=0)
+identity_of = jax.jit(_identity, static_argnums=0)
 _heuristics = jax.jit(lambda env, states: jax.vmap(env.heuristic)(states), static_argnums=0)
 
 
@@ -103,10 +104,11 @@ class Graph:
 
     def __init__(self, env: Env, root: Any, depth: int) -> None:
         self.env, self._width = env, env.num_actions * max(count_outcomes(env), 1)
-        self._chunk = max(1, _TRANSITIONS_PER_CALL // self._width)
-        self._numbers = {np.asarray(_identity_of(env, root)).tobytes(): 0}
+        self._numbers = {np.asarray(identity_of(env, root)).tobytes(): 0}
         layers = [jax.tree.map(lambda x: np.asarray(x)[None], root)]
         self._state_bytes = sum(x.nbytes for x in jax.tree.leaves(layers))
+        at_once = min(_TRANSITIONS_PER_CALL, _BYTES_PER_CALL // self._state_bytes)
+        self._chunk = max(1, at_once // self._width)
         self.expanded, parts = 0, []
         while _size(layers[-1]) and len(layers) <= depth:
             self._require_room((self.expanded + _size(layers[-1])) * self._width)
@@ -168,7 +170,7 @@ class Graph:
         return new, (np.where(steps.legal, rewards, -np.inf), weights, rows, columns)
 
     def number(self, state: Any) -> int | None:
-        return self._numbers.get(np.asarray(_identity_of(self.env, state)).tobytes())
+        return self._numbers.get(np.asarray(identity_of(self.env, state)).tobytes())
 
     def heuristics(self) -> np.ndarray:
         found = _in_chunks(partial(_heuristics, self.env), self.states, _TRANSITIONS_PER_CALL // 16)

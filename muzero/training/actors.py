@@ -63,8 +63,11 @@ def explore(
     random |= turn.time < turn.seed % (settings.random_opening + 1)
     random &= phase.training
     if not actions.listed:
-        action = jnp.where(random[:, None], actions.random(action_key, random.shape), move.action)
-        return move._replace(action=action, explored=random)
+        shares = jax.random.uniform(action_key, move.action.shape)
+        action = actions.spread_legal(shares, turn.position.legal)
+        return move._replace(
+            action=jnp.where(random[:, None], action, move.action), explored=random
+        )
     action = jnp.where(random, draw(action_key, 0.0, turn.position.legal), move.action)
     return move._replace(action=action, explored=action != move.action)
 

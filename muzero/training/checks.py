@@ -2,36 +2,52 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
-from muzero.core.errors import UserError, require_memory
+from muzero.core.errors import UserError, available_memory, require_memory
 from muzero.core.types import Task
 from muzero.envs.jax_task import no_legal_action
 from muzero.networks.network import Network
 from muzero.planners.policy import Policy, require_tree_memory
 from muzero.training.collect import Experience
+from muzero.training.devices import Devices
 from muzero.training.learner import Learner, LearnerState
 from muzero.training.losses import Loss
+from muzero.training.replay import Replay
 
 
 def _bytes(shapes: Any) -> int:
     return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes))
 
 
-def memory(learner: Learner, policy: Policy, roots: int, state: LearnerState) -> None:
-    """`roots` are searched at once. `state` may hold shapes only."""
-    record = _bytes(learner.step)
-    # Saving a checkpoint holds two more copies.
-    require_memory(3 * record * learner.replay.capacity, "the replay", "replay.capacity")
+def memory(learner: Learner, policy: Policy, roots: int) -> None:
+    """`roots` are searched at once."""
+    # Resuming holds a second copy.
+    needed = 2 * _bytes(learner.step) * learner.replay.capacity
+    require_memory(needed, "the replay", "replay.capacity")
     require_tree_memory(policy, roots)
-    # A layer has about as many activations as its bias has numbers.
+
+
+def update_memory(learner: Learner, state: LearnerState, replay: Replay) -> None:
+    """Ask XLA what an update allocates. The arguments hold shapes only."""
+    what, remedy = "an update", "learn.batch_size or the size of the network"
+    require_memory(2 * _bytes(state), what, remedy)
+    alone = replace(learner, devices=Devices())
+    # The question costs a compilation. It is skipped where there is room even if every layer is a
+    # 3×3 convolution over all cells.
     units = sum(x.size for x in jax.tree.leaves(state.weights.params) if x.ndim == 1)
-    positions = learner.settings.batch_size * learner.observed
-    needed = positions * (record + 8 * units) + 3 * _bytes(state)
-    require_memory(needed, "an update", "learn.batch_size or the size of the network")
+    shape = learner.network.inputs.shape
+    cells = math.prod(shape[:2]) if len(shape) > 1 else 1
+    each = 4 * (9 * units * cells + 4 * math.prod(shape))
+    if learner.settings.batch_size * learner.observed * each < available_memory() / 2:
+        return
+    given = np.zeros(2, np.int32), np.zeros(2, np.uint32), np.float32(0)
+    if found := jax.jit(alone.learn).lower(state, replay, *given).compile().memory_analysis():
+        require_memory(found.temp_size_in_bytes + 2 * _bytes(state), what, remedy)
 
 
 def finite(values: Any, name: str, task: Task) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from muzero.core.types import Env, Episode, Position, Task
+from muzero.envs.fleet import Fleet
 from muzero.envs.history import History
 from muzero.networks.network import Weights
 from muzero.training.actors import EVALUATION, Actor, Move, Phase, Turn
@@ -168,7 +169,7 @@ class HostCollector:
         devices: Devices,
     ) -> None:
         self.task, self.history, self.settings, self.devices = task, history, settings, devices
-        self.live = [task.open() for _ in range(settings.envs)]
+        self.fleet: Fleet | None = None
         self.turns: list[Turn] = []
         self.random = np.random.default_rng(0)
 
@@ -179,8 +180,13 @@ class HostCollector:
 
     def start(self, key: Array) -> Any:
         self.random = np.random.default_rng(np.asarray(key))
-        self.turns = [_fresh_turn(episode, self.random) for episode in self.live]
+        self.fleet = self.fleet or Fleet(self.task, self.settings.envs, self.settings.processes)
+        seeds = self._seeds()
+        self.turns = [Turn(p, 0, s) for p, s in zip(self.fleet.reset(seeds), seeds, strict=True)]
         return ()
+
+    def _seeds(self) -> list[int]:
+        return self.random.integers(2**31, size=self.settings.envs).tolist()
 
     def collect(
         self, weights: Weights, episodes: Any, key: Array, phase: Phase
@@ -220,13 +226,15 @@ class HostCollector:
     def _step(self, weights: Weights, key: Array, step: int, phase: Phase) -> Experience:
         turn = self._batch(self.turns)
         move = jax.tree.map(np.asarray, self._act(weights, key, np.int32(step), turn, phase))
-        outcomes = [e.step(a) for e, a in zip(self.live, move.action, strict=True)]
-        self.turns = [
-            _fresh_turn(episode, self.random)
-            if outcome.over
-            else Turn(outcome.position, last.time + 1, last.seed)
-            for episode, outcome, last in zip(self.live, outcomes, self.turns, strict=True)
-        ]
+        assert self.fleet is not None
+        seeds, outcomes = self._seeds(), []
+        for lane, (outcome, start) in enumerate(self.fleet.step(move.action, seeds)):
+            position, time, seed = self.turns[lane]
+            position = position.then(move.action[lane], outcome.position)
+            outcomes.append(outcome._replace(position=position))
+            self.turns[lane] = (
+                Turn(start, 0, seeds[lane]) if start else Turn(position, time + 1, seed)
+            )
         reached, reward, discount, truncated = zip(*outcomes, strict=True)
         record = _record(
             turn.position, move, np.float32(reward), np.float32(discount), np.array(truncated)
@@ -234,5 +242,5 @@ class HostCollector:
         return Experience(record, self._positions(reached).observation)
 
     def close(self) -> None:
-        for episode in self.live:
-            episode.close()
+        if self.fleet:
+            self.fleet.close()

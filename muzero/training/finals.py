@@ -17,9 +17,10 @@ class Finals(NamedTuple):
     after: Array  # [blocks, lanes] 1 + the row of the truncated step; 0 for none
 
     @classmethod
-    def empty(cls, observations: Array, max_steps: int) -> "Finals":
-        """For a replay whose observations are [length, lanes, ...]."""
+    def empty(cls, observations: Array, max_steps: int, frames: int = 1) -> "Finals":
+        """For a replay whose observations are [length, lanes, ...], stacked by `frames`."""
         length, *rest = observations.shape
+        rest[-1] *= frames
         blocks = -(-length // min(max_steps, _LONGEST_BLOCK))
         return cls(
             jnp.zeros((blocks, *rest), observations.dtype), jnp.zeros((blocks, rest[0]), jnp.int32)

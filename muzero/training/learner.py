@@ -44,6 +44,7 @@ class Learner:
     symmetries: Symmetries | None = None
     own_losses: tuple[Loss, ...] = ()
     own_value_target: ValueTarget | None = None
+    frames: int = 1  # stored frames that are stacked to make one observation
 
     @property
     def terms(self) -> tuple[Loss, ...]:
@@ -71,7 +72,8 @@ class Learner:
     def blank_unroll(self, weights: Weights, key: Array) -> Unroll:
         """Of two positions, for tracing."""
         steps = ring.empty_steps(self.window, 2, self.step._replace(state=None))
-        steps = steps._replace(legal=steps.legal[: self._masks])
+        seen = jnp.zeros((self.window, 2, *self.network.inputs.shape))
+        steps = steps._replace(observation=seen, legal=steps.legal[: self._masks])
         return unroll(self.network, weights, self.make_batch(weights, key, steps))
 
     def init(self, key: Array) -> LearnerState:
@@ -95,12 +97,18 @@ class Learner:
         mean = average(seen.mean((0, 1)))
         count = jnp.float32(records.reward.size * self.devices.count)
         moments = Moments(count, mean, average(((seen - mean) ** 2).mean((0, 1))))
+        if self.frames > 1:
+            records = records._replace(observation=seen[..., :1])
+        if self.targets.clip_rewards:
+            records = records._replace(reward=jnp.sign(records.reward))
         replay = ring.add(replay, written, records._replace(next_value=next_value), reached)
         return weights.moments.merged(moments), replay
 
     def sample(self, weights: Weights, replay: Replay, starts: Starts) -> Record:
         """[window, B] Stored steps. The first truncation of each is valued by `weights`."""
-        steps = ring.runs_from(replay.steps, starts, self.window, self.observed, self._masks)
+        steps = ring.runs_from(
+            replay.steps, starts, self.window, self.observed, self._masks, self.frames
+        )
         if replay.finals is None:
             return steps
         first = steps.truncated.argmax(0)

@@ -8,7 +8,7 @@ from muzero.core.types import Position
 from muzero.networks.network import Weights
 from muzero.training.actors import Actor, Phase, Turn
 from muzero.training.learner import Learner
-from muzero.training.replay import Record, implied_next_value
+from muzero.training.replay import Record, implied_next_value, observations
 
 
 def reanalyse(
@@ -24,10 +24,12 @@ def reanalyse(
     """Renew policy and value in `count` consecutive rows, from a random one of the usable rows."""
     start_key, search_key = jax.random.split(learner.devices.own_key(key))
     (length, lanes), span, offsets = replay.reward.shape, usable[1] - usable[0], jnp.arange(count)
-    rows = (usable[0] + (jax.random.randint(start_key, (), 0, span) + offsets) % span) % length
+    rows = usable[0] + (jax.random.randint(start_key, (), 0, span) + offsets) % span
+    seen = observations(replay, rows[:, None], jnp.arange(lanes), learner.frames)
+    rows %= length
     old = jax.tree.map(lambda x: x[rows].reshape(count * lanes, *x.shape[2:]), replay)
 
-    position = Position(old.state, old.observation.astype(jnp.float32), old.legal)
+    position = Position(old.state, seen.reshape(-1, *seen.shape[2:]), old.legal)
     unknown = jnp.zeros(count * lanes, jnp.uint32)
     move = actor(weights, search_key, Turn(position, unknown, unknown), phase)
     next_value = implied_next_value(move.value, old.reward, old.discount, learner.gamma)

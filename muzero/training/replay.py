@@ -38,7 +38,7 @@ def blank_step(observation: Any, actions: Actions, samples: int = 0) -> Record:
 
     return Record(
         observation=observation,
-        legal=field(actions.listed, dtype=bool),
+        legal=field(actions.mask_size, dtype=bool),
         action=field(*actions.shape, dtype=actions.dtype),
         reward=field(),
         discount=field(),
@@ -121,13 +121,35 @@ def with_errors(replay: Record, starts: Starts, errors: Array) -> Array:
     return replay.priority.at[where].set(0).at[where].max(errors + LEAST_PRIORITY)
 
 
-def runs_from(replay: Record, starts: Starts, window: int, observed: int, masks: int = 1) -> Record:
+def observations(replay: Record, rows: Array, lanes: Array, frames: int = 1) -> Array:
+    """The observations at these rows, as floats.
+
+    With `frames` above 1 a row holds only its newest frame, and the earlier ones of its episode are
+    stacked behind it here.
+    """
+    length = len(replay.reward)
+    if frames == 1:
+        return replay.observation[rows % length, lanes].astype(jnp.float32)
+    stack, is_known = [], jnp.ones(jnp.broadcast_shapes(rows.shape, lanes.shape), bool)
+    for back in range(frames):
+        where = (rows - back) % length, lanes
+        if back:
+            is_known &= (rows >= back) & (replay.discount[where] != 0) & ~replay.truncated[where]
+        frame = replay.observation[where]
+        stack.append(frame * jnp.expand_dims(is_known, range(is_known.ndim, frame.ndim)))
+    return jnp.concatenate(stack, -1).astype(jnp.float32)
+
+
+def runs_from(
+    replay: Record, starts: Starts, window: int, observed: int, masks: int = 1, frames: int = 1
+) -> Record:
     """[window, B] Only the first `observed` observations are read, and `masks` legal masks."""
-    rows = (starts.row + jnp.arange(window)[:, None]) % len(replay.reward)
-    steps = jax.tree.map(lambda field: field[rows, starts.lane], replay._replace(state=None))
+    rows = starts.row + jnp.arange(window)[:, None]
+    places = rows % len(replay.reward)
+    steps = jax.tree.map(lambda field: field[places, starts.lane], replay._replace(state=None))
     return steps._replace(
-        observation=replay.observation[rows[:observed], starts.lane].astype(jnp.float32),
-        legal=replay.legal[rows[:masks], starts.lane],
+        observation=observations(replay, rows[:observed], starts.lane, frames),
+        legal=replay.legal[places[:masks], starts.lane],
     )
 
 

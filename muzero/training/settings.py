@@ -23,6 +23,8 @@ class CollectSettings(Settings):
     """Share of moves made at random. A value target stops at such a move."""
     random_opening: int = Field(default=0, ge=0, le=1_000_000)
     """Each episode starts with a uniformly drawn number of random moves, up to this."""
+    processes: bool = added(False)
+    """Step each environment in a process of its own. For slow ones that are not simulators."""
 
 
 class ReplaySettings(Settings):
@@ -56,6 +58,8 @@ class TargetSettings(Settings):
     improved by completed Q. `rule` is `visits` under PUCT and `completed` under Gumbel."""
     value_temperature: float = Field(default=0.1, gt=0)
     """Temperature of that softmax of values."""
+    clip_rewards: bool = added(False)
+    """Learn from the sign of each reward. Returns are still reported in full."""
     shorten_every: int = added(0, ge=0, lt=2**31)
     """Off-policy correction: a value target takes one reward fewer, down to one, for each so many
     environment steps of its age. 0 for never."""

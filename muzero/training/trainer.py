@@ -68,9 +68,9 @@ class Trainer:
         self._reanalysed = min(math.ceil(self.replay.reanalyse * self.collect.steps), self._length)
         self._init = self.devices.compile(self.learner.init, WHOLE, WHOLE)
         roots = self.collect.envs * max(1, self._reanalysed)
-        checks.memory(
-            self.learner, self.policy, roots, jax.eval_shape(self._init, self._key(_INIT))
-        )
+        shapes = jax.eval_shape(self._init, self._key(_INIT))
+        checks.memory(self.learner, self.policy, roots)
+        checks.update_memory(self.learner, shapes, jax.eval_shape(self._empty_replay))
         self._compiled = list(map(self._compile, self.stages))
         self._store = self.devices.compile(
             self.learner.store, (WHOLE, SECOND_AXIS, WHOLE, SECOND_AXIS), (WHOLE, SECOND_AXIS), (1,)
@@ -112,6 +112,8 @@ class Trainer:
         written, window = (done + 1) * rows, stage.learner.window
         kept = rows + window - 1 if stage.on_policy else written
         oldest = max(span.start * rows, written - min(kept, self._length))
+        if written > self._length:
+            oldest += stage.learner.frames - 1  # their earlier frames have been overwritten
         if written - oldest < window or written * self.collect.envs < self.replay.warmup:
             if done == span[-1]:
                 warn("a stage of training ends with no update. Raise steps, or lower replay.warmup")
@@ -184,7 +186,9 @@ class Trainer:
         steps = ring.empty_steps(self._length, self.collect.envs, self.learner.step)
         if self.learner.targets.bootstrap != "network":
             return Replay(steps)
-        return Replay(steps, Finals.empty(steps.observation, self.task.max_steps))
+        return Replay(
+            steps, Finals.empty(steps.observation, self.task.max_steps, self.learner.frames)
+        )
 
     def start(self, initial: Weights | None = None) -> TrainState:
         """`initial` has the network's weights to start from, in place of random ones."""

@@ -14,7 +14,7 @@ import muzero
 from examples import gru, power_mean
 from muzero.core.files import read_csv
 from muzero.runs.build import make_trainer
-from muzero.runs.config import load_config
+from muzero.runs.loading import load_config
 from tests.helpers import ROOT, TINY
 
 

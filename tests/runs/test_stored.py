@@ -15,7 +15,7 @@ from muzero.experiments.source import load_plan
 from muzero.networks.grid import GridModel
 from muzero.runs import arrays
 from muzero.runs.build import make_trainer, plain
-from muzero.runs.config import load_config
+from muzero.runs.loading import load_config
 from tests.helpers import ROOT
 
 VERSION_1 = ROOT / "tests/fixtures/v1"

@@ -10,7 +10,7 @@ import pytest
 import muzero
 from muzero.core.files import locked, read_text
 from muzero.runs import arrays
-from muzero.runs.config import load_config, parse_assignments
+from muzero.runs.loading import load_config, parse_assignments
 from muzero.training.trainer import Trainer
 from tests import toys
 from tests.helpers import TINY, command, sets, start, wait_for

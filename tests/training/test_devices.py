@@ -12,7 +12,7 @@ def test_an_update_on_two_devices_equals_that_on_one():
         """
 import jax, numpy as np
 from muzero.runs.build import make_trainer
-from muzero.runs.config import load_config
+from muzero.runs.loading import load_config
 from muzero.training import replay
 from muzero.training.devices import FIRST_AXIS, SECOND_AXIS, WHOLE
 from tests.helpers import TINY

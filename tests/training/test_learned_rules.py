@@ -6,7 +6,7 @@ import pytest
 
 import muzero
 from muzero.runs.build import make_trainer
-from muzero.runs.config import load_config
+from muzero.runs.loading import load_config
 from tests import toys
 from tests.helpers import TINY
 

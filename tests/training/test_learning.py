@@ -8,8 +8,8 @@ import pytest
 import muzero
 from muzero.envs.history import History
 from muzero.runs.build import make_policy, make_trainer
-from muzero.runs.config import load_config, presets
 from muzero.runs.env_names import make_task
+from muzero.runs.loading import load_config, presets
 from tests import toys
 from tests.helpers import TINY
 

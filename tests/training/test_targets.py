@@ -12,8 +12,8 @@ from muzero.networks.encoding import BoardEncoding
 from muzero.networks.moments import Moments
 from muzero.networks.support import Support, squash
 from muzero.runs.build import make_trainer
-from muzero.runs.config import load_config
 from muzero.runs.env_names import make_task
+from muzero.runs.loading import load_config
 from muzero.search.loop import Result
 from muzero.training import replay
 from muzero.training.actors import Move

@@ -13,8 +13,9 @@ from muzero.experiments.executors import as_on_a_node
 from muzero.experiments.plan import Slurm
 from muzero.experiments.schema import Table, lowered
 from muzero.experiments.source import check_run
-from muzero.runs.config import Config, dotted, line_of, load_config
+from muzero.runs.config import Config
 from muzero.runs.env_names import make_task
+from muzero.runs.loading import dotted, line_of, load_config
 
 FORMAT_VERSION = 1
 _NOT_TUNED = ("seed", "env", "preset", "monitor")

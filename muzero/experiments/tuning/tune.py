@@ -18,7 +18,7 @@ from muzero.experiments.source import resolve
 from muzero.experiments.tuning.space import Space
 from muzero.experiments.tuning.study import Study
 from muzero.experiments.tuning.trials import Runner
-from muzero.runs.config import dotted
+from muzero.runs.loading import dotted
 
 _STUDY, _WORK = "study.json", "trials.runs"
 
