@@ -68,6 +68,6 @@ def _node_bytes(policy: Policy) -> int:
     return tree_bytes(jax.eval_shape(root, jax.ShapeDtypeStruct((2,), jnp.uint32)), 1)
 
 
-def require_tree_memory(policy: Policy, batch: int) -> None:
-    needed = 2 * batch * _node_bytes(policy) * (policy.settings.simulations + 1)
+def require_tree_memory(policy: Policy, batch: int, simulations: int = 0) -> None:
+    needed = 2 * batch * _node_bytes(policy) * ((simulations or policy.settings.simulations) + 1)
     require_memory(needed, f"a search from {batch:,} positions", "the number of simulations")

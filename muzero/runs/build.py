@@ -194,5 +194,8 @@ def make_trainer(config: Config, parts: Parts | None = None) -> Trainer:
     if config.alphago.enabled:
         stages = _alphago_stages(config, task, learner)
     else:
-        stages = [Stage(SearchActor(policy, config.collect, config.targets), learner)]
+        simulations = config.collect.simulations or config.search.simulations
+        search = config.search.model_copy(update={"simulations": simulations})
+        acting = replace(policy, searcher=replace(policy.searcher, settings=search))
+        stages = [Stage(SearchActor(acting, config.collect, config.targets), learner)]
     return Trainer(task, policy, stages, config.shortened, config.seed, config.steps)

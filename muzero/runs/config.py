@@ -40,7 +40,12 @@ PART_KEYS = (
 )
 # Keys that may differ when a run is resumed.
 _ADJUSTABLE = ("steps", "checkpoint_seconds", "monitor")
-_OF_SELF_PLAY = ("replay.reanalyse", "replay.priority", "targets.shorten_every")
+_OF_SELF_PLAY = (
+    "collect.simulations",
+    "replay.reanalyse",
+    "replay.priority",
+    "targets.shorten_every",
+)
 
 
 class MonitorSettings(Settings):

@@ -24,12 +24,12 @@ def _bytes(shapes: Any) -> int:
     return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes))
 
 
-def memory(learner: Learner, policy: Policy, roots: int) -> None:
+def memory(learner: Learner, policy: Policy, roots: int, simulations: int) -> None:
     """`roots` are searched at once."""
     # Resuming holds a second copy.
     needed = 2 * _bytes(learner.step) * learner.replay.capacity
     require_memory(needed, "the replay", "replay.capacity")
-    require_tree_memory(policy, roots)
+    require_tree_memory(policy, roots, simulations)
 
 
 def update_memory(learner: Learner, state: LearnerState, replay: Replay) -> None:

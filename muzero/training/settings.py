@@ -12,6 +12,9 @@ class CollectSettings(Settings):
     """Environments played side by side."""
     steps: int = Field(default=10, ge=1, le=100_000)
     """Steps in each environment per iteration."""
+    simulations: int = added(0, ge=0, le=1_000_000)
+    """Simulations per move in training, and in its one-player evaluations. 0 for as many as in
+    play, which is `search.simulations`."""
     temperature: float = Field(default=1.0, ge=0)
     """PUCT: moves are drawn in proportion to visits^(1 / temperature). Likewise with
     a rule of your own. Gumbel has its own noise."""

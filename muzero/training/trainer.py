@@ -69,7 +69,7 @@ class Trainer:
         self._init = self.devices.compile(self.learner.init, WHOLE, WHOLE)
         roots = self.collect.envs * max(1, self._reanalysed)
         shapes = jax.eval_shape(self._init, self._key(_INIT))
-        checks.memory(self.learner, self.policy, roots)
+        checks.memory(self.learner, self.policy, roots, self.collect.simulations)
         checks.update_memory(self.learner, shapes, jax.eval_shape(self._empty_replay))
         self._compiled = list(map(self._compile, self.stages))
         self._store = self.devices.compile(
