@@ -12,6 +12,8 @@ Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on s
 
 
 def call(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    # A command that starts workers must not reserve the GPU memory that they need.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     from muzero.runs.process import cache_compilations
 
     cache_compilations()

@@ -5,10 +5,11 @@ walk. A call tagged `xla_cpu_small_call` is instead emitted as one machine-code 
 branches included. The tag changes speed only: where it cannot be used, the same code runs untagged.
 """
 
+import contextlib
 import functools
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
@@ -38,9 +39,23 @@ _LARGEST_REDUCTION = 1024
 _SMALL = 64
 
 
+def on_cpu() -> bool:
+    """Whether the device in use is a CPU. `MUZERO_KERNELS=0` selects the accelerator path."""
+    device = jax.config.jax_default_device  # type: ignore[attr-defined]
+    platform = getattr(device, "platform", device) or jax.default_backend()
+    return platform == "cpu" and os.environ.get("MUZERO_KERNELS") != "0"
+
+
+@contextlib.contextmanager
+def using_cpu() -> Iterator[None]:
+    """For scalar loops, which an accelerator would run far more slowly."""
+    with contextlib.nullcontext() if jax.default_backend() == "cpu" else jax.default_device("cpu"):
+        yield
+
+
 def enabled() -> bool:
-    """Whether loops run as scalar CPU kernels. `MUZERO_KERNELS=0` selects the accelerator path."""
-    if os.environ.get("MUZERO_KERNELS") == "0" or jax.default_backend() != "cpu":
+    """Whether loops run as scalar CPU kernels."""
+    if not on_cpu():
         return False
     # Outside `shard_map` the partitioner might put a collective inside the kernel.
     return jax.device_count() == 1 or bool(jax.sharding.get_abstract_mesh().manual_axes)

@@ -5,6 +5,7 @@ the player who just moved. A discount is positive if the same player moves next,
 opponent does, and 0 at termination. So a return is always G = reward + discount * G'.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
@@ -62,6 +63,9 @@ class Env(ABC):
     """Episodes are truncated after this many steps."""
     deterministic: bool = True
     """False if `step` uses its key."""
+    best_return: float = math.inf
+    """The most that a player can still earn from any state, such as 1 for a win. With it, one
+    winning move is enough for the solver."""
     pixel_max: int = 0
     """If observations are images [rows, columns, ...] of whole numbers: the largest, up to 255."""
     rules: str = ""

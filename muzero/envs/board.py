@@ -19,6 +19,7 @@ class BoardGame(Env):
     """Two players place stones in turn. A state has a field `ply`, the moves made so far."""
 
     num_players = 2
+    best_return = 1.0
     rows: int
     columns: int
     slanted = False  # each row starts half a cell to the right of the one above

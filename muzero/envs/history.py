@@ -68,7 +68,7 @@ class _WithHistory(Env):
         self.env, self.history = env, history
         self.num_actions, self.action_space = env.num_actions, env.action_space
         self.num_players, self.max_steps = env.num_players, env.max_steps
-        self.deterministic = env.deterministic
+        self.deterministic, self.best_return = env.deterministic, env.best_return
 
     def _pushed(self, inner: Any, action: Array | None, frames: Array | None) -> State:
         return State(inner, self.history.pushed(frames, self.env.observe(inner), action, jnp))

@@ -151,5 +151,7 @@ def openspiel_env(name: str, options: Mapping[str, Any]) -> ClonedEnv:
     make = partial(ListedClonedEnv, outcomes) if outcomes else ClonedEnv
     live = partial(OpenSpielLive, game, bool(outcomes))
     env = make(live, game.num_distinct_actions(), game.num_players(), steps, not is_random)
+    if game.get_type().reward_model.name == "TERMINAL":
+        env.best_return = game.max_utility()
     env.rules = "Type the number of a move."
     return env

@@ -33,6 +33,8 @@ class PgxEnv(Env):
         self.num_actions, self.num_players = self.game.num_actions, self.game.num_players
         if self.num_players > 2:
             raise UserError(f"pgx:{name} has {self.num_players} players; the limit is two")
+        if self.num_players == 2 and not name.startswith(_CHANCE):
+            self.best_return = 1.0
         self.pixel_max = int(name.startswith("minatar"))
         self.deterministic = not name.startswith(_CHANCE)
 

@@ -1,10 +1,22 @@
-"""Jobs on this machine, one process per core."""
+"""Jobs on this machine, one process per core, spread over any GPUs."""
 
+import os
 from typing import Any
+
+import jax
 
 from muzero.experiments import worker
 from muzero.experiments.jobs import Job
 from muzero.runs.provenance import usable_cores
+
+_WORKERS_PER_GPU = 4
+
+
+def _gpus() -> list[str]:
+    """Their names for CUDA_VISIBLE_DEVICES."""
+    count = jax.local_device_count() * (jax.default_backend() == "gpu")
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return (visible.split(",") if visible else list(map(str, range(count))))[:count]
 
 
 class Local:
@@ -12,7 +24,8 @@ class Local:
 
     def __init__(self, workers: int | None) -> None:
         self.cores = usable_cores()
-        self.width = workers or len(self.cores)
+        self.gpus = _gpus()
+        self.width = workers or len(self.cores[: _WORKERS_PER_GPU * len(self.gpus) or None])
         self.waiting: list[Job] = []
         self.running: dict[int, tuple[Job, Any]] = {}
 
@@ -32,7 +45,9 @@ class Local:
         while self.waiting and len(self.running) < self.width:
             slot = next(i for i in range(self.width) if i not in self.running)
             job, core = self.waiting.pop(0), self.cores[slot % len(self.cores)]
-            self.running[slot] = job, worker.start(job.file(".plan"), core)
+            is_single = all(run.get("devices", 1) == 1 for run in job.plan.runs.values())
+            gpu = self.gpus[slot % len(self.gpus)] if self.gpus and is_single else None
+            self.running[slot] = job, worker.start(job.file(".plan"), core, gpu)
         return ended
 
     def cancel(self, job: Job) -> None:

@@ -67,6 +67,8 @@ def _platform(made_by: Row) -> Row:
 def _differences(old: Row, new: Row) -> list[str]:
     platforms = [_platform(made) for made in old["made_by"] + new["made_by"]]
     found = sorted({key for p in platforms for key in p if p[key] != platforms[0].get(key)})
+    if any(p["device"] != "cpu" for p in platforms):
+        found.append("an accelerator's order of sums")
     was = old.get("inputs", {})
     return found + [name for name, now in new["inputs"].items() if was.get(name, now) != now]
 

@@ -10,7 +10,9 @@ from pathlib import Path
 STOPPED = 128 + signal.SIGTERM
 
 
-def start(plan_file: Path, core: int | None = None) -> subprocess.Popen[bytes]:
+def start(
+    plan_file: Path, core: int | None = None, gpu: str | None = None
+) -> subprocess.Popen[bytes]:
     """The worker stops, saving first, when its stdin closes: so it never outlives its parent."""
     command = [
         sys.executable,
@@ -22,6 +24,7 @@ def start(plan_file: Path, core: int | None = None) -> subprocess.Popen[bytes]:
     ]
     # Several workers may share a GPU, which each would otherwise reserve whole.
     environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", **os.environ}
+    environment |= {"CUDA_VISIBLE_DEVICES": gpu} if gpu else {}
     with plan_file.with_suffix(".log").open("ab") as log:
         return subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=environment

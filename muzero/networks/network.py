@@ -1,7 +1,7 @@
 """A model with its inputs and heads, as pure functions of the weights on a batch of B."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -15,7 +15,7 @@ from muzero.networks.chance import ChanceCodes
 from muzero.networks.heads import DISCOUNTS, Heads, Prefix, ValuePrefix
 from muzero.networks.inputs import Inputs
 from muzero.networks.model import Model
-from muzero.networks.moments import Moments
+from muzero.networks.moments import Moments, RewardSizes
 from muzero.networks.support import Support, squash
 
 # Among the parameters: those of loss terms, which only training needs.
@@ -67,6 +67,7 @@ class Network:
     chance: ChanceCodes | None = None
     learns_discount: bool = False
     learns_legality: bool = False
+    scales_rewards: bool = False
 
     def __hash__(self) -> int:
         # jit needs a hash, and a user's model may have a field with none, such as a list.
@@ -79,6 +80,10 @@ class Network:
     @property
     def _heads(self) -> Heads:
         return Heads(self.distribution.size, self.support.bins)
+
+    def support_of(self, weights: Weights) -> Support:
+        sizes = weights.moments.rewards
+        return self.support if sizes is None else replace(self.support, unit=sizes.unit)
 
     def _represent(self, call: _Call, moments: Moments, observation: Array) -> State:
         seen, transposed = self.inputs.prepare(moments, observation)
@@ -137,6 +142,8 @@ class Network:
             self._legality(call, state)
         self._predict(call, state)
         call(self.model, "embedding", state.latent)
+        if self.scales_rewards:
+            moments = moments._replace(rewards=RewardSizes(*jnp.zeros(3)))
         return Weights(params, moments)
 
     def prepare(self, weights: Weights) -> Weights:
@@ -182,7 +189,7 @@ class Network:
     ) -> tuple[State, Array]:
         """`dynamics`, with the reward [B] as a number."""
         state, logits = self.dynamics(weights, state, action, draws)
-        total = self.support.decode(logits)
+        total = self.support_of(weights).decode(logits)
         if state.prefix is None:
             return state, total
         return state._replace(prefix=state.prefix._replace(total=total)), total - state.prefix.total
@@ -190,7 +197,7 @@ class Network:
     def policy_and_value(self, weights: Weights, state: State) -> tuple[Array, Array]:
         """`predict`, with the value [B] as a number."""
         outputs, logits = self.predict(weights, state)
-        return outputs, self.support.decode(logits)
+        return outputs, self.support_of(weights).decode(logits)
 
     def __call__(self, weights: Weights, observation: Array) -> tuple[Array, Array]:
         """observation -> (policy outputs [B, P], value [B])"""

@@ -34,6 +34,9 @@ class NetworkSettings(Settings):
     """
     value_limit: float = Field(default=1000.0, gt=0, le=1e12)
     """Largest discounted return or reward, of either sign, that the network can express."""
+    scale_rewards: bool = added(False)
+    """Count values, and `value_limit`, in units of the mean size of the rewards other than 0.
+    Search still sees true values."""
     value_bins: int = Field(default=41, ge=2, le=2001)
     """Bins in the categorical value and reward."""
     normalize_observations: bool = True

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -24,10 +25,11 @@ def unsquash(y: Array) -> Array:
 
 @dataclass(frozen=True)
 class Support:
-    """`bins` points from h(−limit) to h(limit)."""
+    """`bins` points from h(−limit) to h(limit), for numbers counted in `unit`."""
 
     limit: float
     bins: int
+    unit: Any = 1.0
 
     @property
     def _spacing(self) -> float:
@@ -39,12 +41,13 @@ class Support:
 
     def encode(self, x: Array) -> Array:
         """[...] -> [..., bins], two-hot. Clips to the limit: see `outside`."""
-        place = squash(jnp.clip(x, -self.limit, self.limit)) / self._spacing
+        place = squash(jnp.clip(x / self.unit, -self.limit, self.limit)) / self._spacing
         return jnp.maximum(1 - jnp.abs(place[..., None] - self._offsets), 0)
 
     def decode(self, logits: Array) -> Array:
         """[..., bins] -> [...]: the expectation first, then h⁻¹."""
-        return unsquash(self._spacing * (jax.nn.softmax(logits) * self._offsets).sum(-1))
+        place = (jax.nn.softmax(logits) * self._offsets).sum(-1)
+        return self.unit * unsquash(self._spacing * place)
 
     def outside(self, x: Array) -> Array:
-        return jnp.abs(x) > self.limit * (1 + 1e-4)
+        return jnp.abs(x) > self.unit * self.limit * (1 + 1e-4)

@@ -11,13 +11,13 @@ from jax import Array
 
 from muzero.core.errors import UserError
 from muzero.core.types import Env, Position, Task
-from muzero.models.sampled import Drawn
 from muzero.networks.network import Network, State, Weights
 from muzero.planners.base import Branch, Decision, Planner
+from muzero.planners.continued import ContinuedSearch
 from muzero.planners.observer import Observer
 from muzero.planners.outline import outline_tree
 from muzero.planners.policy import Policy, require_tree_memory
-from muzero.search.tree import Tree, mask_logits
+from muzero.search.tree import Tree
 
 _NODES_PER_BATCH = 65_536
 
@@ -37,15 +37,8 @@ class SearchResult(NamedTuple):
 def _search(
     policy: Policy, weights: Weights, key: Array, positions: Position
 ) -> tuple[tuple[Array, Array | None], Tree | None]:
-    """The results as one array [B, 7, A], since each array fetched costs time.
-
-    Also the drawn actions, if any, and the tree.
-    """
-    root, found, tree = policy.search(weights, key, positions)
-    prior = jax.nn.softmax(mask_logits(root.logits, root.legal))
-    single = (found.action[:, None], found.value[:, None])
-    rows = jnp.broadcast_arrays(*single, prior, found.weights, found.visits, found.q, root.legal)
-    return (jnp.stack(rows, 1), root.state.actions if isinstance(root.state, Drawn) else None), tree
+    searched = policy.search(weights, key, positions)
+    return searched.table(), searched.tree
 
 
 _with_tree = jax.jit(_search, static_argnums=0)
@@ -87,6 +80,8 @@ class Agent(Planner):
         self.policy, self.weights = policy, jax.device_put(weights)
         self.env = task.simulator or env
         self._observer = Observer(task, policy.history, self.env)
+        lasts = policy.settings.reuse or policy.settings.seconds
+        self._continued = ContinuedSearch(policy) if lasts else None
 
     def __str__(self) -> str:
         return self.name
@@ -95,6 +90,8 @@ class Agent(Planner):
         """Forget the last episode, or in a batch those where `ended` [B] is true."""
         if ended is None:
             super().reset(seed)
+        if self._continued:
+            self._continued.tree = None
         self._observer.forget(ended)
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
@@ -143,10 +140,20 @@ class Agent(Planner):
         return np.asarray(policy), np.asarray(value)[()]
 
     def plan(self, position: Position) -> Decision:
-        return self._plan_all([position])[0]
+        if self._continued is None:
+            return self._plan_all([position])[0]
+        found, nodes = self._continued.search(*self._inputs([position])[1:])
+        return _first_decision(found)._replace(nodes=nodes)
+
+    def compile(self, position: Position) -> None:
+        for _ in range(1 + self.policy.settings.reuse):
+            self.plan(position)
 
     def choose(self, positions: Sequence[Position], seed: int) -> Iterator[int]:
         """In batches, which is several times faster. The last is padded, to compile only once."""
+        if self._continued:
+            yield from super().choose(positions, seed)
+            return
         self.reset(seed)
         size = int(np.clip(_NODES_PER_BATCH // self.policy.settings.simulations, 1, 64))
         for first in range(0, len(positions), size):
@@ -155,10 +162,13 @@ class Agent(Planner):
             yield from (decision.action for decision in decisions[: len(batch)])
 
     def outline(self, position: Position) -> tuple[Decision, Branch]:
-        found, tree = _with_tree(*self._inputs([position]))
+        if self._continued:
+            decision, tree = self.plan(position), self._continued.tree
+        else:
+            found, tree = _with_tree(*self._inputs([position]))
+            decision = _first_decision(found)
         if tree is None:
             raise UserError("drawing a tree needs a search, on backend=native")
-        decision = _decision(*jax.tree.map(lambda x: np.asarray(x)[0], found))
         env = self.policy.world.simulator and self.env
         names = env.outcome_name if env else "code {}".format
         return decision, outline_tree(tree, decision.action, self.task, names)
@@ -193,7 +203,12 @@ class Agent(Planner):
         return self.policy, self.weights, self.next_key(), _stacked(list(map(recalled, positions)))
 
     def _tables(self, positions: Sequence[Position]) -> tuple[Any, Any]:
-        tables, drawn = _without_tree(*self._inputs(positions))
+        if self._continued is None:
+            tables, drawn = _without_tree(*self._inputs(positions))
+        elif len(positions) == 1:
+            tables, drawn = self._continued.search(*self._inputs(positions)[1:])[0]
+        else:
+            raise UserError("reuse and seconds are for one observation at a time, not for a batch")
         return np.asarray(tables), [None] * len(positions) if drawn is None else np.asarray(drawn)
 
     def _plan_all(self, positions: Sequence[Position]) -> list[Decision]:
@@ -215,12 +230,17 @@ class Agent(Planner):
         )
 
 
+def _first_decision(found: Any) -> Decision:
+    return _decision(*jax.tree.map(lambda x: np.asarray(x)[0], found))
+
+
 def _decision(table: np.ndarray, drawn: np.ndarray | None) -> Decision:
-    action, value, prior, weights, visits, q, legal = table
+    action, value, prior, weights, visits, q, legal, *proofs = table
     if not np.isfinite(value[0]):
         raise UserError("the network's value is NaN. Does the observation hold NaN?")
     moves = {"prior": prior}
     if visits.any():
         moves |= {"policy": weights, "visits": visits.astype(int), "q": np.where(visits, q, np.nan)}
     decision = Decision(int(action[0]), float(value[0]), int(visits.sum()), moves, {})
+    decision = decision.with_proofs(q, proofs[0], proofs[1][0]) if proofs else decision
     return decision if drawn is None else decision.among(drawn, legal)

@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import Field
 
 from muzero.core.errors import UserError, require_memory
+from muzero.core.kernel import using_cpu
 from muzero.core.progress import progress_bar
 from muzero.core.settings import Settings
 from muzero.core.types import Position, Task, offers
@@ -53,6 +54,7 @@ class Found(NamedTuple):
 class AlphaBeta(Planner):
     """With `MinimaxSettings` nothing is pruned, ordered or stored."""
 
+    @using_cpu()
     def __init__(self, task: Task, settings: MinimaxSettings) -> None:
         super().__init__(task)
         if task.simulator is None or not task.simulator.deterministic:
@@ -92,6 +94,7 @@ class AlphaBeta(Planner):
     def compile(self, position: Position) -> None:
         self.run(position.state, 1)
 
+    @using_cpu()
     def run(
         self,
         state: Any,

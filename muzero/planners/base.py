@@ -11,6 +11,10 @@ from muzero.core.errors import UserError
 from muzero.core.types import Position, Task
 
 
+def proof_text(value: float) -> str:
+    return "win" if value > 0 else "loss" if value < 0 else "draw"
+
+
 class Decision(NamedTuple):
     action: Any
     value: float | None  # for the player to move
@@ -19,6 +23,13 @@ class Decision(NamedTuple):
     extra: dict[str, Any]
     # After a sampled search: the action in each slot of `moves`.
     drawn: dict[int, Any] | None = None
+
+    def with_proofs(self, q: Any, proved: Any, is_solved: Any) -> "Decision":
+        """With the moves [A] whose Q the solver has shown to be exact."""
+        words = [proof_text(x) if known else None for x, known in zip(q, proved, strict=True)]
+        return self._replace(
+            moves=self.moves | {"proved": words}, extra=self.extra | {"exact": bool(is_solved)}
+        )
 
     def among(self, actions: Any, is_used: Any) -> "Decision":
         """For a choice of slot: with the actions [K, ...] that the slots stand for."""

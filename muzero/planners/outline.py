@@ -9,7 +9,7 @@ import numpy as np
 
 from muzero.core.types import Env, Position, Task
 from muzero.models.sampled import Drawn
-from muzero.planners.base import Branch, Decision
+from muzero.planners.base import Branch, Decision, proof_text
 from muzero.search.negamax import Visit
 from muzero.search.tree import NO_NODE, ROOT, Tree
 
@@ -36,6 +36,8 @@ def outline_tree(tree: Tree, chosen: Any, task: Task, name_outcome: Callable[[in
         lines = [f"N {stats.child_visits[node, action]}", f"Q {stats.q[node, action]:.3g}"]
         if prior is not None:
             lines.append(f"P {prior[node, action]:.2f}")
+        if stats.proved is not None and stats.proved[node, action]:
+            lines.append(proof_text(stats.q[node, action]))
         move = action if drawn is None else drawn[node, action]
         is_best = np.array_equal(move, chosen) if node == ROOT else not parent.children
         branch = Branch(task.action_name(move), lines, chosen=parent.chosen and is_best)

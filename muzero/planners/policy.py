@@ -11,18 +11,37 @@ from jax import Array
 from muzero.core.errors import require_memory
 from muzero.core.types import Leaf, Position
 from muzero.envs.history import History
+from muzero.models.sampled import Drawn
 from muzero.networks.network import Network, Weights
 from muzero.planners.searcher import Searcher
 from muzero.planners.settings import SearchSettings
 from muzero.planners.worlds import World
 from muzero.search.loop import Result
-from muzero.search.tree import Tree, tree_bytes
+from muzero.search.tree import Tree, mask_logits, tree_bytes
 
 
 class Searched(NamedTuple):
     root: Leaf
     result: Result
     tree: Tree | None
+
+    def table(self) -> tuple[Array, Array | None]:
+        """The results as one array [B, rows, A], since each array fetched costs time.
+
+        Also the drawn actions, if any.
+        """
+        root, found, _ = self
+        prior = jax.nn.softmax(mask_logits(root.logits, root.legal))
+        single = (found.action[:, None], found.value[:, None])
+        rows = [*single, prior, found.weights, found.visits, found.q, root.legal]
+        if found.solved is not None:
+            rows += [found.proved, found.solved[:, None]]
+        drawn = root.state.actions if isinstance(root.state, Drawn) else None
+        return jnp.stack(jnp.broadcast_arrays(*rows), 1), drawn
+
+    @staticmethod
+    def is_solved(table: Any) -> bool:
+        return bool(table[:, 8:].any())
 
 
 @dataclass(frozen=True)
@@ -60,7 +79,7 @@ class Policy:
 
 
 @functools.lru_cache(64)
-def _node_bytes(policy: Policy) -> int:
+def node_bytes(policy: Policy) -> int:
     def root(key: Array) -> Leaf:
         leaf = policy.world.leaf(policy.network.init(key), policy.blank_position())
         return policy.searcher.root(key, leaf)
@@ -69,5 +88,5 @@ def _node_bytes(policy: Policy) -> int:
 
 
 def require_tree_memory(policy: Policy, batch: int, simulations: int = 0) -> None:
-    needed = 2 * batch * _node_bytes(policy) * ((simulations or policy.settings.simulations) + 1)
+    needed = 2 * batch * node_bytes(policy) * ((simulations or policy.settings.simulations) + 1)
     require_memory(needed, f"a search from {batch:,} positions", "the number of simulations")

@@ -1,6 +1,7 @@
 """The search that `SearchSettings` describe, in any world."""
 
 import copy
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -28,6 +29,7 @@ class Searcher:
     value_limit: float
     own_rule: Rule | None = None
     backup: Backup = mean
+    best_return: float = math.inf
 
     def __hash__(self) -> int:
         # jit needs a hash, and a user's part may have none.
@@ -92,7 +94,7 @@ class Searcher:
             # A user's rule is promised a plain bool.
             either = (partial(self.search, key, root, model, t, progress) for t in (True, False))
             return lax.cond(training, *either)
-        rule, depth = self._rule(training), s.max_depth or None
+        rule = self._rule(training)
         if self.sampling:
             model = self.sampling.wrap(model)
         if s.backend == "mctx":
@@ -100,9 +102,28 @@ class Searcher:
             from muzero.search import mctx_backend
 
             assert isinstance(rule, Puct | Gumbel)
-            return mctx_backend.search(key, root, model, rule, s.simulations, depth), None
+            return mctx_backend.search(
+                key, root, model, rule, s.simulations, s.max_depth or None
+            ), None
+        limits = self._limits(progress)
+        return loop.search(key, root, model, rule, s.simulations, limits, self.backup)
+
+    def _limits(self, progress: Any = None) -> loop.Limits:
+        s = self.settings
         wait: Any = s.expand_after
         if s.first_expand_after and progress is not None:
             wait = jnp.round(s.first_expand_after + progress * (wait - s.first_expand_after))
-        limits = loop.Limits(depth, wait)
-        return loop.search(key, root, model, rule, s.simulations, limits, self.backup)
+        best = self.best_return if s.solver else None
+        return loop.Limits(s.max_depth or None, wait, best, min(s.leaves, s.simulations))
+
+    def plant(self, key: Array, root: Leaf, model: SearchModel, capacity: int) -> Tree:
+        """A tree for `resume`, in play."""
+        root = self._rule(False).start(key, root, self.settings.simulations)[0]
+        return loop.plant(key, root, model, capacity, self._limits())
+
+    def resume(
+        self, key: Array, tree: Tree, first_row: Array, model: SearchModel
+    ) -> tuple[loop.Result, Tree]:
+        model = self.sampling.wrap(model) if self.sampling else model
+        rule, count = self._rule(False), self.settings.simulations
+        return loop.resume(key, tree, first_row, model, rule, count, self._limits(), self.backup)

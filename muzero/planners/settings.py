@@ -55,6 +55,14 @@ class SearchSettings(Settings):
     """τ: actions are drawn from β ∝ π^(1 / τ)."""
     correction: bool = added(True)
     """The prior of a drawn action is (β̂ / β) · π. If false, it is π."""
+    leaves: int = added(1, ge=1, le=1024)
+    """Leaves of one tree that go to the network together. Keep it well below `simulations`."""
+    solver: bool = added(False)
+    """Carry proved wins, losses and draws up the tree. Needs a simulator without chance."""
+    reuse: bool = added(False)
+    """In play: keep the subtree of the position reached. Needs a simulator without chance."""
+    seconds: float = added(0.0, ge=0, le=86_400)
+    """In play: search again on the same tree, `simulations` at a time, for this long. 0: once."""
     truth: Annotated[
         Literal["none", "dynamics", "rewards", "legal", "terminals", "all"], AnyCase
     ] = added("none")

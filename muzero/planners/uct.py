@@ -14,6 +14,7 @@ from pydantic import Field
 
 from muzero.core.distributions import distribution_for
 from muzero.core.errors import UserError, require_memory
+from muzero.core.kernel import using_cpu
 from muzero.core.settings import Settings, added
 from muzero.core.types import Env, Leaf, Position, SearchModel, Task
 from muzero.envs.gym_copies import Copies
@@ -24,9 +25,10 @@ from muzero.models.simulator import simulator_model
 from muzero.planners.base import Branch, Decision, Planner
 from muzero.planners.outline import outline_tree
 from muzero.search import loop
-from muzero.search.reuse import find_state, reroot
+from muzero.search.reuse import carried_over
 from muzero.search.rule import most_visited
-from muzero.search.tree import NO_NODE, ROOT, Tree, new_tree
+from muzero.search.solver import note_if_unbounded, respecting_proofs
+from muzero.search.tree import ROOT, Node, Tree
 from muzero.search.ucb import Ucb
 
 DEFAULT_SIMULATIONS = 200
@@ -64,6 +66,10 @@ class UctSettings(Settings):
 
     0 takes all discrete actions, and draws 16 of others.
     """
+    solver: bool = added(False)
+    """Carry proved wins, losses and draws up the tree, and stop once the root is solved."""
+    leaves: int = added(1, ge=1, le=_CHUNK)
+    """Leaves of one tree that are valued together. `simulations` is rounded up to a multiple."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +94,12 @@ class _Program:
             model = simulator_model(self.source, evaluate, s.discount)
         return self.sampling.wrap(model) if self.sampling else model
 
+    @property
+    def limits(self) -> loop.Limits:
+        s = self.settings
+        best = self.source.best_return if s.solver and isinstance(self.source, Env) else None
+        return loop.Limits(s.depth, s.expand_after, best, s.leaves)
+
     def root(self, state: Any, legal: Array, key: Any = None) -> Leaf:
         """All trees get the same drawn actions, so that their visits can be summed."""
         one = jax.tree.map(lambda x: x[None], Leaf(state, None, jnp.zeros(()), legal))
@@ -96,25 +108,16 @@ class _Program:
 
     @partial(jax.jit, static_argnums=0)
     def plant(self, state: Any, legal: Array, key: Any) -> Tree:
-        return loop.plant(key, self.root(state, legal, key), self.model, self.capacity)
+        return loop.plant(key, self.root(state, legal, key), self.model, self.capacity, self.limits)
 
     @partial(jax.jit, static_argnums=0, donate_argnames="tree")
     def replant(self, tree: Tree, state: Any, legal: Array, room: Array) -> tuple[Tree, Array]:
-        """The old subtree at `state` if every tree has one, else new trees.
-
-        And the first free row.
-        """
-        root = self.root(state, legal)
-        nodes = find_state(tree, root.state)
-        return lax.cond(
-            (nodes != NO_NODE).all(),
-            lambda: reroot(tree, nodes, room),
-            lambda: (new_tree(root, self.capacity), jnp.int32(1)),
-        )
+        fresh = partial(self.plant, state, legal, np.zeros(2, np.uint32))
+        return carried_over(tree, self.root(state, legal).state, room, fresh)
 
     @partial(jax.jit, static_argnums=0, donate_argnames="tree")
     def grow(self, tree: Tree, key: Array, first_row: Array, count: Array) -> tuple[Tree, Array]:
-        """Simulate `count` times. Also returns [3, A]: summed visits, mean Q, and the choice."""
+        """`count` rounds. Also [5, A]: summed visits, mean Q, the choice, proved, and solved."""
         s = self.settings
         rule_key, model_key = jax.random.split(key)
         tree = loop.grow(
@@ -123,15 +126,19 @@ class _Program:
             self.model,
             Ucb(s.c, s.normalize),
             jax.random.bits(rule_key, (s.trees,), jnp.uint32),
-            loop.Limits(s.depth, s.expand_after),
+            self.limits,
             first_row=first_row,
             loop=lambda _, __, body, tree: lax.fori_loop(0, count, body, tree),
         )
         each = tree.stats.child_visits[ROOT]
         visits = each.sum(0)
         q = (each * tree.stats.q[ROOT]).sum(0) / jnp.maximum(visits, 1)
-        choice = jnp.arange(q.size) == most_visited(visits, q, tree.leaf.legal[ROOT, 0])
-        return tree, jnp.stack([visits, q, choice])
+        action, proved, solved = most_visited(visits, q, tree.leaf.legal[ROOT, 0]), q * 0, q * 0
+        if (best := self.limits.best_return) is not None:
+            root = Node(tree, 0, ROOT)
+            action, q = respecting_proofs(root, action, visits * 1.0, best)[0], root.q
+            proved, solved = proved + root.proved, solved + tree.stats.solved[ROOT, 0]
+        return tree, jnp.stack([visits, q, jnp.arange(q.size) == action, proved, solved])
 
 
 class Uct(Planner):
@@ -151,6 +158,15 @@ class Uct(Planner):
         self.repeats = not self.sampling and (
             task.simulator is None or task.simulator.deterministic
         )
+        is_plain = task.simulator is not None and self.repeats
+        if (settings.solver or settings.leaves > 1) and not is_plain:
+            raise UserError(
+                "solver and leaves need a simulator without chance, and all actions searched"
+            )
+        if settings.solver and settings.trees > 1:
+            raise UserError("the solver works in one tree, so it cannot go with trees")
+        if settings.solver and task.simulator:
+            note_if_unbounded(task.name, task.simulator.best_return)
         self.tree: Tree | None = None
         self.program: _Program | None = None
         self.budget = 0
@@ -179,7 +195,7 @@ class Uct(Planner):
             fits = min(s.seconds * _TIMED_NODES_PER_SECOND / s.trees, _TIMED_TREE_BYTES / row / 2)
             self.budget = s.simulations or max(1, int(fits))
         self.room = self.budget if self.reuses else 1
-        capacity = self.budget + self.room
+        capacity = self.budget + self.room + s.leaves - 1
         if capacity < 4096:
             # Few sizes mean few compilations.
             capacity = 4 ** math.ceil(math.log(max(capacity, 64), 4))
@@ -207,17 +223,18 @@ class Uct(Planner):
     def plan(self, position: Position) -> Decision:
         return self._search(position, time.monotonic() + (self.settings.seconds or math.inf))
 
+    @using_cpu()
     def _search(self, position: Position, deadline: float) -> Decision:
         program, tree, row = self._start(position)
         timed = deadline != math.inf
-        done, count = 0, 1 if timed else _CHUNK
-        while not done or (done < self.budget and time.monotonic() < deadline):
-            count, before = min(count, _CHUNK, self.budget - done), time.monotonic()
+        done, count, leaves, solved = 0, 1 if timed else _CHUNK, self.settings.leaves, np.zeros(1)
+        while not done or (done < self.budget and time.monotonic() < deadline and not solved[0]):
+            count, before = min(count, _CHUNK, -((done - self.budget) // leaves)), time.monotonic()
             tree, summary = program.grow(
                 tree, self.next_key(), np.int32(row + done), np.int32(count)
             )
-            visits, q, choice = np.asarray(summary)
-            done += count
+            visits, q, choice, proved, solved = np.asarray(summary)
+            done += count * leaves
             if self.copies:
                 self.copies.raise_failure()
                 if self.copies.notices_chance():
@@ -233,6 +250,7 @@ class Uct(Planner):
         self.tree, action = tree, int(choice.argmax())
         moves = {"visits": visits.astype(int), "q": np.where(visits > 0, q, np.nan)}
         decision = Decision(action, float(q[action]), done * self.settings.trees, moves, {})
+        decision = decision.with_proofs(q, proved, solved[0]) if self.settings.solver else decision
         return decision.among(*_root_slots(tree)) if self.sampling else decision
 
     def outline(self, position: Position) -> tuple[Decision, Branch]:
@@ -251,6 +269,6 @@ def _child_handles(tree: Tree | None) -> list[int]:
     """The handle of the first tree's most visited child, which is the move just played."""
     if tree is None or tree.parent.shape[1] > 1:
         return []
-    children, visits, q = (np.array(x)[ROOT, 0] for x in tree.stats[2:])
+    children, visits, q = (np.array(x)[ROOT, 0] for x in tree.stats[2:5])
     child = children[np.where(visits == visits.max(), q, -np.inf).argmax()]
     return [int(np.array(tree.leaf.state)[child, 0])]

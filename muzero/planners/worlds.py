@@ -65,7 +65,7 @@ class LearnedWorld:
             discount = abs(self.discount) * network.expected_discount(leaf.state)
             edge = edge._replace(discount=jnp.where(ends, 0, discount), terminal=ends)
         if network.chance:
-            expected = network.support.decode(step["afterstate"])
+            expected = network.support_of(weights).decode(step["afterstate"])
             edge = edge._replace(odds=jax.nn.softmax(step["chance"]), expected=expected)
         if network.learns_legality:
             logits = network.legality(weights, leaf.state)

@@ -26,7 +26,7 @@ PRETRAINED = Path(__file__).parents[1] / "pretrained"
 _ONLY_FOR_TRAINING = re.compile(rf"^(params|kept/\w+)/{AUXILIARY}/")
 _NOT_THE_NETWORK = re.compile(rf"^(params/{AUXILIARY}|kept)/")
 # Weights fit a network that differs in these, but mean something else there.
-_MEANINGS = ("value_limit", "encoding", "normalize_observations", "box_policy")
+_MEANINGS = ("value_limit", "scale_rewards", "encoding", "normalize_observations", "box_policy")
 
 
 class Source(NamedTuple):

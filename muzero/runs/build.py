@@ -1,5 +1,6 @@
 """From a config to the policy and the trainer that it describes. Every part is chosen here."""
 
+import math
 from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
@@ -28,6 +29,7 @@ from muzero.runs.networks import make_network
 from muzero.runs.parts import Parts, blaming
 from muzero.search import backup
 from muzero.search.rule import Rule
+from muzero.search.solver import note_if_unbounded
 from muzero.training import alphago
 from muzero.training.actors import SearchActor
 from muzero.training.devices import Devices
@@ -57,6 +59,21 @@ def _check_fit(config: Config, task: Task) -> None:
     ):
         if attrgetter(key)(config) and not fits:
             raise SettingError(key, f"{key} {reason}, so it cannot be used on {task.name}")
+    _check_chance(config, task)
+
+
+def _check_chance(config: Config, task: Task) -> None:
+    search, env = config.search, task.simulator
+    is_real = not config.is_learned or search.truth != "none"
+    is_random = config.model == "stochastic" or (is_real and env and not env.deterministic)
+    for key, refused in (
+        ("solver", search.solver and (is_random or not task.num_actions)),
+        ("reuse", search.reuse and (is_random or not task.num_actions)),
+        ("leaves", search.leaves > 1 and is_random),
+    ):
+        if refused:
+            what = "chance nodes" if is_random else "drawn actions"
+            raise SettingError(f"search.{key}", f"{key} cannot go with the {what} of {task.name}")
 
 
 def _world(config: Config, task: Task, network: Network, history: History) -> World:
@@ -102,7 +119,10 @@ def make_policy(
     if config.alphago.enabled:
         chosen: Any = {"snapshots": config.alphago.snapshots, "prior": config.search.prior}
         network = AlphaGoNetwork(**vars(network) | chosen)
-    searcher = Searcher(config.search, network.distribution, size.value_limit)
+    best = task.simulator.best_return if task.simulator else math.inf
+    searcher = Searcher(config.search, network.distribution, size.value_limit, best_return=best)
+    if config.search.solver:
+        note_if_unbounded(task.name, best)
     policy = Policy(network, _world(config, task, network, history), searcher, history)
     policy = _with_own_search(policy, parts)
     if config.search.truth == "none":

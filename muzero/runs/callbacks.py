@@ -11,6 +11,9 @@ from muzero.core.errors import UserError
 from muzero.core.progress import warn
 from muzero.planners.agent import Agent
 
+_LEAST_STEPS = 2000
+_LEAST_ENTROPY = 0.01
+
 
 class Metrics(dict[str, Any]):
     """One row of metrics.jsonl: a plain dict, with the agent as it was then beside it."""
@@ -58,3 +61,31 @@ def clipping_warning(value_limit: float) -> Callback:
             )
 
     return check
+
+
+class Symptoms:
+    """Says, once each, what looks wrong with a run after a third of its steps."""
+
+    def __init__(self, steps: int, is_discrete: bool, is_game: bool) -> None:
+        self.steps, self.is_discrete, self.is_game = steps, is_discrete, is_game
+        self.returns: list[float] = []
+        self.warn = functools.cache(warn)
+
+    def __call__(self, row: Metrics) -> None:
+        self.returns += [row["return"]] if "return" in row else []
+        if row["env_steps"] < max(self.steps / 3, _LEAST_STEPS):
+            return
+        if not row["episodes"]:
+            self.warn("no episode has ended yet. Does the environment end them? Try more steps")
+        if not row.get("rewarded_steps", 1):
+            self.warn("every reward so far was 0. Try collect.random_moves, or a denser reward")
+        early, late = (
+            self.returns[: len(self.returns) // 4],
+            self.returns[-len(self.returns) // 4 :],
+        )
+        is_flat = len(early) > 2 and np.mean(late) <= np.mean(early) and not self.is_game
+        if self.is_discrete and is_flat and row.get("policy_entropy", 1) < _LEAST_ENTROPY:
+            self.warn(
+                "the policy has collapsed to one action in each state, and the return has not "
+                "risen. Try search.prior_temperature=2, or collect.random_moves"
+            )

@@ -187,6 +187,14 @@ class Config(Settings):
             raise SettingError("search.backup", "the mctx backend backs up only the mean")
         if search.backend == "mctx" and (search.rule, search.q_range) == ("puct", "tree"):
             raise SettingError("search.q_range", "the mctx backend has no q_range = 'tree'")
+        used = {"leaves": search.leaves > 1, "solver": search.solver, "reuse": search.reuse}
+        for key in (key for key, on in (used | {"seconds": search.seconds}).items() if on):
+            if search.backend == "mctx" or search.rule == "none":
+                raise SettingError(f"search.{key}", f"{key} needs a search, on backend = 'native'")
+            if key in ("solver", "reuse") and (self.is_learned or search.samples):
+                raise SettingError(
+                    f"search.{key}", f"{key} needs model = 'simulator', and all actions searched"
+                )
         if search.truth != "none" and not self.is_learned:
             raise SettingError(
                 "search.truth", "truth replaces a learned model, and this run has none"

@@ -23,6 +23,7 @@ _ADDED = {
     "state/replay/finals/after": 0,
     "state/tally/moves": np.nan,
     "state/tally/lengths": np.nan,
+    "state/tally/rewarded": np.nan,
 }
 # These were flat on Gymnasium tasks. Boards and images were at first stored as floats.
 _OBSERVATIONS = re.compile(r"(moments/(mean|variance)|steps/observation)$")

@@ -168,6 +168,7 @@ def make_network(parts: Parts, task: Task, history: History) -> Network:
         codes if config.model == "stochastic" else None,
         size.learned_discount,
         size.learned_legality,
+        size.scale_rewards,
     )
     if size.model:
         with blaming("network.model", size.model):

@@ -4,11 +4,14 @@ Importing the package changes none of these.
 """
 
 import hashlib
+import itertools
 import os
+import re
 import signal
 import threading
+import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +20,35 @@ import jax
 from muzero.core.errors import UserError
 from muzero.runs.provenance import processor
 from muzero.training.devices import highest_on_any_host
+
+_CACHE_BYTES = 2**30
+_UNREADABLE = re.compile(r"Error reading persistent compilation cache entry for '([\w.]+)'")
+
+
+def _prune(folder: Path) -> None:
+    """Keep the newest entries that fit the limit. Another process may be doing the same."""
+    with suppress(OSError):
+        entries = sorted(
+            ((path.stat(), path) for path in folder.iterdir()), key=lambda x: -x[0].st_mtime
+        )
+        sizes = itertools.accumulate(status.st_size for status, _ in entries)
+        for total, (_, path) in zip(sizes, entries, strict=True):
+            if total > _CACHE_BYTES:
+                path.unlink()
+
+
+def _heal(folder: Path) -> None:
+    """JAX only warns of a damaged entry, and never replaces it. So drop that program's entries."""
+    show = warnings.showwarning
+
+    def drop_or_show(message: Any, *rest: Any, **named: Any) -> None:
+        if not (found := _UNREADABLE.match(str(message))):
+            return show(message, *rest, **named)
+        with suppress(OSError):
+            for path in folder.glob(f"{found[1]}-*"):
+                path.unlink()
+
+    warnings.showwarning = drop_or_show
 
 
 def cache_compilations() -> None:
@@ -29,8 +61,20 @@ def cache_compilations() -> None:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError:
             return
+        _prune(folder)
+        _heal(folder)
         jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def _bind_address(coordinator: str) -> str | None:
+    """Loopback only if that was asked for: a host's own name often maps to 127.0.1.1.
+
+    None leaves it to JAX, which takes its variable, or else listens on every interface.
+    """
+    host = coordinator.rpartition(":")[0].lower()
+    is_local = host in ("localhost", "[::1]") or host.startswith("127.")
+    return coordinator if is_local and "JAX_COORDINATOR_BIND_ADDRESS" not in os.environ else None
 
 
 def join_hosts(coordinator: str, processes: int | None, process_id: int | None) -> None:
@@ -43,7 +87,7 @@ def join_hosts(coordinator: str, processes: int | None, process_id: int | None) 
             raise UserError(f"--coordinator must be HOST:PORT or auto, not {coordinator!r}")
         options = {
             "coordinator_address": coordinator,
-            "coordinator_bind_address": coordinator,
+            "coordinator_bind_address": _bind_address(coordinator),
             "num_processes": processes,
             "process_id": process_id,
         }

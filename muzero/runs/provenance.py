@@ -77,7 +77,9 @@ def processor() -> str:
     if "cpu family" in facts:
         # Virtual machines give one name to generations whose arithmetic differs.
         name += f" (family {facts['cpu family']}, model {facts.get('model')})"
-    return name
+    elif "CPU part" in facts:
+        name += f" (implementer {facts.get('CPU implementer')}, part {facts['CPU part']})"
+    return name.strip()
 
 
 def hardware() -> dict[str, Any]:

@@ -18,7 +18,7 @@ from muzero.networks.network import Weights
 from muzero.planners.agent import Agent
 from muzero.runs import agents, arrays, checkpoints, provenance
 from muzero.runs.build import make_trainer
-from muzero.runs.callbacks import Callback, clipping_warning, run_callbacks
+from muzero.runs.callbacks import Callback, Symptoms, clipping_warning, run_callbacks
 from muzero.runs.config import Config
 from muzero.runs.env_names import EnvSpec
 from muzero.runs.folder import SUMMARY_VERSION, MetricLog, Row, RunFolder
@@ -115,7 +115,13 @@ class _Run:
         self.writes = jax.process_index() == 0
         self.log: MetricLog | None = None
         self.monitor = Monitor(config.monitor, trainer, folder if self.writes else None)
-        watching = [clipping_warning(config.network.value_limit), *callbacks] * self.writes
+        task = trainer.task
+        symptoms = Symptoms(config.steps, task.num_actions > 1, task.num_players == 2)
+        watching = [
+            clipping_warning(config.network.value_limit),
+            symptoms,
+            *callbacks,
+        ] * self.writes
         self.callbacks: list[Callback] = [self.monitor, *watching]
 
     def go(self, initial: Weights | None, signals: list[int]) -> dict[str, Any]:

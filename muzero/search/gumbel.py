@@ -18,6 +18,7 @@ from muzero.search.tree import Node, mask_logits
 class Noise(NamedTuple):
     gumbel: Array  # [B, A]
     schedule: Array  # [B, S] visits that the action chosen in each simulation must have so far
+    earlier: Any = None  # [B, A] visits from before this search, which the schedule does not count
 
 
 def halving_schedule(considered: int, simulations: int) -> list[int]:
@@ -43,6 +44,10 @@ def improved_policy(node: Node, scale: qscale.QScale) -> Array:
     return jax.nn.softmax(mask_logits(node.logits + scale(node), node.legal))
 
 
+def _counted(root: Node, noise: Noise) -> Array:
+    return root.child_visits if noise.earlier is None else root.child_visits - noise.earlier
+
+
 @dataclass(frozen=True)
 class Gumbel(Rule):
     """With π′ = softmax(logits + σ(completed Q)) and g ~ Gumbel(0, gumbel_scale):
@@ -64,19 +69,23 @@ class Gumbel(Rule):
         table = np.array([halving_schedule(m, simulations) for m in range(most + 1)], np.int32)
         return root, Noise(gumbel, jnp.asarray(table)[jnp.minimum(root.legal.sum(-1), most)])
 
+    def resume(self, noise: Noise, visits: Array) -> Noise:
+        return noise._replace(earlier=visits)
+
     def score(self, node: Node, noise: Noise) -> Array:
         logits = node.logits + self.scale(node)
         odds = jnp.exp(logits - rowwise.highest(logits))
         return odds * (1 / rowwise.total(odds)) - node.child_visits * (1 / node.visits)
 
     def score_root(self, node: Node, noise: Noise) -> Array:
-        return self._score_among(node, noise, read(noise.schedule, node.visits - 1))
+        done = node.visits - 1 if noise.earlier is None else rowwise.total(_counted(node, noise))
+        return self._score_among(node, noise, read(noise.schedule, done))
 
     def _score_among(self, root: Node, noise: Noise, visits: Array) -> Array:
         # The floor keeps a legal action of prior 0 above those that the schedule excludes.
         score = jnp.maximum(noise.gumbel + root.logits + self.scale(root), -1e9)
-        return jnp.where(root.legal & (root.child_visits == visits), score, -jnp.inf)
+        return jnp.where(root.legal & (_counted(root, noise) == visits), score, -jnp.inf)
 
     def decide(self, root: Node, noise: Noise) -> tuple[Array, Array]:
-        action = jnp.argmax(self._score_among(root, noise, root.child_visits.max()))
+        action = jnp.argmax(self._score_among(root, noise, _counted(root, noise).max()))
         return action.astype(jnp.int32), improved_policy(root, self.scale)

@@ -1,5 +1,6 @@
 """Carrying a subtree over to the next move."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -18,6 +19,16 @@ def find_state(tree: Tree, states: Any) -> Array:
     ):
         same &= (stored == wanted).reshape(*same.shape, -1).all(-1)
     return jnp.where(same.any(0), (same * tree.stats.visits).argmax(0), NO_NODE).astype(jnp.int32)
+
+
+def carried_over(
+    tree: Tree, states: Any, room: Any, fresh: Callable[[], Tree]
+) -> tuple[Tree, Array]:
+    """The old subtrees at `states` if each lane has one, else `fresh()`, and the first free row."""
+    nodes = find_state(tree, states)
+    return lax.cond(
+        (nodes != NO_NODE).all(), lambda: reroot(tree, nodes, room), lambda: (fresh(), jnp.int32(1))
+    )
 
 
 def _new_rows(parents: Array, root: Array, room: Any) -> tuple[Array, Array, Array]:
@@ -64,6 +75,10 @@ def reroot(tree: Tree, roots: Array, room: Any) -> tuple[Tree, Array]:
         child_visits=jnp.where(children == NO_NODE, 0, stats.child_visits),
         q=jnp.where(children == NO_NODE, 0, stats.q),
     )
+    if stats.solved is not None:
+        stats = stats._replace(
+            solved=stats.solved & used, proved=stats.proved & (children != NO_NODE)
+        )
     kept = tree._replace(
         stats=stats,
         leaf=leaf,

@@ -1,7 +1,7 @@
 """Reductions over one node's actions [A].
 
 Inside a kernel XLA vectorises elementwise work but reduces one number at a time. So a long row is
-first folded, elementwise, to the width of one vector register.
+first folded, elementwise, to the width of one vector register. An accelerator needs no such help.
 """
 
 from collections.abc import Callable
@@ -9,13 +9,15 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array, lax
 
+from muzero.core.kernel import on_cpu
+
 _WIDTH = 8
 _LONGEST_FOLD = 16
 
 
 def _fold(combine: Callable[[Array, Array], Array], row: Array, blank: int | None = None) -> Array:
     """Shorten a row. The last piece overlaps its neighbour; `blank` replaces what it repeats."""
-    while (length := row.shape[0]) > 2 * _WIDTH:
+    while (length := row.shape[0]) > 2 * _WIDTH and on_cpu():
         width = _WIDTH * -(-length // (_WIDTH * _LONGEST_FOLD))
         # The barriers keep XLA from merging the fold back into a scalar loop.
         row = lax.optimization_barrier(row)
@@ -45,7 +47,7 @@ def lowest(row: Array) -> Array:
 def argmax(row: Array) -> Array:
     """The first index of the highest value."""
     length = row.shape[0]
-    if length <= 2 * _WIDTH:
+    if length <= 2 * _WIDTH or not on_cpu():
         return jnp.argmax(row).astype(jnp.int32)
     row = lax.optimization_barrier(row)
     return lowest(jnp.where(row < highest(row), length - 1, jnp.arange(length, dtype=jnp.int32)))

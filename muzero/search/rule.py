@@ -26,6 +26,10 @@ class Rule(ABC):
         """
         return root, jax.random.bits(key, root.value.shape, jnp.uint32)
 
+    def resume(self, noise: Any, visits: Array) -> Any:
+        """`noise`, for roots whose actions already have `visits` [B, A] from an earlier search."""
+        return noise
+
     @abstractmethod
     def score(self, node: Node, noise: Any) -> Array:
         """[A] The highest-scoring legal action is followed."""

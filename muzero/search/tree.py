@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from muzero.core.kernel import read, write
 from muzero.core.types import Edge, Leaf
 from muzero.search import rowwise
 
 ROOT = 0
+_VIRTUAL_LOSS = 0.5
 NO_NODE = -1
 # Finite, so that sums and differences of masked logits hold no NaN.
 ILLEGAL_LOGIT = float(jnp.finfo(jnp.float32).min)
@@ -25,6 +26,9 @@ class Statistics(NamedTuple):
     children: Array  # [N, B, A] node index, or NO_NODE. With chance, the newest outcome's
     child_visits: Array  # [N, B, A]
     q: Array  # [N, B, A] reward + discount * the child's value; 0 if unvisited
+    proved: Any = None  # [N, B, A] with the solver: that Q is exact
+    solved: Any = None  # [N, B] and that the value is
+    pending: Any = None  # [N, B, A] with several leaves: walks that have yet to come back
 
 
 class Range(NamedTuple):
@@ -64,6 +68,15 @@ class Tree(NamedTuple):
     returns: Range  # [B] of those backed up to the root
     q_range: Range  # [B] of every Q that any edge has had
     outcomes: Outcomes | None = None
+
+    def with_lane_axes(self) -> "Tree":
+        """`update_lanes` wants the lanes on axis 1 of everything."""
+        returns, q_range = jax.tree.map(lambda x: x[None], (self.returns, self.q_range))
+        return self._replace(returns=returns, q_range=q_range)
+
+    def without_lane_axes(self) -> "Tree":
+        returns, q_range = jax.tree.map(lambda x: x[0], (self.returns, self.q_range))
+        return self._replace(returns=returns, q_range=q_range)
 
 
 @dataclass(frozen=True)
@@ -123,6 +136,12 @@ class Node:
         return self._read(self.tree.leaf.legal)
 
     @property
+    def proved(self) -> Array:
+        """[A] Where the solver has shown that Q is exact."""
+        proved = self.tree.stats.proved
+        return jnp.zeros_like(self.legal) if proved is None else self._read(proved)
+
+    @property
     def return_spread(self) -> Array:
         """[] Highest less lowest return that has reached the root; 0 before there are two."""
         low, high = (read(x, self.lane) for x in self.tree.returns)
@@ -140,6 +159,27 @@ class WaitedNode(Node):
     @property
     def visits(self) -> Array:
         return 1 + rowwise.total(self.child_visits)
+
+
+class BusyNode(WaitedNode):
+    """A node as it looks while walks through it are pending: each is a visit with a virtual loss.
+
+    The loss is the node's own value less half the spread of the returns seen, so it has no unit.
+    """
+
+    @property
+    def pending(self) -> Array:
+        return self._read(self.tree.stats.pending)
+
+    @property
+    def child_visits(self) -> Array:
+        return super().child_visits + self.pending
+
+    @property
+    def q(self) -> Array:
+        real, loss = super().q, self.value - _VIRTUAL_LOSS * self.return_spread
+        share = self.pending / jnp.maximum(self.child_visits, 1)
+        return real + jnp.where(self.proved, 0, share) * (loss - real)
 
 
 def mask_logits(logits: Array, legal: Array) -> Array:
@@ -181,13 +221,21 @@ def with_chance(tree: Tree, key: Array, listed: int, estimates: bool) -> Tree:
 
 
 def store_row(arrays: Any, row: Any, values: Any) -> Any:
-    return jax.tree.map(lambda array, value: write(array, value, row), arrays, values)
+    """`values` are [B, ...], or [rows · B, ...] for consecutive rows."""
+
+    def store(array: Array, value: Array) -> Array:
+        if (rows := len(value) // array.shape[1]) == 1:
+            return write(array, value, row)
+        block = value.reshape(rows, *array.shape[1:]).astype(array.dtype)
+        return lax.dynamic_update_slice_in_dim(array, block, row, 0, allow_negative_indices=False)
+
+    return jax.tree.map(store, arrays, values)
 
 
 def store_leaf(tree: Tree, row: Any, leaf: Leaf) -> Tree:
     if leaf.logits is not None:
         leaf = leaf._replace(logits=mask_logits(leaf.logits.astype(float), leaf.legal))
-        tree = tree._replace(prior=write(tree.prior, jax.nn.softmax(leaf.logits), row))
+        tree = tree._replace(prior=store_row(tree.prior, row, jax.nn.softmax(leaf.logits)))
     return tree._replace(leaf=store_row(tree.leaf, row, leaf))
 
 

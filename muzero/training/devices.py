@@ -49,6 +49,10 @@ class Devices:
         flat, unflatten = ravel_pytree(values)
         return unflatten(lax.pmean(flat, _AXIS))
 
+    def gathered(self, values: Array) -> Array:
+        """Inside a compiled function: those of all devices, joined along the first axis."""
+        return lax.all_gather(values, _AXIS, tiled=True) if self.count > 1 else values
+
     def own_key(self, key: Array) -> Array:
         """Inside a compiled function: a different key on each device."""
         return jax.random.fold_in(key, lax.axis_index(_AXIS)) if self.count > 1 else key

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from muzero.networks.moments import Moments
+from muzero.networks.moments import Moments, RewardSizes
 from muzero.networks.network import AUXILIARY, Network, Weights, over_steps
 from muzero.training import losses
 from muzero.training import replay as ring
@@ -102,7 +102,11 @@ class Learner:
         if self.targets.clip_rewards:
             records = records._replace(reward=jnp.sign(records.reward))
         replay = ring.add(replay, written, records._replace(next_value=next_value), reached)
-        return weights.moments.merged(moments), replay
+        moments = weights.moments.merged(moments)
+        if moments.rewards is not None:
+            sizes = RewardSizes.of(self.devices.gathered(records.reward))
+            moments = moments._replace(rewards=moments.rewards.merged(sizes))
+        return moments, replay
 
     def sample(self, weights: Weights, replay: Replay, starts: Starts) -> Record:
         """[window, B] Stored steps. The first truncation of each is valued by `weights`."""
@@ -127,8 +131,9 @@ class Learner:
         overestimated = None
         if network.has_dynamics:
             # Imagined rewards can add up to more than any real return, which is no cause to warn.
-            overestimated = (steps.explored & network.support.outside(values)).any(0, keepdims=True)
-            values = jnp.clip(values, -network.support.limit, network.support.limit)
+            support = network.support_of(weights)
+            overestimated = (steps.explored & support.outside(values)).any(0, keepdims=True)
+            values = jnp.clip(values, -support.limit * support.unit, support.limit * support.unit)
         if settings.bootstrap == "network":
             values = over_steps(network.policy_and_value, weights, real)[1]
         n, horizon = settings.n_step, None
@@ -146,7 +151,7 @@ class Learner:
 
     def loss(self, weights: Weights, batch: Batch) -> tuple[Array, tuple[Metrics, Array]]:
         """Σ weight · term. Also the metrics, and [B] the error of the first value."""
-        found, support = unroll(self.network, weights, batch), self.network.support
+        found, support = unroll(self.network, weights, batch), self.network.support_of(weights)
         own, targets = weights.params.get(AUXILIARY, {}), found.targets
         terms = {f"{term.name}_loss": losses.term_value(term, own, found) for term in self.terms}
         total: Any = sum(term.weight * terms[f"{term.name}_loss"] for term in self.terms)
@@ -154,7 +159,7 @@ class Learner:
         if batch.overestimated is not None:
             clipped &= ~batch.overestimated
         metrics = {"loss": total, **terms, "clipped_targets": clipped.mean()}
-        errors = jnp.abs(support.decode(found.value_logits[0]) - targets.value[0])
+        errors = jnp.abs(support.decode(found.value_logits[0]) - targets.value[0]) / support.unit
         return total, (metrics | losses.policy_metrics(found), errors)
 
     def update(

@@ -86,7 +86,8 @@ def _imagined(
     """The states [K + 1, B], the rewards' logits [K, B, bins], and the targets that suit them."""
 
     targets = batch.targets
-    happened = jax.vmap(describe_step)(seen[:-1], seen[1:], targets.reward, targets.discount)
+    earned = targets.reward / network.support_of(weights).unit
+    happened = jax.vmap(describe_step)(seen[:-1], seen[1:], earned, targets.discount)
 
     def step(state: State, given: tuple[Any, ...]) -> tuple[State, Any]:
         state, reward = network.dynamics(weights, state, *given)
@@ -132,7 +133,7 @@ def unroll(network: Network, weights: Weights, batch: Batch) -> Unroll:
         value_logits=value,
         reward_logits=rewards,
         targets=lax.stop_gradient(targets),
-        support=network.support,
+        support=network.support_of(weights),
         distribution=network.distribution,
         extras=extras,
         importance=batch.weight,

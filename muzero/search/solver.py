@@ -1,0 +1,39 @@
+"""Exact values, carried up the tree. They hold only on a true simulator without chance.
+
+An end is solved. A move into a solved node is proved. A node is solved once all of its moves are
+proved, or one of them is proved to earn the most that the game allows.
+"""
+
+import functools
+
+import jax.numpy as jnp
+from jax import Array
+
+from muzero.core.progress import say
+from muzero.search import rowwise
+from muzero.search.tree import Node
+
+
+def solve(node: Node, best_return: float) -> tuple[Array, Array]:
+    """Whether the node is solved, and then its value."""
+    best = rowwise.highest(jnp.where(node.proved, node.q, -jnp.inf))
+    still_open = rowwise.total((node.legal & ~node.proved).astype(jnp.int32))
+    return (best >= best_return) | (still_open == 0), best
+
+
+def respecting_proofs(
+    root: Node, action: Array, weights: Array, best_return: float
+) -> tuple[Array, Array]:
+    """A rule's move and policy, less the moves that are proved worse than another."""
+    is_solved, best = solve(root, best_return)
+    is_worse = root.proved & ((root.q < best) | (root.q <= -best_return))
+    allowed = root.legal & jnp.where(is_solved, root.proved & (root.q == best), ~is_worse)
+    kept = jnp.where(allowed, weights + 1e-12, 0)
+    other = jnp.where(allowed, root.child_visits + weights, -1).argmax().astype(action.dtype)
+    return jnp.where(allowed[action], action, other), kept / kept.sum()
+
+
+@functools.cache
+def note_if_unbounded(name: str, best_return: float) -> None:
+    if best_return == jnp.inf:
+        say(f"note: {name} has no best_return, so the solver must prove every move of a position")
