@@ -10,6 +10,7 @@ from muzero.experiments.schema import Source
 from muzero.experiments.tuning.space import Tuning
 from muzero.planners.alphabeta import AlphaBetaSettings
 from muzero.planners.expectimax import ExpectimaxSettings
+from muzero.planners.openspiel_bot import MctsBotSettings
 from muzero.planners.uct import UctSettings
 from muzero.runs.config import Config
 
@@ -45,6 +46,8 @@ def page() -> str:
         table(ExpectimaxSettings),
         "## `uct`",
         table(UctSettings),
+        "## `mctsbot`",
+        table(MctsBotSettings),
         "## Experiment files",
         "The keys from `name` to `measure` may also stand in a `[[variant]]`.",
         table(Source),
