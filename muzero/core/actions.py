@@ -174,9 +174,9 @@ class MultiChoice(_Vector):
         """From a mask for each number, or from all of those end to end."""
         if not self.masked:
             raise ValueError("an action_mask, though its first reset gave none")
-        if not np.iterable(given) or not len(given):
-            raise ValueError(f"the action_mask {given!r:.60}")
-        flat = np.concatenate([np.ravel(row) for row in given])
+        flat = (
+            np.concatenate([np.ravel(row) for row in given]) if np.iterable(given) else np.ones(0)
+        )
         if len(flat) != self.sizes.sum():
             raise ValueError(f"an action_mask of {len(flat)} entries for {self.sizes} values")
         rows = np.zeros((len(self.low), self.sizes.max()), bool)

@@ -7,7 +7,6 @@ opponent does, and 0 at termination. So a return is always G = reward + discount
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -40,7 +39,8 @@ class Edge(NamedTuple):
 
 
 # (key, states, actions [B, ...]) -> the step taken and the states reached
-SearchModel = Callable[[Array, Any, Array], tuple[Edge, Leaf]]
+class SearchModel(Protocol):
+    def __call__(self, key: Array, states: Any, actions: Array, /) -> tuple[Edge, Leaf]: ...
 
 
 class Step(NamedTuple):

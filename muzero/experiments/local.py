@@ -45,7 +45,7 @@ class Local:
         while self.waiting and len(self.running) < self.width:
             slot = next(i for i in range(self.width) if i not in self.running)
             job, core = self.waiting.pop(0), self.cores[slot % len(self.cores)]
-            is_single = all(run.get("devices", 1) == 1 for run in job.plan.runs.values())
+            is_single = all(run.devices == 1 for run in job.plan.runs.values())
             gpu = self.gpus[slot % len(self.gpus)] if self.gpus and is_single else None
             self.running[slot] = job, worker.start(job.file(".plan"), core, gpu)
         return ended

@@ -28,7 +28,6 @@ RESERVED_NAMES = (
     "summing",
     "discount_head",
     "legality_head",
-    "chance_afterstate",
     "chance_odds",
     "chance_value",
     "chance_encoder",
@@ -96,13 +95,12 @@ class Network:
     def _dynamics(
         self, call: _Call, state: State, action: Array, draws: Any, happened: Any
     ) -> tuple[State, Array]:
-        chosen, step = self.inputs.turn(self.actions.features(action), state.transposed), {}
+        chosen = self.inputs.turn(self.actions.features(action), state.transposed)
+        step: dict[str, Array] = {}
         if self.chance:
-            draws = jnp.zeros(len(action), jnp.uint32) if draws is None else draws
-            embedding = call(self.model, "embedding", state.latent)
-            code, step = call(self.chance, "__call__", embedding, chosen, draws, happened)
-            chosen = jnp.concatenate([chosen, code], -1)
-        latent, features = call(self.model, "dynamics", state.latent, chosen)
+            latent, features, step = self._by_chance(call, state.latent, chosen, draws, happened)
+        else:
+            latent, features = call(self.model, "dynamics", state.latent, chosen)
         if self.learns_discount:
             step["discount"] = call(self._heads, "discount", features)
         prefix = None
@@ -110,6 +108,24 @@ class Network:
             prefix, features = call(self.prefix, "__call__", state.prefix, features)
         transposed = jax.tree.map(jnp.logical_not, state.transposed)
         return State(latent, transposed, prefix, step), call(self._heads, "reward", features)
+
+    def _by_chance(
+        self, call: _Call, latent: Any, action: Array, draws: Any, happened: Any
+    ) -> tuple[Any, Array, dict[str, Array]]:
+        """g by the action, and again by a code. Each time the other's place holds zeros."""
+        assert self.chance is not None
+        only_action = jnp.pad(action, ((0, 0), (0, self.chance.codes)))
+        after, moved = call(self.model, "dynamics", latent, only_action)
+        judged = jax.tree.leaves(call(self.model, "predict", after))[-1]
+        draws = jnp.zeros(len(action), jnp.uint32) if draws is None else draws
+        features, embedding = (
+            jnp.concatenate([judged, moved], -1),
+            call(self.model, "embedding", after),
+        )
+        code, step = call(self.chance, "__call__", features, embedding, draws, happened)
+        only_code = jnp.pad(code, ((0, 0), (action.shape[1], 0)))
+        latent, drawn = call(self.model, "dynamics", after, only_code)
+        return latent, jnp.concatenate([moved, drawn], -1), step
 
     def _legality(self, call: _Call, state: State) -> Array:
         logits = call(self._heads, "legality", call(self.model, "predict", state.latent))

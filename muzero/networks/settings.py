@@ -23,10 +23,13 @@ class NetworkSettings(Settings):
     """Channels of the torsos and layouts for boards and images."""
     latent: int = Field(default=32, ge=2, le=8192)
     """Size of the learned state, in the `vector` layout."""
-    layout: Annotated[Literal["vector", "grid", "spatial", "auto"], AnyCase] = added("vector")
+    layout: Annotated[Literal["vector", "grid", "spatial", "lines", "auto"], AnyCase] = added(
+        "vector"
+    )
     """The learned state is one vector, or keeps the cells of a board. A grid takes no torso: its
     dynamics have one hidden layer, and a convolution reads reward, value and policy off it. `auto`
-    is a grid wherever one is possible. `spatial` is for images: h and g are convolutions."""
+    is a grid wherever one is possible. `spatial` is for images: h and g are convolutions.
+    `lines` is for a board of one-hot cells, whose pieces move along rows and columns."""
     cell_size: int = added(4, ge=1, le=64)
     """Numbers for each cell, in the `grid` layout."""
     most_channels: int = added(4, ge=1, le=4096)

@@ -112,8 +112,8 @@ class AlphaBeta(Planner):
         search = replace(self.search, trace_rows=trace[1]) if trace else self.search
         alpha, beta = np.array(window, np.float32)
         counts = np.array([depth, self.stamp, self.first_stamp, trace[0] if trace else 1], np.int32)
-        stamps: Any = counts[1:]
-        job = Job(counts[0], alpha, beta, *stamps, np.bool_(ends or depth >= self.left))
+        fields: Any = (counts[0], alpha, beta, *counts[1:], np.bool_(ends or depth >= self.left))
+        job = Job(*fields)
         machine = search.start(state, job, self.table)
         self.nodes += 1
         started, finished, bar = time.monotonic(), False, None

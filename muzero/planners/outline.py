@@ -74,6 +74,8 @@ def outline_expectation(
     env: Env, position: Position, decision: Decision, value: Callable[[Position], float]
 ) -> Branch:
     """Each move with its outcomes. `value` is that of an unfinished position."""
+    action: Any
+    outcome: Any
     root = Branch("", [f"V {decision.value:.3g}"], chosen=True)
     for action in np.flatnonzero(position.legal).astype(np.int32):
         lines = [f"Q {decision.moves['q'][action]:.3g}"]

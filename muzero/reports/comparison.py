@@ -1,7 +1,7 @@
 """Variants side by side: a row of plots for each task. Bars are 95% intervals; dots are seeds."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import ticker
@@ -86,7 +86,11 @@ def _lines(axes: Axes, points: Sequence[Point], x_label: str, y_label: str, dodg
         style = look(point.colour)
         axes.axhline(point.y.value, color=style["color"], linestyle="--", linewidth=1)
         axes.plot(xs[:1] * 3, list(point.y), alpha=0)
-        edge = style | {"transform": axes.get_yaxis_transform(), "clip_on": False, "ls": "--"}
+        edge: dict[str, Any] = style | {
+            "transform": axes.get_yaxis_transform(),
+            "clip_on": False,
+            "ls": "--",
+        }
         place, bar = [1.02 + 0.022 * i], error_bars([point.y])
         axes.errorbar(place, [point.y.value], bar, capsize=2, ms=5, label=plain(point.name), **edge)
     axes.set(xlabel=plain(x_label), ylabel=y_label)

@@ -94,7 +94,7 @@ def _layers(values: dict[str, Any], path: Path | None) -> list[dict[str, Any]]:
 
 def _merged(layers: list[dict[str, Any]], holds: Mapping[str, Any]) -> dict[str, Any]:
     """A layer's conditional keys beat its plain ones, and lose to all keys of later layers."""
-    values = {}
+    values: dict[str, Any] = {}
     for layer in layers:
         values |= {key: value for key, value in layer.items() if not key.startswith("when.")}
         for key in filter(lambda key: key.startswith("when."), layer):

@@ -17,6 +17,7 @@ from muzero.networks.encoding import BoardEncoding
 from muzero.networks.grid import GridModel
 from muzero.networks.heads import ValuePrefix
 from muzero.networks.inputs import Inputs
+from muzero.networks.lines import LinesModel
 from muzero.networks.model import Model, TorsoModel, VectorModel
 from muzero.networks.network import Network
 from muzero.networks.spatial import SpatialModel
@@ -65,17 +66,25 @@ def _image(config: Config, task: Task) -> Image:
     return task.image._replace(channels_first=is_first)
 
 
-def _spatial_model(config: Config, task: Task) -> Model:
-    size = config.network
+def _whole_model(config: Config, task: Task, shape: tuple[int, ...]) -> Model:
+    """A layout that brings its own h, g and f."""
+    size, is_spatial = config.network, config.network.layout == "spatial"
+    is_board = len(shape) == 3 and 1 not in shape and size.history == 1
+    is_board = is_board and not size.normalize_observations and size.encoding == "native"
+    torsos = ("mlp", "auto", "conv" if is_spatial else "windows")
     for fits, obstacle in (
         (config.is_learned, "needs model = 'learned'"),
-        (task.image, f"needs images of bytes, which {task.name} does not give"),
-        (size.torso.strip().lower() in ("mlp", "conv", "auto"), "takes no torso"),
+        (task.image or not is_spatial, f"needs images of bytes, which {task.name} does not give"),
+        (is_board or is_spatial, "needs a board, with no history, encoding or normalisation"),
+        (size.torso.strip().lower() in torsos, "takes no torso"),
         (not size.model, "describes the built-in model, which network.model replaces"),
     ):
         if not fits:
-            raise SettingError("network.layout", f"network.layout = 'spatial' {obstacle}")
-    return SpatialModel(_image(config, task), size.history, size.channels, size.blocks, size.width)
+            raise SettingError("network.layout", f"network.layout = {size.layout!r} {obstacle}")
+    if is_spatial:
+        image = _image(config, task)
+        return SpatialModel(image, size.history, size.channels, size.blocks, size.width)
+    return LinesModel(shape[2], size.width, size.blocks, size.channels)
 
 
 def _torso(kind: str, parts: Parts, task: Task, history: History) -> nn.Module:
@@ -96,7 +105,7 @@ def _torso(kind: str, parts: Parts, task: Task, history: History) -> nn.Module:
 
 def _is_grid(config: Config, task: Task, frame: tuple[int, ...]) -> bool:
     size, cells = config.network, math.prod(frame[:2])
-    if size.layout in ("vector", "spatial") or (size.layout == "auto" and not task.simulator):
+    if size.layout not in ("grid", "auto") or (size.layout == "auto" and not task.simulator):
         return False
     if not config.is_learned:
         obstacle = "needs model = 'learned'"
@@ -142,12 +151,14 @@ def make_network(parts: Parts, task: Task, history: History) -> Network:
         image = {"pixels": pixels, "brightest": task.image.brightest}
 
     model: Model
-    if is_spatial:
-        model = _spatial_model(config, task)
+    if size.layout in ("spatial", "lines"):
+        model = _whole_model(config, task, shape)
     elif size.model:
         model = parts.make("network.model", size.model, size)
     elif is_grid:
         flips = task.num_players == 2 and size.encoding in ("native", "mover")
+        # With chance g takes two steps to a move, and would flip the board twice.
+        flips = flips and config.model != "stochastic"
         transposes = bool(encoding and encoding.transposes)
         model = GridModel(size, frame[:2], action_size, flips, transposes)
     elif learned:

@@ -117,7 +117,7 @@ class _Run:
         self.monitor = Monitor(config.monitor, trainer, folder if self.writes else None)
         task = trainer.task
         symptoms = Symptoms(config.steps, task.num_actions > 1, task.num_players == 2)
-        watching = [
+        watching: list[Callback] = [
             clipping_warning(config.network.value_limit),
             symptoms,
             *callbacks,
