@@ -21,7 +21,7 @@ from muzero.envs.host import Cloneable, Seen
 _KEPT = 30_000  # objects in each of two generations
 # The words of a record: two that hash the rest, the seed, the number of moves, then the moves.
 _SEED, _LENGTH, _MOVES = 2, 3, 4
-_NO_MOVE = np.uint32(2**32 - 1)
+_NO_MOVE = 2**31 - 1
 
 
 class State(NamedTuple):
@@ -80,9 +80,7 @@ class ClonedEnv(Env):
         return live
 
     def _fill(self, row: np.ndarray, seen: Seen) -> None:
-        row[0], row[1] = seen.reward, seen.discount
-        row[2 : 2 + self.num_actions] = seen.mask
-        row[2 + self.num_actions :] = seen.observation.ravel()
+        np.concatenate(((seen.reward, seen.discount), seen.mask, seen.observation), None, out=row)
 
     def _state(self, record: Array, row: Array) -> State:
         legal, observation = jnp.split(row[2:], [self.num_actions])
@@ -115,9 +113,10 @@ class ClonedEnv(Env):
             record = write(record, move[i], _MOVES + self._words * old[_LENGTH] + i)
 
         def advance(row: np.ndarray, old: np.ndarray, new: np.ndarray) -> None:
-            if new[2] != _NO_MOVE:
-                live = self._keep(new[:2].tobytes(), self.live(old).clone())
-                self._fill(row, live.step(*new[2:].tolist()))
+            _, _, action, draw = new.tolist()
+            if action != _NO_MOVE:
+                live = self._keep(new.tobytes()[:8], self.live(old).clone())
+                self._fill(row, live.step(action, draw))
 
         row = _on_host(advance, self._row, np.float32, old, jnp.concatenate([name, move]))
         return Step(self._state(jnp.where(action == _NO_MOVE, old, record), row), row[0], row[1])

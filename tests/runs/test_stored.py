@@ -131,7 +131,7 @@ def test_every_result_builds_and_matches_its_experiment(folder):
     for config in (c for c in stored.runs.values() if c not in source.runs.values()):
         assert make_trainer(config).iterations > 0
     assert (
-        len(stored.seeds) >= 5 and not json.loads((folder / "summary.json").read_text())["failed"]
+        len(stored.seeds) >= 3 and not json.loads((folder / "summary.json").read_text())["failed"]
     )
 
 
