@@ -11,12 +11,12 @@ from jax import Array
 
 from muzero.core.actions import Actions
 from muzero.core.distributions import Distribution
-from muzero.networks.chance import ChanceCodes
+from muzero.networks.chance import ChanceCodes, Happened
 from muzero.networks.heads import DISCOUNTS, Heads, Prefix, ValuePrefix
 from muzero.networks.inputs import Inputs
 from muzero.networks.model import Model
 from muzero.networks.moments import Moments, RewardSizes
-from muzero.networks.support import Support, squash
+from muzero.networks.support import Support
 
 # Among the parameters: those of loss terms, which only training needs.
 AUXILIARY = "auxiliary"
@@ -149,11 +149,10 @@ class Network:
         moments = Moments.empty(self.inputs.shape)
         state = self._represent(call, moments, jnp.zeros((1, *self.inputs.shape)))
         if self.has_dynamics:
-            action, seen = (
-                jnp.zeros((1, *self.actions.shape), self.actions.dtype),
-                self.inputs.blank(1),
-            )
-            self._dynamics(call, state, action, None, describe_step(seen, seen, *jnp.zeros((2, 1))))
+            action = jnp.zeros((1, *self.actions.shape), self.actions.dtype)
+            embedding = call(self.model, "embedding", state.latent)
+            happened = Happened.of(self.inputs.blank(1), embedding, *jnp.zeros((2, 1)))
+            self._dynamics(call, state, action, None, happened)
         if self.learns_legality:
             self._legality(call, state)
         self._predict(call, state)
@@ -218,14 +217,6 @@ class Network:
     def __call__(self, weights: Weights, observation: Array) -> tuple[Array, Array]:
         """observation -> (policy outputs [B, P], value [B])"""
         return self.policy_and_value(weights, self.represent(weights, observation))
-
-
-def describe_step(before: Array, after: Array, reward: Array, discount: Array) -> Array:
-    """[B, n] All that is observed of a real step. What follows an end is another episode."""
-    before, after = (x.reshape(len(x), -1) for x in (before, after))
-    after = jnp.where(discount[:, None] == 0, before, after)
-    rest = jnp.stack([squash(reward), jnp.sign(discount), discount == 0], -1)
-    return jnp.concatenate([before, after - before, rest], -1)
 
 
 def _applying(weights: Weights) -> _Call:

@@ -100,6 +100,18 @@ def commitment_loss(unroll: Unroll) -> Array:
     return unroll.mean(_divergence(unroll.extras["code"], prior), _seen_through(unroll))
 
 
+def diversity_loss(unroll: Unroll) -> Array:
+    """KL(uniform ‖ the encoder's codes, averaged over the batch), which revives unused codes."""
+    codes = unroll.extras["code"].reshape(-1, unroll.extras["code"].shape[-1])
+    used = jax.nn.logsumexp(jax.nn.log_softmax(codes), 0)
+    return _divergence(jnp.zeros_like(used), used)
+
+
+def foresight_loss(unroll: Unroll) -> Array:
+    """The afterstate's squared distance from the next state. Codes are then left only chance."""
+    return unroll.mean(unroll.extras["unforeseen"][..., 0])
+
+
 def afterstate_loss(unroll: Unroll) -> Array:
     """The afterstate's value learns the return that followed the action."""
     wanted = unroll.support.encode(unroll.targets.action_value)
@@ -122,6 +134,8 @@ def built_in_losses(settings: LearnSettings, network: Network) -> list[Loss]:
         terms.append(Loss("chance", chance_loss))
         terms.append(Loss("commitment", commitment_loss, settings.commitment_weight))
         terms.append(Loss("afterstate", afterstate_loss, settings.value_weight))
+        terms.append(Loss("foresight", foresight_loss, settings.consistency_weight))
+        terms.append(Loss("diversity", diversity_loss, settings.diversity_weight))
     return terms
 
 

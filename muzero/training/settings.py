@@ -93,6 +93,8 @@ class LearnSettings(Settings):
     """Weight of the squared error of the observation, as read linearly off each learned state."""
     commitment_weight: float = added(0.05, ge=0)
     """Stochastic MuZero: the price of each nat that a chance code tells beyond its odds."""
+    diversity_weight: float = added(0.0, ge=0)
+    """Stochastic MuZero: weight of a loss that keeps all codes in use."""
     losses: Annotated[tuple[Annotated[str, part_name()], ...], OneOrMore] = added(())
     """Terms of your own, as one `py:MODULE:FACTORY` or a list. They are added to the loss."""
     symmetries: bool = False

@@ -9,7 +9,8 @@ import optax
 from jax import Array, lax
 
 from muzero.core.distributions import Distribution
-from muzero.networks.network import Network, State, Weights, describe_step, over_steps
+from muzero.networks.chance import Happened
+from muzero.networks.network import Network, State, Weights, over_steps
 from muzero.networks.support import Support
 from muzero.training.targets import Targets, prefix_sums
 
@@ -87,7 +88,8 @@ def _imagined(
 
     targets = batch.targets
     earned = targets.reward / network.support_of(weights).unit
-    happened = jax.vmap(describe_step)(seen[:-1], seen[1:], earned, targets.discount)
+    real = (seen[1:] - seen[:-1], batch.real_embedding, earned, targets.discount)
+    happened = jax.vmap(Happened.of)(*real) if network.chance else None
 
     def step(state: State, given: tuple[Any, ...]) -> tuple[State, Any]:
         state, reward = network.dynamics(weights, state, *given)
