@@ -86,7 +86,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks"))
     out = parser.parse_args().out
     tables = {
-        "Pong with a full replay of 100,000 frames, a small network and few updates": atari_memory(),
+        "Pong with a full replay of 100,000 frames, a small network, few updates": atari_memory(),
         "Steps per second of training, with 8 environments that wait 5 ms a step": collection(),
         "The atari preset's own network and updates, with a small replay": atari_speed(),
     }
