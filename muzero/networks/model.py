@@ -54,12 +54,14 @@ class VectorModel(Model):
     blocks: int
     latent: int
     action_size: int  # numbers in one action
+    separate_policy: bool = False
 
     def setup(self) -> None:
         self.first_state = nn.Dense(self.latent)
         self.transition = ResidualMlp(self.width, self.blocks)
         self.state_change = nn.Dense(self.latent)
         self.predictor = ResidualMlp(self.width, self.blocks)
+        self.actor = ResidualMlp(self.width, self.blocks)
 
     def represent(self, observation: Array) -> Array:
         features = self.encoder(observation).reshape(len(observation), -1)
@@ -69,7 +71,9 @@ class VectorModel(Model):
         features = self.transition(with_action(state, action, self.action_size))
         return standardize(state + self.state_change(features)), features
 
-    def predict(self, state: Array) -> Array:
+    def predict(self, state: Array) -> Array | tuple[Array, Array]:
+        if self.separate_policy:
+            return self.actor(jax.lax.stop_gradient(state)), self.predictor(state)
         return self.predictor(state)
 
 

@@ -227,5 +227,5 @@ def _applying(weights: Weights) -> _Call:
 def over_steps(function: Callable[..., Any], weights: Any, inputs: Any) -> Any:
     """Apply a function of [B, ...] to [T, B, ...], as one batch."""
     leading = jax.tree.leaves(inputs)[0].shape[:2]
-    outputs = function(weights, jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), inputs))
+    outputs = function(weights, jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), inputs))
     return jax.tree.map(lambda x: x.reshape(*leading, *x.shape[1:]), outputs)

@@ -42,6 +42,11 @@ class NetworkSettings(Settings):
     Search still sees true values."""
     value_bins: int = Field(default=41, ge=2, le=2001)
     """Bins in the categorical value and reward."""
+    value_spacing: Annotated[Literal["root", "log"], AnyCase] = added("root")
+    """The bins are even in MuZero's square `root` of the value, or in its `log`, which is finer
+    for rewards."""
+    separate_policy: bool = added(False)
+    """The policy has hidden layers of its own, and its loss leaves the state alone."""
     normalize_observations: bool = True
     """Standardise each input by its running mean and variance. Not for an `encoding` or `conv`."""
     encoding: Annotated[Literal["native", "digits", "signs", "players", "mover"], AnyCase] = (

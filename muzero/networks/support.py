@@ -25,14 +25,20 @@ def unsquash(y: Array) -> Array:
 
 @dataclass(frozen=True)
 class Support:
-    """`bins` points from h(−limit) to h(limit), for numbers counted in `unit`."""
+    """`bins` points from h(−limit) to h(limit), for numbers counted in `unit`.
+
+    With `is_log`, h(x) = sign(x) · ln(|x| + 1).
+    """
 
     limit: float
     bins: int
     unit: Any = 1.0
+    is_log: bool = False
 
     @property
     def _spacing(self) -> float:
+        if self.is_log:
+            return 2 * math.log1p(self.limit) / (self.bins - 1)
         return 2 * (math.sqrt(self.limit + 1) - 1 + EPSILON * self.limit) / (self.bins - 1)
 
     @property
@@ -41,13 +47,14 @@ class Support:
 
     def encode(self, x: Array) -> Array:
         """[...] -> [..., bins], two-hot. Clips to the limit: see `outside`."""
-        place = squash(jnp.clip(x / self.unit, -self.limit, self.limit)) / self._spacing
+        x = jnp.clip(x / self.unit, -self.limit, self.limit)
+        place = (jnp.sign(x) * jnp.log1p(jnp.abs(x)) if self.is_log else squash(x)) / self._spacing
         return jnp.maximum(1 - jnp.abs(place[..., None] - self._offsets), 0)
 
     def decode(self, logits: Array) -> Array:
         """[..., bins] -> [...]: the expectation first, then h⁻¹."""
-        place = (jax.nn.softmax(logits) * self._offsets).sum(-1)
-        return self.unit * unsquash(self._spacing * place)
+        y = self._spacing * (jax.nn.softmax(logits) * self._offsets).sum(-1)
+        return self.unit * (jnp.sign(y) * jnp.expm1(jnp.abs(y)) if self.is_log else unsquash(y))
 
     def outside(self, x: Array) -> Array:
         return jnp.abs(x) > self.unit * self.limit * (1 + 1e-4)

@@ -17,6 +17,7 @@ from muzero.diagnosis.swapped import swapped
 from muzero.envs.board import BoardGame
 from muzero.envs.history import History
 from muzero.evaluation.positions import read_games
+from muzero.models.sampled import DEFAULT_SAMPLES
 from muzero.networks.alphago import AlphaGoNetwork
 from muzero.networks.network import Network
 from muzero.planners.policy import Policy
@@ -34,6 +35,7 @@ from muzero.training import alphago
 from muzero.training.actors import SearchActor
 from muzero.training.devices import Devices
 from muzero.training.learner import Learner
+from muzero.training.lookahead import Lookahead
 from muzero.training.losses import Loss
 from muzero.training.replay import Record, Symmetries, blank_step
 from muzero.training.stage import Stage
@@ -59,6 +61,11 @@ def _check_fit(config: Config, task: Task) -> None:
     ):
         if attrgetter(key)(config) and not fits:
             raise SettingError(key, f"{key} {reason}, so it cannot be used on {task.name}")
+    is_gaussian = isinstance(task.actions, Box) and config.network.box_policy == "gaussian"
+    if config.learn.policy == "gradient" and not is_gaussian:
+        raise SettingError(
+            "learn.policy", "learn.policy = 'gradient' needs continuous actions and a Gaussian"
+        )
     _check_chance(config, task)
 
 
@@ -161,6 +168,15 @@ def _stored_step(config: Config, task: Task, policy: Policy) -> Record:
     return step._replace(priority=step.reward if config.replay.priority else None)
 
 
+def _lookahead(config: Config, task: Task) -> Lookahead | None:
+    if not config.targets.lookahead:
+        return None
+    # A policy that climbs needs no candidates to choose from, and one draw values it.
+    samples = 1 if config.learn.policy == "gradient" else config.search.samples or DEFAULT_SAMPLES
+    discount = config.discount if task.num_players == 1 else -config.discount
+    return Lookahead(discount, config.targets.lookahead_temperature, samples)
+
+
 def _with_own_learning(learner: Learner, parts: Parts) -> Learner:
     targets, terms = learner.targets, dict[str, Loss]()
     if is_users(targets.value):
@@ -209,6 +225,7 @@ def make_trainer(config: Config, parts: Parts | None = None) -> Trainer:
         _stored_step(config, task, policy),
         symmetries,
         frames=_frames(config, task),
+        lookahead=_lookahead(config, task),
     )
     learner = _with_own_learning(learner, parts)
     if config.alphago.enabled:

@@ -163,9 +163,15 @@ def make_network(parts: Parts, task: Task, history: History) -> Network:
         model = GridModel(size, frame[:2], action_size, flips, transposes)
     elif learned:
         torso = _torso(kind, parts, task, history)
-        model = VectorModel(torso, size.width, size.blocks, size.latent, action_size)
+        model = VectorModel(
+            torso, size.width, size.blocks, size.latent, action_size, size.separate_policy
+        )
     else:
         model = TorsoModel(_torso(kind, parts, task, history))
+    if size.separate_policy and not isinstance(model, VectorModel):
+        raise SettingError(
+            "network.separate_policy", "network.separate_policy needs the learned vector model"
+        )
 
     memory, bins = size.width if is_grid else size.latent, size.action_bins
     codes = ChanceCodes(size.chance_codes, size.width, size.blocks, size.value_bins)
@@ -173,7 +179,7 @@ def make_network(parts: Parts, task: Task, history: History) -> Network:
         model,
         Inputs(shape, size.normalize_observations, encoding, **image),
         distribution_for(task.actions, bins * (size.box_policy == "bins"), size.least_std),
-        Support(size.value_limit, size.value_bins),
+        Support(size.value_limit, size.value_bins, is_log=size.value_spacing == "log"),
         learned,
         ValuePrefix(memory, config.targets.unroll) if size.value_prefix else None,
         codes if config.model == "stochastic" else None,

@@ -52,23 +52,43 @@ def draw(key: Array, logits: Any, legal: Array) -> Array:
     return jax.random.categorical(key, mask_logits(logits, legal)).astype(jnp.int32)
 
 
+def _of_spell(turn: Turn, longest: int, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """[B] and [B, *shape] Uniform numbers that stay the same through each spell of an episode."""
+
+    def one(seed: Array, time: Array) -> tuple[Array, Array]:
+        length_key, key = jax.random.split(jax.random.key(seed))
+        spell = time >> jax.random.randint(length_key, (), 0, longest.bit_length(), time.dtype)
+        chance_key, action_key = jax.random.split(jax.random.fold_in(key, spell))
+        return jax.random.uniform(chance_key), jax.random.uniform(action_key, shape)
+
+    return jax.vmap(one)(turn.seed, turn.time)
+
+
 def explore(
     key: Array, move: Move, turn: Turn, phase: Phase, settings: CollectSettings, actions: Actions
 ) -> Move:
     """Put random moves in place of some."""
-    if not (settings.random_moves or settings.random_opening):
+    if not (settings.random_moves or settings.random_opening or settings.random_start):
         return move
+    share: Any = settings.random_moves
+    if settings.random_start:
+        share += (1 - share) * jnp.maximum(1 - phase.progress / settings.random_start, 0)
     chance_key, action_key = jax.random.split(key)
-    random = jax.random.bernoulli(chance_key, settings.random_moves, turn.time.shape)
+    legal, shape = turn.position.legal, move.action.shape
+    if settings.random_hold > 1:
+        chance, noise = _of_spell(turn, settings.random_hold, (actions.listed or shape[-1],))
+    else:
+        chance = jax.random.uniform(chance_key, turn.time.shape)
+        noise = jax.random.uniform(action_key, legal.shape if actions.listed else shape)
+    random = chance < share
     random |= turn.time < turn.seed % (settings.random_opening + 1)
     random &= phase.training
     if not actions.listed:
-        shares = jax.random.uniform(action_key, move.action.shape)
-        action = actions.spread_legal(shares, turn.position.legal)
+        action = actions.spread_legal(noise, legal)
         return move._replace(
             action=jnp.where(random[:, None], action, move.action), explored=random
         )
-    action = jnp.where(random, draw(action_key, 0.0, turn.position.legal), move.action)
+    action = jnp.where(random, jnp.where(legal, noise, -1).argmax(-1), move.action)
     return move._replace(action=action, explored=action != move.action)
 
 

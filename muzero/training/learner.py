@@ -10,11 +10,12 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from muzero.networks.moments import Moments, RewardSizes
-from muzero.networks.network import AUXILIARY, Network, Weights, over_steps
+from muzero.networks.network import AUXILIARY, Network, State, Weights, over_steps
 from muzero.training import losses
 from muzero.training import replay as ring
 from muzero.training.collect import Experience
 from muzero.training.devices import Devices
+from muzero.training.lookahead import Lookahead
 from muzero.training.losses import Loss
 from muzero.training.optimizer import optimizer
 from muzero.training.replay import Record, Replay, Starts, Symmetries
@@ -45,6 +46,7 @@ class Learner:
     own_losses: tuple[Loss, ...] = ()
     own_value_target: ValueTarget | None = None
     frames: int = 1  # stored frames that are stacked to make one observation
+    lookahead: Lookahead | None = None
 
     @property
     def terms(self) -> tuple[Loss, ...]:
@@ -67,14 +69,18 @@ class Learner:
 
     @property
     def _masks(self) -> int:
-        return self.unroll + 1 if self.network.learns_legality else 1
+        return self.unroll + 1 if self.network.learns_legality or self.lookahead else 1
 
     def blank_unroll(self, weights: Weights, key: Array) -> Unroll:
         """Of two positions, for tracing."""
         steps = ring.empty_steps(self.window, 2, self.step._replace(state=None))
         seen = jnp.zeros((self.window, 2, *self.network.inputs.shape))
         steps = steps._replace(observation=seen, legal=steps.legal[: self._masks])
-        return unroll(self.network, weights, self.make_batch(weights, key, steps))
+        return self._unrolled(weights, self.make_batch(weights, key, steps))
+
+    def _unrolled(self, weights: Weights, batch: Batch) -> Unroll:
+        discount = self.lookahead.discount if self.lookahead else None
+        return unroll(self.network, weights, batch, discount)
 
     def init(self, key: Array) -> LearnerState:
         weights = self.network.init(key)
@@ -140,7 +146,10 @@ class Learner:
         if settings.shorten_every:
             horizon = jnp.maximum(n - age // settings.shorten_every, 1)
         target = self.own_value_target or partial(lambda_return, lam=settings.td_lambda)
+        if self.lookahead:
+            steps = steps._replace(value=values)
         returns = value_targets(target, steps, values, self.gamma, n, horizon)
+        steps, returns = self._looked_ahead(weights, key, real, steps, returns)
         return Batch(
             steps.observation[: self.unroll + 1],
             over_steps(network.embedding, weights, real)[1 : self.unroll + 1],
@@ -149,9 +158,23 @@ class Learner:
             draws=jax.random.bits(jax.random.fold_in(key, 1), returns[1:].shape, jnp.uint32),
         )
 
+    def _looked_ahead(
+        self, weights: Weights, key: Array, real: State, steps: Record, returns: Array
+    ) -> tuple[Record, Array]:
+        """With the lookahead's policy in place of the stored one, and its share of the returns."""
+        if not self.lookahead:
+            return steps, returns
+        rows, share = len(returns), self.targets.lookahead
+        look = partial(self.lookahead, self.network, weights, jax.random.fold_in(key, 2))
+        given = jax.tree.map(lambda x: x[:rows], (real, steps.legal))
+        found = over_steps(lambda _, given: look(*given), None, given)
+        mixed = found.value if share == 1 else share * found.value + (1 - share) * returns
+        returns = jnp.where(steps.explored[:rows], found.value, mixed)
+        return steps._replace(policy=found.policy, candidates=found.candidates), returns
+
     def loss(self, weights: Weights, batch: Batch) -> tuple[Array, tuple[Metrics, Array]]:
         """Σ weight · term. Also the metrics, and [B] the error of the first value."""
-        found, support = unroll(self.network, weights, batch), self.network.support_of(weights)
+        found, support = self._unrolled(weights, batch), self.network.support_of(weights)
         own, targets = weights.params.get(AUXILIARY, {}), found.targets
         terms = {f"{term.name}_loss": losses.term_value(term, own, found) for term in self.terms}
         total: Any = sum(term.weight * terms[f"{term.name}_loss"] for term in self.terms)
@@ -181,7 +204,7 @@ class Learner:
     ) -> tuple[LearnerState, Metrics, Array | None]:
         """One iteration's gradient steps, their mean metrics, and the replay's new priorities."""
         updates, size = self.settings.updates, self.settings.batch_size // self.devices.count
-        stored = replay.steps
+        stored, before = replay.steps, state.weights
         envs = stored.reward.shape[1] * self.devices.count
 
         def step(
@@ -189,8 +212,10 @@ class Learner:
         ) -> tuple[LearnerState, Any]:
             keys, starts = given
             starts = starts or ring.uniform_starts(stored, usable, keys[0], size, self.window)
-            steps = self.sample(state.weights, replay, starts)
-            batch = self.make_batch(state.weights, keys[1], steps, (usable[1] - starts.row) * envs)
+            # A lookahead by the newest weights would chase its own errors.
+            weights = before if self.lookahead else state.weights
+            steps = self.sample(weights, replay, starts)
+            batch = self.make_batch(weights, keys[1], steps, (usable[1] - starts.row) * envs)
             if starts.chance is not None:
                 weight = ring.importance(starts.chance, self.replay.priority_correction)
                 batch = batch._replace(weight=weight)

@@ -1,6 +1,7 @@
 """The loss: a weighted sum of named terms, each a function of the unroll."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -31,6 +32,27 @@ def policy_loss(unroll: Unroll) -> Array:
         return unroll.mean(optax.softmax_cross_entropy(unroll.policy_outputs, targets.policy))
     log_probs = unroll.distribution.log_prob(unroll.policy_outputs, targets.candidates)
     return unroll.mean(-(targets.policy * log_probs).sum(-1))
+
+
+def climbing_loss(unroll: Unroll, entropy_weight: float) -> Array:
+    """−a · ∇Q / rms(∇Q) + α · ln π(a), for an action a drawn from the Gaussian policy.
+
+    Dividing by the batch's slope frees α from the size of the rewards. The policy's spread then
+    settles near α, in units of half the action's range.
+    """
+    assert unroll.q is not None
+    policy, outputs, q = unroll.distribution, unroll.policy_outputs[0], unroll.q
+    shape = (len(outputs), 1, *policy.actions.shape)
+    shares = jax.random.uniform(unroll.key, shape, minval=1e-6, maxval=1 - 1e-6)
+    actions = policy.draw(outputs, unroll.targets.legal[0], shares)
+    features = policy.actions.features(actions)
+    slope = jax.grad(lambda x: q(policy.actions.from_features(x)).sum())(
+        lax.stop_gradient(features)
+    )
+    slope /= jnp.abs(slope).max() + 1e-30  # First, lest the squares underflow.
+    slope /= jnp.sqrt((slope**2).mean() + 1e-12)
+    losses = entropy_weight * policy.log_prob(outputs, actions) - (slope * features).sum(-1)
+    return (losses[:, 0] * (1 if unroll.importance is None else unroll.importance)).mean()
 
 
 def value_loss(unroll: Unroll) -> Array:
@@ -120,7 +142,9 @@ def afterstate_loss(unroll: Unroll) -> Array:
 
 
 def built_in_losses(settings: LearnSettings, network: Network) -> list[Loss]:
-    terms = [Loss("policy", policy_loss), Loss("value", value_loss, settings.value_weight)]
+    climbing = partial(climbing_loss, entropy_weight=settings.entropy_weight)
+    policy = climbing if settings.policy == "gradient" else policy_loss
+    terms = [Loss("policy", policy), Loss("value", value_loss, settings.value_weight)]
     if network.has_dynamics:
         terms.append(Loss("reward", reward_loss, settings.reward_weight))
         terms.append(Loss("consistency", consistency_loss, settings.consistency_weight))

@@ -26,6 +26,11 @@ class CollectSettings(Settings):
     """Share of moves made at random. A value target stops at such a move."""
     random_opening: int = Field(default=0, ge=0, le=1_000_000)
     """Each episode starts with a uniformly drawn number of random moves, up to this."""
+    random_start: Share = added(0.0)
+    """Share of the run over which the share of random moves falls from 1 to `random_moves`."""
+    random_hold: int = added(1, ge=1, le=2**20)
+    """Random moves come in spells that repeat one action. Each episode draws their length from
+    1, 2, 4 and so on, up to this."""
     processes: bool = added(False)
     """Step each environment in a process of its own. For slow ones that are not simulators."""
 
@@ -61,6 +66,11 @@ class TargetSettings(Settings):
     improved by completed Q. `rule` is `visits` under PUCT and `completed` under Gumbel."""
     value_temperature: float = Field(default=0.1, gt=0)
     """Temperature of that softmax of values."""
+    lookahead: Share = added(0.0)
+    """Above 0, each update looks one step ahead in the model. That gives the policy's target, in
+    place of the stored search, and this share of the value's target."""
+    lookahead_temperature: float = added(0.1, gt=0)
+    """Of the lookahead's softmax, in units of the mean gap to the best Q."""
     clip_rewards: bool = added(False)
     """Learn from the sign of each reward. Returns are still reported in full."""
     shorten_every: int = added(0, ge=0, lt=2**31)
@@ -83,6 +93,11 @@ class LearnSettings(Settings):
     """Decoupled weight decay."""
     max_grad_norm: float = Field(default=5.0, gt=0)
     """Gradients are scaled down to this global norm."""
+    policy: Annotated[Literal["targets", "gradient"], AnyCase] = added("targets")
+    """The policy imitates its `targets`, or climbs the `gradient` of Q through the model. That
+    needs a Gaussian policy and `targets.lookahead`."""
+    entropy_weight: float = added(0.1, ge=0)
+    """With `gradient`: weight of the policy's entropy, against a slope of Q that is scaled to 1."""
     value_weight: float = Field(default=1.0, ge=0)
     """Weight of the value loss. The policy loss has weight 1."""
     reward_weight: float = Field(default=1.0, ge=0)

@@ -1,5 +1,6 @@
 """The model unrolled along K real actions: what every loss term is a function of."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from muzero.core.distributions import Distribution
 from muzero.networks.chance import Happened
 from muzero.networks.network import Network, State, Weights, over_steps
 from muzero.networks.support import Support
+from muzero.training.lookahead import action_values
 from muzero.training.targets import Targets, prefix_sums
 
 
@@ -23,7 +25,7 @@ class Batch(NamedTuple):
     targets: Targets
     weight: Any = None  # [B] where positions were not drawn uniformly
     overestimated: Any = None  # [1, B] a search's value beyond the support went into the targets
-    draws: Any = None  # [K, B] uint32, for a model with chance
+    draws: Any = None  # [K, B] uint32, random numbers
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,11 @@ class Unroll:
     [K, B, ...], and `legality` [K + 1, B, A]."""
     importance: Any = None
     """[B] The weights that correct for prioritised replay, if it is on."""
+    key: Any = None
+    """A random key, new at each update. Only with a learned model."""
+    q: Callable[[Array], Array] | None = None
+    """With `targets.lookahead`: actions [B, n, ...] -> [B, n], their Q at the real positions.
+    Gradients reach the actions alone."""
 
     def mean(self, losses: Array, counted: Array | None = None) -> Array:
         """[K + 1, B] or [K, B] -> []: the real row has weight 1, and each imagined one 1 / K.
@@ -111,7 +118,10 @@ def _imagined(
     return jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), first, later), rewards, targets
 
 
-def unroll(network: Network, weights: Weights, batch: Batch) -> Unroll:
+def unroll(
+    network: Network, weights: Weights, batch: Batch, discount: float | None = None
+) -> Unroll:
+    """`discount` is the lookahead's, if there is one."""
     first, targets = network.represent(weights, batch.observation[0]), batch.targets
     seen = over_steps(network.inputs.prepare, weights.moments, batch.observation)[0]
     if network.has_dynamics:
@@ -126,6 +136,12 @@ def unroll(network: Network, weights: Weights, batch: Batch) -> Unroll:
     extras = {name: logits[1:] for name, logits in states.step.items()}
     if network.learns_legality:
         extras["legality"] = over_steps(network.legality, weights, states)
+
+    def q(actions: Array) -> Array:
+        assert discount is not None
+        return action_values(network, *lax.stop_gradient((weights, first)), actions, discount)
+
+    has_draws = network.has_dynamics and batch.draws is not None
     return Unroll(
         state=states.latent,
         embedding=over_steps(network.embedding, weights, states),
@@ -139,4 +155,6 @@ def unroll(network: Network, weights: Weights, batch: Batch) -> Unroll:
         distribution=network.distribution,
         extras=extras,
         importance=batch.weight,
+        key=jax.random.key(batch.draws[0, 0]) if has_draws else None,
+        q=None if discount is None else q,
     )
