@@ -160,7 +160,6 @@ class Config(Settings):
                 ("network.value_prefix", "network.learned_discount", "network.learned_legality"),
                 "is part of a learned model, so it needs model = 'learned'",
             )
-        if self.model != "learned":
             refuse(("targets.lookahead",), "needs model = 'learned'")
         if self.learn.policy == "gradient" and not self.targets.lookahead:
             refuse(("learn.policy",), "= 'gradient' needs targets.lookahead above 0")

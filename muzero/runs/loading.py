@@ -24,7 +24,7 @@ from muzero.training.losses import Loss
 
 PRESETS = Path(__file__).parent / "presets"
 # The keys of a table `when.CONDITION` apply only where that holds.
-_CONDITIONS = ("no_simulator", "image", "continuous", "learned")
+_CONDITIONS = ("no_simulator", "image", "continuous", "learned", "vector_model", "gaussian")
 
 
 def presets() -> dict[str, str]:
@@ -118,8 +118,18 @@ def _for_its_task(layers: list[dict[str, Any]]) -> dict[str, Any]:
         "image": task.image,
         "continuous": isinstance(task.actions, Box),
     }
-    model = str(_merged(layers, holds).get("model")).strip().lower()
-    return _merged(layers, holds | {"learned": model != "simulator"})
+    values = _merged(layers, holds)
+
+    def has(key: str, default: str) -> bool:
+        return str(values.get(key, default)).strip().lower() == default
+
+    learned = "model" not in values or not has("model", "simulator")
+    holds |= {
+        "learned": learned,
+        "vector_model": learned and has("network.layout", "vector") and has("network.model", ""),
+        "gaussian": learned and holds["continuous"] and has("network.box_policy", "gaussian"),
+    }
+    return _merged(layers, holds)
 
 
 def _name_objects(values: dict[str, Any]) -> dict[str, Any]:

@@ -26,11 +26,15 @@ def action_values(
     """[B, K] Q(s, a) = r + d · v(g(s, a)), for K actions at each state.
 
     `discount` is γ, negative for two players. A learned discount decides the sign itself.
+    With chance, Q is the afterstate's value.
     """
     batch, count = actions.shape[:2]
     repeated = jax.tree.map(lambda x: jnp.repeat(x, count, 0), state)
     flat = actions.reshape(batch * count, *actions.shape[2:])
     reached, reward = network.state_and_reward(weights, repeated, flat)
+    if network.chance:
+        expected = network.support_of(weights).decode(reached.step["afterstate"])
+        return expected.reshape(batch, count)
     d: Any = discount
     if network.learns_discount:
         d = abs(discount) * network.expected_discount(reached)

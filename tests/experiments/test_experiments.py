@@ -12,7 +12,7 @@ from muzero.core.files import read_csv
 from muzero.experiments.jobs import folder_name
 from muzero.experiments.plan import read_plan
 from muzero.experiments.source import load_plan
-from muzero.runs import config
+from muzero.runs import loading
 from tests.helpers import ROOT, TINY, command, start, wait_for
 
 PLANNERS = """question = "Does <b>depth</b> help?"
@@ -195,7 +195,7 @@ def test_a_dry_run_lists_the_work_and_writes_nothing(tmp_path):
 def test_a_stored_plan_needs_no_preset(tmp_path, monkeypatch):
     plan = load_plan(write(tmp_path, training("cartpole-puct", "")))
     (tmp_path / "config.toml").write_text(plan.to_toml())
-    monkeypatch.setattr(config, "PRESETS", tmp_path / "gone")
+    monkeypatch.setattr(loading, "PRESETS", tmp_path / "gone")
     assert read_plan(tmp_path / "config.toml") == plan
 
 

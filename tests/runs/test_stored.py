@@ -151,3 +151,19 @@ def test_pretrained_runs_are_small_and_play_well(run):
         assert (report["mistakes"], report["worst_results"]) == (0, [0, 0])
     else:
         assert muzero.evaluate(run, opponent="uct:simulations=100", episodes=20)["wins"] >= 14
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"env": "cartpole", "model": "simulator"},
+        {"env": "pendulum", "model": "simulator"},
+        {"env": "pendulum", "network.box_policy": "bins"},
+        {"env": "tictactoe", "network.layout": "grid", "network.torso": "mlp"},
+        {"search.rule": "puct", "search.backend": "mctx"},
+        {"env": "pendulum", "model": "stochastic"},
+    ],
+    ids=lambda changes: "-".join(changes.values()),
+)
+def test_the_gym_preset_gives_way_to_what_its_own_parts_cannot_go_with(changes):
+    assert make_trainer(load_config("gym", changes)).iterations > 0
