@@ -43,7 +43,7 @@ SMALL = {
     "search": {"simulations": 2},
     "replay": {"warmup": 100, "capacity": 4000, "reanalyse": 0.5},
     "targets": {"unroll": 1, "n_step": 2},
-    "learn": {"updates": 5, "batch_size": 32, "learning_rate": 0.005},
+    "learn": {"updates": 15, "batch_size": 32, "learning_rate": 0.005},
     "monitor": {"times": 1, "episodes": 100},
 }
 
