@@ -140,7 +140,7 @@ for name, make, arguments in (
         {"space": spaces.MultiDiscrete([3, 5], start=[-1, 4]), "best": [-1, 7], "scale": 2},
     ),
     ("UnboundedAim-v0", Aim, {"space": spaces.Box(0, np.inf, (2,))}),
-    ("Switches-v0", Aim, {"space": spaces.MultiBinary(3)}),
+    ("Words-v0", Aim, {"space": spaces.Text(3)}),
     ("Lamp-v0", Lamp, {}),
 ):
     if name not in gymnasium.registry:

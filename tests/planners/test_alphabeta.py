@@ -45,7 +45,7 @@ def test_alphabeta_equals_minimax_on_random_trees():
 
 def test_alphabeta_equals_minimax_in_every_tictactoe_position():
     task = make_task("tictactoe")
-    cases = Judge(task).all_cases()
+    cases = Judge(task).all_cases(5000)
     minimax, alphabeta = (make_planner(name, task) for name in ("minimax", "alphabeta"))
     assert len(cases) == 4520
     assert minimax.plan(cases[0].position)[1:3] == (0, 549_946)

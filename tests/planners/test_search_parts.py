@@ -37,20 +37,20 @@ def searched(env, states, rule, simulations, limits):
 @pytest.mark.slow
 def test_what_is_proved_equals_alpha_beta_in_every_tictactoe_position():
     task = make_task("tictactoe")
-    judge, planner = Judge(task), make_planner("uct:solver=true,simulations=2000", task)
-    solved = 0
+    judge = Judge(task)
+    planners = [make_planner(f"uct:solver=true,simulations={n}", task) for n in (500, 100_000)]
     for case in judge.all_cases(5000):
-        planner.reset(0)
-        found = planner.plan(case.position)
-        for action, word in enumerate(found.moves["proved"]):
-            if word:
-                wanted = judge.move_value(case.position, action)
-                assert word == ["draw", "win", "loss"][int(wanted)], case.moves
-        if found.extra["exact"]:
-            solved += 1
-            assert found.value == judge.value(case.position)
-            assert not judge.value_lost(case, found.action)
-    assert solved > 4400
+        for planner in planners:
+            planner.reset(0)
+            found = planner.plan(case.position)
+            for action, word in enumerate(found.moves["proved"]):
+                if word:
+                    wanted = judge.move_value(case.position, action)
+                    assert word == ["draw", "win", "loss"][int(wanted)], case.moves
+            if found.extra["exact"]:
+                break
+        assert found.extra["exact"] and found.value == judge.value(case.position), case.moves
+        assert not judge.value_lost(case, found.action)
 
 
 @pytest.mark.parametrize("leaves", [1, 3])

@@ -42,7 +42,9 @@ def test_a_mapping_a_factory_callbacks_and_snapshots(tmp_path):
     with pytest.raises(muzero.UserError, match="only at 80, 160"):
         muzero.load(f"{tmp_path}:at=100", lake)
     early = muzero.load(f"{tmp_path}:at=160", lake)
-    np.testing.assert_equal(*jax.device_get([early.weights, evaluated[160].agent.weights]))
+    loaded, live = jax.device_get([early.weights, evaluated[160].agent.weights])
+    del live.params["auxiliary"]  # Only training needs these.
+    np.testing.assert_equal(loaded, live)
     # The lake is deterministic, so a noise-free agent has one return.
     assert muzero.evaluate(early, episodes=2)["returns"] == [evaluated[160]["eval_return"]] * 2
 
@@ -151,7 +153,7 @@ def test_one_environment_object_is_never_shared_between_episodes():
     env = lake()
     for given in (env, lambda: env):
         first, second = (make_task(given).open() for _ in range(2))
-        assert len({id(e.unwrapped) for e in (env, first.env, second.env)}) == 3
+        assert len({id(e.unwrapped) for e in (env, first.live.env, second.live.env)}) == 3
     with pytest.raises(muzero.UserError, match="cannot be copied.*Pass a function"):
         make_task(toys.Coin("lock"))
 
@@ -161,8 +163,8 @@ def test_options_in_names():
     episode = task.open()
     episode.reset(0)
     assert (task.max_steps, episode.step(2).reward) == (3, 1)
-    assert make_task("gym:tests.toys:Coin-v0:fault=Lock").open().env.unwrapped.fault == "Lock"
-    assert make_task("py:tests.toys:Coin:fault=a:b").open().env.unwrapped.fault == "a:b"
+    assert make_task("gym:tests.toys:Coin-v0:fault=Lock").open().live.env.unwrapped.fault == "Lock"
+    assert make_task("py:tests.toys:Coin:fault=a:b").open().live.env.unwrapped.fault == "a:b"
     for name in ("gym:CartPole-v1:colour=red", "py:tests.toys:nim:colour=red"):
         with pytest.raises(muzero.UserError, match="colour"):
             make_task(name)

@@ -157,7 +157,9 @@ def test_the_three_ideas_are_short():
 
 @pytest.mark.slow
 def test_the_example_ablation_runs(tmp_path, monkeypatch):
-    tiny = "\n".join(f"set.{key} = {json.dumps(value)}" for key, value in TINY.items())
+    # With 4 simulations no node below the root has two children for the exponent to weigh.
+    changes = TINY | {"search.simulations": 8}
+    tiny = "\n".join(f"set.{key} = {json.dumps(value)}" for key, value in changes.items())
     text = (ROOT / "examples/ideas.toml").read_text().replace("set.steps = 10_000", tiny)
     (tmp_path / "ideas.toml").write_text(
         text.replace("seeds = 5", "seeds = 1\nmeasure.episodes = 1")
@@ -173,5 +175,5 @@ def test_the_example_ablation_runs(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_the_example_script_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["", str(tmp_path), "600"])
-    runpy.run_path(ROOT / "examples/own_environment.py", run_name="__main__")
+    runpy.run_path(str(ROOT / "examples/own_environment.py"), run_name="__main__")
     assert "600 steps" in capsys.readouterr().out and (tmp_path / "imagined.png").exists()

@@ -146,6 +146,11 @@ def test_pretrained_runs_are_small_and_play_well(run):
         assert muzero.evaluate(run, "gym:CartPole-v1", episodes=3)["mean_return"] >= 475
     elif "pendulum" in run:
         assert muzero.evaluate(run, "gym:Pendulum-v1", episodes=10)["mean_return"] >= -250
+    elif "2048" in run:
+        # Random play gets about 1,100.
+        assert muzero.evaluate(f"{run}:simulations=4", episodes=2)["mean_return"] >= 4000
+    elif "pig" in run:
+        assert muzero.evaluate(run, opponent="random", episodes=200)["wins"] >= 130
     elif "tictactoe" in run:
         report = muzero.grade(run)
         assert (report["mistakes"], report["worst_results"]) == (0, [0, 0])

@@ -161,7 +161,7 @@ def test_weights_that_do_not_fit_are_refused(tiny_run):
         ("cartpole", {"devices": 2}, "JAX sees"),
         ("gym", {"model": "simulator"}, "needs a JAX environment"),
         ("gym", {"env": "gym:tests.toys:UnboundedAim-v0"}, "unbounded"),
-        ("gym", {"env": "gym:tests.toys:Switches-v0"}, "Only Discrete, MultiDiscrete and Box"),
+        ("gym", {"env": "gym:tests.toys:Words-v0"}, "Text"),
         ("hex", {"network.value_prefix": True}, "needs model = 'learned'"),
         ("hex", {"network.history_actions": True}, "for one player"),
         ("hex-alphago", {"replay.reanalyse": 1}, "needs self-play"),
