@@ -126,7 +126,9 @@ def test_a_gaussian_stays_finite_at_its_bounds_and_where_they_are_equal():
 def test_each_dimension_is_drawn_and_scored_by_its_own_categorical(actions, values):
     policy, odds = distribution_for(actions, bins=3), np.array([[1, 3, 4], [5, 2, 1]])
     outputs = jnp.log(odds).reshape(1, 6)
-    drawn = policy.draw(outputs, None, random_shares(jnp.uint32(2), (1, 20_000, 2)))
+    drawn = policy.draw(
+        outputs, np.ones((1, 0), bool), random_shares(jnp.uint32(2), (1, 20_000, 2))
+    )
     pairs, counts = np.unique(drawn[0], axis=0, return_counts=True)
     assert pairs.tolist() == [[a, b] for a in values[0] for b in values[1]]
     wanted = np.outer(odds[0, : len(values[0])], odds[1]).ravel()
