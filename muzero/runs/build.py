@@ -221,7 +221,7 @@ def make_trainer(config: Config, parts: Parts | None = None) -> Trainer:
         config.targets,
         config.replay,
         config.discount,
-        Devices(config.devices),
+        Devices.for_run(config.devices),
         _stored_step(config, task, policy),
         symmetries,
         frames=_frames(config, task),

@@ -1,7 +1,7 @@
 """One run over several devices. Weights are replicated; environments and replay are split."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -22,14 +22,19 @@ class Devices:
     """With one device every method is the plain operation, so there is one code path."""
 
     def __init__(self, count: int = 1) -> None:
+        self.count = count
+        self.mesh = Mesh(np.array(jax.devices()[:count]), (_AXIS,))
+
+    @classmethod
+    def for_run(cls, count: int) -> Self:
+        """A run over several processes must use the devices of them all."""
         visible, hosts = jax.device_count(), jax.process_count()
         if count > visible or (hosts > 1 and count != visible):
             raise UserError(
                 f"devices = {count}, but JAX sees {visible} in {hosts} process(es). "
                 "To split one CPU into N devices, set JAX_NUM_CPU_DEVICES=N"
             )
-        self.count = count
-        self.mesh = Mesh(np.array(jax.devices()[:count]), (_AXIS,))
+        return cls(count)
 
     def compile(
         self, function: Callable[..., Any], inputs: Any, outputs: Any, donate: tuple[int, ...] = ()

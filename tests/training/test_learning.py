@@ -160,13 +160,15 @@ def test_every_preset_and_switch_trains_loads_and_acts(preset, tmp_path):
     position, plan = episode.reset(0), agent._plan_all
     agent._plan_all = lambda batch: planned.extend(batch) or plan(batch)
     for _ in range(2):
-        action = agent.act(position.observation)
+        masked = preset in ("2048", "2048-alphazero", "minatar", "pig")
+        action = agent.act(position.observation, position.legal if masked else None)
         assert (
             type(action) is int and position.legal[action] if task.num_actions else abs(action) <= 2
         )
-        np.testing.assert_equal(
-            *jax.device_get([agent._inputs([p])[-1] for p in (planned[-1], position)])
-        )
+        inputs = [agent._inputs([p])[-1] for p in (planned[-1], position)]
+        if preset == "pig-alphazero":  # the seat and the last die are only for display
+            inputs = [state[:3] for state in inputs]
+        np.testing.assert_equal(*jax.device_get(inputs))
         position = episode.step(action).position
         if agent.task.num_players == 2 and preset != "hex-alphago":
             position = episode.step(int(np.flatnonzero(position.legal)[0])).position
@@ -176,7 +178,7 @@ def test_images_are_stored_as_bytes():
     changes = TINY | {"env": "gym:tests.toys:Lamp-v0"}
     trainer = make_trainer(load_config("gym", changes))
     assert trainer.start().replay.steps.observation.dtype == np.uint8
-    assert trainer.policy.network.model.encoder.image == ((3, 20, 14), 255, True)
+    assert trainer.policy.network.model.encoder.image[:3] == ((3, 20, 14), 255, True)
 
 
 @pytest.mark.parametrize("with_actions", [False, True])

@@ -41,6 +41,7 @@ def counting(actions):
     return SimpleNamespace(
         actions=Choice(actions),
         learns_discount=False,
+        chance=None,
         predict=lambda _, state: (jnp.zeros((len(state), actions)), None),
         state_and_reward=lambda _, state, action: (10.0 * action, 1.0 * action),
         policy_and_value=lambda _, state: (None, state),

@@ -198,7 +198,7 @@ def test_running_moments_equal_those_of_all_the_data():
     data, moments = np.random.default_rng(0).normal(5, 3, (60, 2)), Moments.empty((2,))
     for part in np.split(data, [10, 45]):
         moments = moments.merged(Moments(len(part), part.mean(0), part.var(0)))
-    np.testing.assert_allclose(moments[1:], [data.mean(0), data.var(0)], rtol=1e-5)
+    np.testing.assert_allclose(moments[1:3], [data.mean(0), data.var(0)], rtol=1e-5)
 
 
 def test_a_symmetry_moves_board_policy_and_action_together():
