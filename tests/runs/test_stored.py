@@ -12,13 +12,15 @@ from safetensors.numpy import load_file
 import muzero
 from muzero.experiments.plan import fingerprint, read_plan
 from muzero.experiments.source import load_plan
+from muzero.experiments.tuning.space import Space
+from muzero.experiments.tuning.study import Study
 from muzero.networks.grid import GridModel
 from muzero.runs import arrays
 from muzero.runs.build import make_trainer, plain
 from muzero.runs.loading import load_config
 from tests.helpers import ROOT
 
-VERSION_1 = ROOT / "tests/fixtures/v1"
+VERSION_1, VERSION_2 = ROOT / "tests/fixtures/v1", ROOT / "tests/fixtures/v2"
 KEY = jax.random.key(0)
 CHECKPOINTS = sorted(p.parent for p in ROOT.glob("tests/fixtures/v*/*/checkpoint.safetensors"))
 RESULTS = sorted(path.parent for path in ROOT.glob("results/*/config.toml"))
@@ -83,12 +85,19 @@ def test_renamed_parameters_keep_their_place_in_the_optimisers_vector(name):
     np.testing.assert_array_equal(ravel_pytree(old)[0], ravel_pytree(new.params)[0])
 
 
-def test_version_1_results_reproduce(tmp_path):
-    assert muzero.reproduce(VERSION_1 / "results", tmp_path / "new")["agrees"]
+@pytest.mark.parametrize("version", [VERSION_1, VERSION_2], ids=lambda folder: folder.name)
+def test_stored_results_reproduce(version, tmp_path):
+    assert muzero.reproduce(version / "results", tmp_path / "new")["agrees"]
     assert (
         load_plan(VERSION_1 / "experiment.toml").variants
-        == read_plan(VERSION_1 / "results/config.toml").variants
+        == read_plan(version / "results/config.toml").variants
     )
+
+
+def test_a_stored_study_goes_on(tmp_path):
+    path = shutil.copy(VERSION_2 / "study/study.json", tmp_path / "study.json")
+    study = Study(path, Space(VERSION_2 / "study/tune.toml"))
+    assert (study.best(), study.trials[0].curve, study.ask()) == (0, [9, 21.5], 2)
 
 
 def test_version_1_jobs_keep_their_names():
