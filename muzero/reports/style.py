@@ -40,6 +40,10 @@ def encoded(figure: Figure, kind: str = "png") -> bytes:
         axes.grid(alpha=0.25)
         axes.set_axisbelow(True)
         axes.spines[["top", "right"]].set_visible(False)
+        # Ticks for 499.97 to 500 would otherwise read −0.03 to 0, with "+5e2" in a corner.
+        for formatter in (axes.xaxis.get_major_formatter(), axes.yaxis.get_major_formatter()):
+            if isinstance(formatter, ticker.ScalarFormatter):
+                formatter.set_useOffset(False)
     buffer = io.BytesIO()
     with rc_context(_SAVING):
         figure.savefig(buffer, format=kind, dpi=110, metadata=_METADATA[kind])

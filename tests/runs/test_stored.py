@@ -137,6 +137,7 @@ def test_every_result_builds_and_matches_its_experiment(folder):
     assert [variant.name for variant in stored.variants] == [
         variant.name for variant in source.variants
     ]
+    assert stored.finding.split() == source.finding.split()
     for config in (c for c in stored.runs.values() if c not in source.runs.values()):
         assert make_trainer(config).iterations > 0
     assert (
