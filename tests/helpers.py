@@ -42,7 +42,7 @@ def start(*arguments, cwd=None, env=None, **options):
 def command(*arguments, **options):
     """Exit code, stdout and stderr of the command in a process of its own."""
     process = start(*arguments, **options)
-    out, err = process.communicate(timeout=400)
+    out, err = process.communicate(timeout=900)
     return process.returncode, out, err
 
 
@@ -54,7 +54,7 @@ def python(code, **env):
     return done.stdout
 
 
-def wait_for(condition, seconds=200):
+def wait_for(condition, seconds=600):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "timed out"

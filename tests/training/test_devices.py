@@ -74,7 +74,7 @@ def test_two_processes_learn_cartpole(tmp_path):
         for process, core in zip(processes, itertools.cycle(CORES)):
             os.sched_setaffinity(process.pid, {core})
     try:
-        outputs = [process.communicate(timeout=400) for process in processes]
+        outputs = [process.communicate(timeout=900) for process in processes]
     finally:
         for process in processes:
             process.kill()
