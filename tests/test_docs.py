@@ -48,6 +48,7 @@ def test_an_own_environment_and_own_parts_work_as_described(tmp_path):
     assert report["move"] == "a3" and min(move["visits"] for move in report["moves"]) == 1
 
 
+@pytest.mark.slow
 def test_the_python_and_toml_examples_work(tmp_path):
     for code in blocks("python.md", "python"):
         exec(code)

@@ -48,6 +48,7 @@ def stored(tmp_path_factory):
     return folder / "results"
 
 
+@pytest.mark.slow
 def test_results_hold_every_seed_and_users_text_stays_text(stored):
     assert {p.name for p in stored.iterdir()} == {
         "README.md",
@@ -76,6 +77,7 @@ def test_results_are_not_overwritten_unasked(stored):
         muzero.reproduce(stored, stored)
 
 
+@pytest.mark.slow
 def test_reproduce_agrees_from_the_folder_alone_and_disagrees_once_it_is_tampered_with(
     stored, tmp_path
 ):
@@ -102,6 +104,7 @@ def test_reproduce_agrees_from_the_folder_alone_and_disagrees_once_it_is_tampere
     assert low < verdict["rows"][0]["new"] < high
 
 
+@pytest.mark.slow
 def test_a_killed_experiment_goes_on_and_a_failed_run_stops_no_other(tmp_path):
     variants = '[[variant]]\nname = "sound"\n[[variant]]\nname = "faulty"\n'
     variants += 'env = "gym:tests.toys:NanCoin-v0"'
@@ -124,6 +127,7 @@ def test_a_killed_experiment_goes_on_and_a_failed_run_stops_no_other(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_an_experiments_own_runs_play_a_round_robin(tmp_path):
     rest = """seeds = 1
 measure = {what = "elo", episodes = 6}
@@ -220,6 +224,7 @@ def slurm(tmp_path_factory):
             cluster.terminate()
 
 
+@pytest.mark.slow
 def test_under_slurm_a_preempted_job_resumes_and_a_killed_call_goes_on(tmp_path, slurm):
     env, client = slurm
     text = training("cartpole", "seeds = 2\nmeasure.episodes = 1\nslurm.parallel = 1", steps=8_000)

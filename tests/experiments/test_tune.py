@@ -52,6 +52,7 @@ class Scripted:
         return ended
 
 
+@pytest.mark.slow
 def test_the_search_finds_the_peak_prunes_and_goes_on_after_a_stop(tmp_path, monkeypatch):
     monkeypatch.setattr("time.sleep", lambda _: None)
     space = Space(

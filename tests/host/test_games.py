@@ -105,6 +105,7 @@ def test_exact_search_on_openspiel_agrees_with_the_built_in_games():
     assert graded["mistakes"] == 0 and muzero.grade("random", graded["env"])["mistakes"] > 0
 
 
+@pytest.mark.slow
 def test_listed_and_sampled_chance_give_the_value_of_a_roll():
     # To 2 points, a roll wins but for a 1, which passes the turn: V = 5/6 − V/6.
     game = "openspiel:pig:winscore=2,horizon=40"
@@ -121,6 +122,7 @@ def test_clones_and_playouts_leave_the_original_alone():
     assert live.state.history() == []
 
 
+@pytest.mark.slow
 def test_openspiels_bot_and_uct_beat_random_play():
     for planner in ("mctsbot:simulations=200", "uct:simulations=50"):
         assert muzero.evaluate(planner, "openspiel:connect_four", episodes=6)["wins"] == 6

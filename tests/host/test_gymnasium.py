@@ -137,6 +137,7 @@ def test_multi_binary_actions():
     assert set(muzero.evaluate("random", Switches, episodes=60)["returns"]) == {0, 1, 2, 3, 4}
 
 
+@pytest.mark.slow
 def test_installed_packages_are_found_and_their_text_is_left_out(capsys):
     task = make_task("gym:MiniGrid-Empty-6x6-v0")
     assert "observation['mission'], so it is left out" in capsys.readouterr().err
@@ -148,6 +149,7 @@ def test_installed_packages_are_found_and_their_text_is_left_out(capsys):
     assert make_task("atari:Pong:screen_size=40").observation_shape == (40, 40)
 
 
+@pytest.mark.slow
 def test_processes_give_what_stepping_in_turn_gives():
     task, found = make_task(Doors), []
     for in_processes in (False, True):
@@ -188,6 +190,7 @@ def test_a_late_slip_leaves_the_last_checkpoint(tmp_path):
     assert steps[0]["env_steps"] > 40 and steps[-1]["env_steps"] == 120
 
 
+@pytest.mark.slow
 def test_the_line_up_leaves_out_what_cannot_run(capsys):
     class Sealed(Doors, gymnasium.utils.EzPickle):
         pass
@@ -196,6 +199,7 @@ def test_the_line_up_leaves_out_what_cannot_run(capsys):
     assert "uct is left out: Sealed cannot be copied" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_uct_can_be_filmed(tmp_path):
     env, gif = "gym:CartPole-v1:max_episode_steps=3", tmp_path / "film.gif"
     muzero.evaluate("uct:simulations=2", env, episodes=1, gif=gif)

@@ -32,6 +32,7 @@ def test_expectimax_gives_pigs_values(goal, wins):
     assert (1 + value("expectimax", f"pig:goal={goal}")) / 2 == pytest.approx(wins, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_expectimax_exactly_and_to_a_depth():
     totals = np.zeros(32)
     for total in range(21, -1, -1):
@@ -69,6 +70,7 @@ def search(env, rule, simulations, lanes=8):
     return jax.jit(lambda key: loop.search(key, root, model, rule, simulations))(jax.random.key(0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [toys.Cards, toys.ListedCards])
 @pytest.mark.parametrize(
     ("rule", "kernels"), [(Ucb(), "1"), (Puct(), "1"), (Gumbel(), "1"), (Gumbel(), "0")]
@@ -84,6 +86,7 @@ def test_a_gamble_is_worth_its_expectation(kind, rule, kernels, monkeypatch):
         assert found.q[:, 1].mean() == pytest.approx(2.1, abs=0.35)
 
 
+@pytest.mark.slow
 def test_outcomes_that_never_repeat_still_let_the_tree_grow_deeper():
     found, tree = search(Wager(), Gumbel(), 2000, lanes=32)
     assert found.q[:, 1].mean() == pytest.approx(1 / 3, abs=0.04)
@@ -114,6 +117,7 @@ class Gamble(gymnasium.Env):
         return 0, 3.0 * luck if action else 1.0, True, False, {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own", [True, False])
 def test_uct_samples_a_random_gymnasium_step_afresh(own):
     np.random.seed(0)
@@ -185,6 +189,7 @@ def test_what_expectimax_cannot_list_is_refused(monkeypatch):
         value("expectimax", "pig:goal=20")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("planner", ["uct:simulations=100", "expectimax"])
 def test_trees_show_their_chance_nodes(planner, tmp_path):
     muzero.analyze(planner, "pig:goal=10", moves="", tree=tmp_path / "a.svg")

@@ -53,6 +53,7 @@ def test_what_is_proved_equals_alpha_beta_in_every_tictactoe_position():
         assert not judge.value_lost(case, found.action)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("leaves", [1, 3])
 def test_proved_values_equal_minimax_on_random_trees(leaves):
     random = np.random.default_rng(leaves)
@@ -74,6 +75,7 @@ def test_proved_values_equal_minimax_on_random_trees(leaves):
     assert chosen == found.value.tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", [Ucb(), Puct(), Gumbel()], ids=["ucb", "puct", "gumbel"])
 def test_leaves_spend_every_simulation_on_new_nodes_and_leave_nothing_pending(rule):
     env = muzero.make_env("connect-four")

@@ -20,6 +20,7 @@ def lake():
     return gymnasium.wrappers.TransformReward(env, lambda reward: reward + 2)
 
 
+@pytest.mark.slow
 def test_a_mapping_a_factory_callbacks_and_snapshots(tmp_path):
     rows = []
     config = {"preset": "gym", **TINY, "monitor.times": 5, "monitor": {"snapshots": True}}
@@ -49,6 +50,7 @@ def test_a_mapping_a_factory_callbacks_and_snapshots(tmp_path):
     assert muzero.evaluate(early, episodes=2)["returns"] == [evaluated[160]["eval_return"]] * 2
 
 
+@pytest.mark.slow
 def test_evaluation_changes_nothing_and_a_failing_callback_loses_nothing(tiny_run, tmp_path):
     def fail(row):
         if row["env_steps"] == 200:
@@ -63,6 +65,7 @@ def test_evaluation_changes_nothing_and_a_failing_callback_loses_nothing(tiny_ru
     assert summary["params_sha256"] == wanted["params_sha256"] and summary["eval_return"] >= 8
 
 
+@pytest.mark.slow
 def test_init_starts_from_another_run_and_is_not_needed_to_resume(tiny_run, tmp_path):
     source = shutil.copytree(tiny_run, tmp_path / "source")
     changes = TINY | {"init": source, "learn.learning_rate": 1e-9, "steps": 80}

@@ -29,6 +29,7 @@ RESULTS = sorted(path.parent for path in ROOT.glob("results/*/config.toml"))
 OUTPUTS = json.loads((VERSION_1 / "outputs.json").read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OUTPUTS)
 def test_version_1_weights_give_the_outputs_that_they_gave(name):
     """Each row is reward, policy outputs and value: after one real step, then three imagined."""
@@ -63,6 +64,7 @@ def test_version_1_runs_analyze_as_they_did(name):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", CHECKPOINTS, ids=lambda p: f"{p.parent.name}-{p.name}")
 def test_stored_runs_resume(source, tmp_path):
     run = shutil.copytree(source, tmp_path / "run")
@@ -85,6 +87,7 @@ def test_renamed_parameters_keep_their_place_in_the_optimisers_vector(name):
     np.testing.assert_array_equal(ravel_pytree(old)[0], ravel_pytree(new.params)[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", [VERSION_1, VERSION_2], ids=lambda folder: folder.name)
 def test_stored_results_reproduce(version, tmp_path):
     assert muzero.reproduce(version / "results", tmp_path / "new")["agrees"]
@@ -128,6 +131,7 @@ def test_a_later_format_is_refused_by_name(tmp_path):
         muzero.load(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", RESULTS, ids=lambda folder: folder.name)
 def test_every_result_builds_and_matches_its_experiment(folder):
     stored, source = (
@@ -149,6 +153,7 @@ def test_every_experiment_file_has_its_results():
     assert {path.stem for path in ROOT.glob("experiments/*.toml")} == {f.name for f in RESULTS}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", muzero.available()["pretrained"])
 def test_pretrained_runs_are_small_and_play_well(run):
     assert sum(path.stat().st_size for path in (ROOT / "muzero" / run).iterdir()) < 3e6
@@ -168,6 +173,7 @@ def test_pretrained_runs_are_small_and_play_well(run):
         assert muzero.evaluate(run, opponent="uct:simulations=100", episodes=20)["wins"] >= 14
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [

@@ -46,6 +46,7 @@ def test_a_run_holds_what_is_promised(tiny_run):
     assert b"policy_loss" in next(tiny_run.glob("events.out.tfevents.*")).read_bytes()
 
 
+@pytest.mark.slow
 def test_stopped_killed_and_resumed_equals_uninterrupted(tmp_path):
     train = ["train", "cartpole", "--json", *sets(TINY | {"steps": 8_000, "monitor.times": 5})]
     whole, broken = tmp_path / "whole", tmp_path / "broken"
@@ -84,6 +85,7 @@ def test_a_folder_in_use_is_refused(tmp_path):
         muzero.train("cartpole", tmp_path, overrides=TINY)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", [lambda data: data[:100], lambda data: data[:-3] + b"bad"])
 def test_damage_is_noticed(run, damage):
     for path in run.glob("*.safetensors"):
@@ -94,6 +96,7 @@ def test_damage_is_noticed(run, damage):
         muzero.train("cartpole", run, overrides=TINY, resume=True)
 
 
+@pytest.mark.slow
 def test_a_full_disk_keeps_the_last_checkpoint(run, monkeypatch):
     def full(_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -105,6 +108,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(run, monkeypatch):
     assert files(run) == before
 
 
+@pytest.mark.slow
 def test_a_nan_loss_stops_the_run_and_keeps_the_last_checkpoint(run, monkeypatch):
     before = files(run)
     monkeypatch.setattr("muzero.training.trainer.learning_rate", lambda *_: float("nan"))
@@ -113,11 +117,13 @@ def test_a_nan_loss_stops_the_run_and_keeps_the_last_checkpoint(run, monkeypatch
     assert all(files(run)[name] == before[name] for name in before if name.endswith("safetensors"))
 
 
+@pytest.mark.slow
 def test_nan_from_the_environment_is_named(tmp_path):
     with pytest.raises(muzero.UserError, match="NanCoin-v0 returned a NaN or infinite reward"):
         muzero.train("gym", tmp_path, overrides=TINY | {"env": "gym:tests.toys:NanCoin-v0"})
 
 
+@pytest.mark.slow
 def test_a_gymnasium_run_resumes(tmp_path, monkeypatch):
     iterate, changes = Trainer.iterate, TINY | {"env": "gym:CartPole-v1"}
 
@@ -195,6 +201,7 @@ def test_a_wrong_key_in_a_file_has_its_line(tmp_path):
         load_config(tmp_path / "mine.toml")
 
 
+@pytest.mark.slow
 def test_a_checkpoint_of_another_run_is_refused(run):
     config = run / "config.toml"
     config.write_text(config.read_text().replace("seed = 0", "seed = 1"))
@@ -202,6 +209,7 @@ def test_a_checkpoint_of_another_run_is_refused(run):
         muzero.train(run, run, resume=True)
 
 
+@pytest.mark.slow
 def test_unusable_lines_of_metrics_are_skipped(run):
     before = curves(run)
     with (run / "metrics.jsonl").open("ab") as file:
@@ -210,6 +218,7 @@ def test_unusable_lines_of_metrics_are_skipped(run):
     assert curves(run) == before
 
 
+@pytest.mark.slow
 def test_a_state_with_no_legal_action_stops_training_and_play(tmp_path):
     class Stuck(toys.Table):
         def legal(self, state):

@@ -49,6 +49,7 @@ def halved(tree, node):
     return mctx.qtransform_by_parent_and_siblings(tree, node) / 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("policy", "actions", "options"),
     [
@@ -90,6 +91,7 @@ def test_trees_equal_those_of_mctx(policy, actions, options):
         np.testing.assert_allclose(a, b, atol=1e-4, rtol=1e-4, err_msg=str(path))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", QUIET)
 def test_a_root_is_the_same_alone_batched_permuted_and_under_vmap(policy):
     params, root = problem(5, 4)
@@ -101,6 +103,7 @@ def test_a_root_is_the_same_alone_batched_permuted_and_under_vmap(policy):
     np.testing.assert_allclose(alone(jax.tree.map(lambda x: x[:, None], root)), whole, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", QUIET)
 def test_the_accelerator_path_gives_the_same_tree(policy, monkeypatch):
     inputs = problem(4, 20)
@@ -112,6 +115,7 @@ def test_the_accelerator_path_gives_the_same_tree(policy, monkeypatch):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", QUIET)
 def test_every_mask_gives_finite_weights_and_none_to_illegal_moves(policy):
     invalid = (np.arange(15)[:, None] >> np.arange(4)) & 1
@@ -131,6 +135,7 @@ def test_the_walks_compile_to_kernels():
     assert text.count("xla_cpu_small_call") >= 2
 
 
+@pytest.mark.slow
 def test_sharded_roots_give_the_same_policy():
     python(
         """

@@ -35,6 +35,7 @@ def chance(params, key, outcome, after):
     return step, state
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrapped", [False, True])
 def test_the_tree_equals_mctxs(wrapped):
     state = jax.random.normal(KEY, (5, 8))

@@ -3,10 +3,13 @@ import json
 import os
 import socket
 
+import pytest
+
 import muzero
 from tests.helpers import CORES, python, start
 
 
+@pytest.mark.slow
 def test_an_update_on_two_devices_equals_that_on_one():
     python(
         """
@@ -44,6 +47,7 @@ assert np.abs(before - after).max() > 1e-3
     )
 
 
+@pytest.mark.slow
 def test_two_processes_learn_cartpole(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

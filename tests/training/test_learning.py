@@ -25,6 +25,7 @@ SMALL = TINY | {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("toy", "changes", "value"),
     [
@@ -55,6 +56,7 @@ def test_planted_values_are_learned(tmp_path, toy, changes, value):
     assert best["q"] == pytest.approx(value, abs=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "changes", "best"),
     [("Aim-v0", {}, [[0.5], [17]]), ("Dials-v0", {"search.rule": "puct"}, [-1, 7])],
@@ -144,6 +146,7 @@ SWITCHES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", presets())
 def test_every_preset_and_switch_trains_loads_and_acts(preset, tmp_path):
     changes = {key: v for key, v in TINY.items() if key != "monitor.times" or preset != "tictactoe"}
@@ -212,6 +215,7 @@ def test_muzeros_search_never_touches_the_simulator(monkeypatch):
     assert tree.leaf.legal.all() and not tree.edge.terminal.any()
 
 
+@pytest.mark.slow
 def test_alphago_imitates_a_file_and_reinforce_then_corrects_it(tmp_path):
     # In this nim the expert opens with the losing move, three times out of four.
     (tmp_path / "games.txt").write_bytes(
@@ -241,12 +245,14 @@ def test_alphago_imitates_a_file_and_reinforce_then_corrects_it(tmp_path):
     assert muzero.analyze(f"{tmp_path}/run:search=none", moves="1")[0]["value"] < -0.5
 
 
+@pytest.mark.slow
 def test_a_learned_model_refuses_an_extra_turn():
     trainer = make_trainer(load_config("cartpole", TINY | {"env": "py:tests.toys:extra_turn"}))
     with pytest.raises(muzero.UserError, match="twice running"):
         trainer.iterate(trainer.start())
 
 
+@pytest.mark.slow
 def test_a_target_outside_the_support_is_reported(tmp_path, capsys):
     muzero.train("cartpole", tmp_path, overrides=TINY | {"network.value_limit": 2})
     assert "value_limit = 2" in capsys.readouterr().err

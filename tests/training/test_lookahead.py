@@ -67,6 +67,7 @@ def test_the_value_target_mixes_lookahead_and_return_but_not_at_a_random_move():
     np.testing.assert_allclose(targets.policy, 0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [1e-3, 1e3])
 def test_climbing_finds_the_peak_and_keeps_a_spread_whatever_the_size_of_q(scale):
     policy = SquashedGaussian(Box((0.0,), (10.0,)), 0.01)
