@@ -49,6 +49,7 @@ def test_its_own_step_keeps_to_its_outcomes_and_its_symmetries_hold():
             np.testing.assert_array_equal(empty, (slid(board, actions[action]) <= 1)[cells])
 
 
+@pytest.mark.slow
 def test_it_can_be_played_alone_and_filmed(tmp_path):
     answers, said = iter(["left", "up", "quit"]), []
     assert muzero.play("random", "2048", ask=lambda _: next(answers), tell=said.append) is None

@@ -33,6 +33,7 @@ def test_cartpole_equals_gymnasiums_step_by_step():
     assert ours.max_steps == theirs.spec.max_episode_steps
 
 
+@pytest.mark.slow
 def test_pendulum_equals_gymnasiums_step_by_step():
     ours, theirs = muzero.make_env("pendulum"), gymnasium.make("Pendulum-v1")
     muzero.check_env(ours, 1)
@@ -133,6 +134,7 @@ def test_connect_four_has_the_known_counts():
     assert counts == [7, 49, 238, 1120, 4263, 16422, 54859, 184275, 558186]
 
 
+@pytest.mark.slow
 def test_othello_has_the_known_counts():
     counts = [len(level.reward) for level in levels(muzero.make_env("pgx:othello"), 6, False, 512)]
     assert counts == [4, 12, 56, 244, 1396, 8200]

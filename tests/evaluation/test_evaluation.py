@@ -111,6 +111,7 @@ def test_a_bad_line_is_named(tmp_path, line, complaint):
         muzero.analyze("random", "connect-four", positions=tmp_path / "p")
 
 
+@pytest.mark.slow
 def test_trees_are_valid_svg_with_names_as_text(tmp_path):
     env, path = toys.nim(), tmp_path / "tree.svg"
     env.action_name = lambda action: ("<one>", "a&b")[action]

@@ -97,6 +97,7 @@ def test_mancala_follows_openspiel_even_when_its_states_are_dropped(monkeypatch)
     assert set(discounts) == {-1, 0, 1}
 
 
+@pytest.mark.slow
 def test_exact_search_on_openspiel_agrees_with_the_built_in_games():
     for theirs, ours in (("0 4 8", "a1 b2 c3"), ("0 1 4", "a1 b1 b2")):
         found = muzero.analyze("alphabeta", "openspiel:tic_tac_toe", moves=theirs)[0]
@@ -170,6 +171,7 @@ def test_muzero_trains_on_pettingzoo_and_takes_its_observations(tmp_path):
     assert len(muzero.analyze(tmp_path, moves="0 4")[0]["moves"]) == 7
 
 
+@pytest.mark.slow
 def test_refusals_name_the_reason(monkeypatch):
     for env, reason in (
         ("openspiel:chinese_checkers:players=3", "3 players"),

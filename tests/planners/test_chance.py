@@ -93,6 +93,7 @@ def test_outcomes_that_never_repeat_still_let_the_tree_grow_deeper():
     assert ((tree.parent == 0) & (tree.action == 1) & (tree.stats.visits > 0)).sum(0).max() <= 64
 
 
+@pytest.mark.slow
 def test_uct_does_not_gamble():
     assert (
         muzero.evaluate("uct:simulations=2000", toys.Cards(17), episodes=20)["returns"] == [17] * 20
@@ -138,6 +139,7 @@ def test_exact_search_takes_the_quicker_win(planner):
     assert (report["move"], report["value"]) == ("1", 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("planner", ["alphabeta", "expectimax"])
 def test_exact_search_is_right_where_positions_repeat_and_time_runs_out(planner):
     # The win takes the moves 1, 0, 1. Move 0 wastes two steps, and the table meets it first.
@@ -157,6 +159,7 @@ def test_exact_search_is_right_where_positions_repeat_and_time_runs_out(planner)
     assert muzero.grade(planner, env)["worst_results"] == [1, -1]
 
 
+@pytest.mark.slow
 def test_grading_under_chance_counts_the_value_lost():
     assert muzero.grade("expectimax", "pig:goal=10")["mistakes"] == 0
     # Looking one move ahead it always stops, which from 13 earns 13 in place of 14.

@@ -94,6 +94,7 @@ def test_more_leaves_than_moves_share_their_nodes():
     assert (found.visits.sum(), (tree.stats.visits > 0).sum(), found.action[0]) == (64, 7, 0)
 
 
+@pytest.mark.slow
 def test_analyze_and_the_drawing_show_proofs(tmp_path):
     tree = tmp_path / "tree.svg"
     for planner in ("uct:solver=true,simulations=3000", f"{AGENT}:solver=true,simulations=200"):

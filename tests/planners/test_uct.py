@@ -37,6 +37,7 @@ def test_uct_balances_the_pole_with_the_default_c():
     assert muzero.evaluate("uct:simulations=400", "cartpole", episodes=3)["mean_return"] > 400
 
 
+@pytest.mark.slow
 def test_copies_of_a_gymnasium_environment_cannot_foresee_its_coin():
     returns = muzero.evaluate("uct:simulations=8,horizon=1", "gym:tests.toys:Coin-v0", episodes=12)[
         "returns"

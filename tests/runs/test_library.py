@@ -107,6 +107,7 @@ def test_the_agents_model_is_the_one_that_its_search_uses():
         agent.predict(observations[0])
 
 
+@pytest.mark.slow
 def test_drawn_actions_are_reported_by_action():
     found = muzero.load("pretrained/tictactoe:samples=3").search(np.zeros((3, 3, 3)))
     assert found.visits.sum() == 32 and found.visits[found.action] == found.visits.max()

@@ -73,6 +73,7 @@ def test_objects_train_show_in_the_metrics_and_are_asked_for_again(tmp_path, cap
     assert state.latent["depth"] == 1 and agent.act(np.zeros(4)) == 0
 
 
+@pytest.mark.slow
 def test_a_rule_is_told_whether_it_is_training():
     trainer = make_trainer(load_config("cartpole", TINY | {"search.rule": Noisy}))
     state, _ = trainer.iterate(trainer.start())
@@ -82,6 +83,7 @@ def test_a_rule_is_told_whether_it_is_training():
     assert trainer.evaluate(state.learner.weights, 40).mean() == pytest.approx(always_left, abs=0.5)
 
 
+@pytest.mark.slow
 def test_a_value_target_gets_the_steps_that_follow():
     changes = {"targets.value": lambda r, d, v: r.sum(0) + 100 * d[0], "discount": 0.5}
     learner = make_trainer(load_config("cartpole-alphazero", TINY | changes)).learner

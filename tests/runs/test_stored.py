@@ -117,6 +117,7 @@ def test_version_1_comparisons_keep_their_fields(tmp_path):
     assert old["planners"][0].keys() <= new["planners"][0].keys()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes", [{"model": "simulator"}, {"network.torso": "resnet"}, {"env": "py:tests.toys:nim"}]
 )

@@ -117,6 +117,7 @@ def test_limits_stop_the_tree_from_growing():
     assert sizes == [21, 7, 5]
 
 
+@pytest.mark.slow
 def test_a_reused_subtree_keeps_its_statistics():
     _, tree = search(toys.nim(), Ucb(), 60, batch=2)
     children = tree.stats.children[0, :, 1]

@@ -68,6 +68,7 @@ def test_only_the_corrected_prior_is_unbiased(correction, share):
     assert prior[:, 0].mean() == pytest.approx(share, abs=0.01)
 
 
+@pytest.mark.slow
 def test_the_target_lands_on_the_drawn_actions_of_a_thousand():
     legal, rewards = np.isin(np.arange(1000), [7, 500, 998]), np.arange(1000) / 1000
     root, model = bandit(np.zeros(1000), rewards, legal, 64)
