@@ -170,7 +170,7 @@ def test_every_preset_and_switch_trains_loads_and_acts(preset, tmp_path):
         )
         inputs = [agent._inputs([p])[-1] for p in (planned[-1], position)]
         if preset == "pig-alphazero":  # the seat and the last die are only for display
-            inputs = [state[:3] for state in inputs]
+            inputs = [(state[:3], *rest) for state, *rest in inputs]
         np.testing.assert_equal(*jax.device_get(inputs))
         position = episode.step(action).position
         if agent.task.num_players == 2 and preset != "hex-alphago":
