@@ -57,6 +57,8 @@ def back_up(
                     is_solved, exact = read(stats.solved, node, lane) | is_end, view.value
                 else:
                     is_solved, exact = solver.solve(view, best_return)
+                    # Descent skips proved moves, so here the best of them stands in for the rest.
+                    new, gain = jnp.maximum(new, exact), jnp.where(exact > new, exact, gain)
                 stats = stats._replace(solved=write(stats.solved, is_solved, node, lane))
                 is_solved = read(stats.solved, node, lane)
                 new, gain = jnp.where(is_solved, exact, new), jnp.where(is_solved, exact, gain)

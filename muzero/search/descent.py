@@ -46,19 +46,18 @@ def _walk(
     view = BusyNode if limits.leaves > 1 else WaitedNode if limits.waits else Node
 
     def avoided(node: Node) -> Any:
-        """[A] Moves that are proved to lose, and new leaves that another walk has taken."""
+        """[A] Moves that are proved already, and new leaves that another walk has taken."""
         found: Any = False
         if limits.best_return is not None:
-            found |= node.proved & (node.q <= -limits.best_return)
+            found |= node.proved & ~read(stats.solved, node.index, lane)
         if isinstance(node, BusyNode):
             found |= (node.pending > 0) & (read(stats.children, node.index, lane) == NO_NODE)
         return found
 
-    def choose(index: Any, score: Callable[[Node, Any], Array], is_root: bool) -> tuple[Any, ...]:
+    def choose(index: Any, score: Callable[[Node, Any], Array], skips: bool) -> tuple[Any, ...]:
         node = view(tree, lane, index)
         scores = score(node, noise)
-        # At the root a rule may keep to a schedule, which must not be upset.
-        if not is_root and (skipped := avoided(node)) is not False:
+        if skips and (skipped := avoided(node)) is not False:
             scores = jnp.where(skipped, ILLEGAL_LOGIT, scores)
         action = rowwise.argmax(jnp.where(node.legal, scores, -jnp.inf))
         if isinstance(model, ChanceModel):
@@ -77,9 +76,11 @@ def _walk(
 
     def step(walk: tuple[Any, ...]) -> tuple[Any, ...]:
         depth, _, _, child, _ = walk
-        return depth + 1, *choose(child, rule.score, False)
+        return depth + 1, *choose(child, rule.score, True)
 
-    first: tuple[Any, ...] = (jnp.int32(1), *choose(jnp.int32(ROOT), rule.score_root, True))
+    # A rule with a score of its own for the root may keep to a schedule, which must not be upset.
+    is_free = type(rule).score_root is Rule.score_root
+    first: tuple[Any, ...] = (jnp.int32(1), *choose(jnp.int32(ROOT), rule.score_root, is_free))
     return lax.while_loop(goes_on, step, first)[1:]
 
 

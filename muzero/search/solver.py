@@ -15,7 +15,7 @@ from muzero.search.tree import Node
 
 
 def solve(node: Node, best_return: float) -> tuple[Array, Array]:
-    """Whether the node is solved, and then its value."""
+    """Whether the node is solved, and the best proved Q, which is then its value."""
     best = rowwise.highest(jnp.where(node.proved, node.q, -jnp.inf))
     still_open = rowwise.total((node.legal & ~node.proved).astype(jnp.int32))
     return (best >= best_return) | (still_open == 0), best
@@ -24,9 +24,10 @@ def solve(node: Node, best_return: float) -> tuple[Array, Array]:
 def respecting_proofs(
     root: Node, action: Array, weights: Array, best_return: float
 ) -> tuple[Array, Array]:
-    """A rule's move and policy, less the moves that are proved worse than another."""
+    """A rule's move and policy, less the moves that look worse than a proved one."""
     is_solved, best = solve(root, best_return)
-    is_worse = root.proved & ((root.q < best) | (root.q <= -best_return))
+    is_behind = (root.child_visits > 0) & (root.q < best) & (best > -best_return)
+    is_worse = is_behind | (root.proved & (root.q <= -best_return))
     allowed = root.legal & jnp.where(is_solved, root.proved & (root.q == best), ~is_worse)
     kept = jnp.where(allowed, weights + 1e-12, 0)
     other = jnp.where(allowed, root.child_visits + weights, -1).argmax().astype(action.dtype)
