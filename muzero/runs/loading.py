@@ -24,7 +24,15 @@ from muzero.training.losses import Loss
 
 PRESETS = Path(__file__).parent / "presets"
 # The keys of a table `when.CONDITION` apply only where that holds.
-_CONDITIONS = ("no_simulator", "image", "continuous", "learned", "vector_model", "gaussian")
+_CONDITIONS = [
+    "no_simulator",
+    "image",
+    "continuous",
+    "joints",
+    "learned",
+    "vector_model",
+    "gaussian",
+]
 
 
 def presets() -> dict[str, str]:
@@ -117,6 +125,7 @@ def _for_its_task(layers: list[dict[str, Any]]) -> dict[str, Any]:
         "no_simulator": task.simulator is None,
         "image": task.image,
         "continuous": isinstance(task.actions, Box),
+        "joints": isinstance(task.actions, Box) and np.prod(task.actions.shape) > 1,
     }
     values = _merged(layers, holds)
 

@@ -1,6 +1,6 @@
 """Store experience and take gradient steps on it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -172,9 +172,12 @@ class Learner:
         returns = jnp.where(steps.explored[:rows], found.value, mixed)
         return steps._replace(policy=found.policy, candidates=found.candidates), returns
 
-    def loss(self, weights: Weights, batch: Batch) -> tuple[Array, tuple[Metrics, Array]]:
+    def loss(
+        self, weights: Weights, batch: Batch, schedule: Any = 1.0
+    ) -> tuple[Array, tuple[Metrics, Array]]:
         """Σ weight · term. Also the metrics, and [B] the error of the first value."""
-        found, support = self._unrolled(weights, batch), self.network.support_of(weights)
+        found = replace(self._unrolled(weights, batch), schedule=schedule)
+        support = self.network.support_of(weights)
         own, targets = weights.params.get(AUXILIARY, {}), found.targets
         terms = {f"{term.name}_loss": losses.term_value(term, own, found) for term in self.terms}
         total: Any = sum(term.weight * terms[f"{term.name}_loss"] for term in self.terms)
@@ -190,8 +193,9 @@ class Learner:
     ) -> tuple[LearnerState, tuple[Metrics, Array]]:
         """One gradient step. Also gives its metrics, and [B] the errors of the values."""
         weights, params = state.weights, state.weights.params
+        schedule = rate / self.settings.learning_rate
         gradients, (metrics, errors) = jax.grad(
-            lambda params: self.loss(weights._replace(params=params), batch), has_aux=True
+            lambda params: self.loss(weights._replace(params=params), batch, schedule), has_aux=True
         )(params)
         gradients, metrics = self.devices.mean((gradients, metrics))
         metrics["grad_norm"] = jnp.linalg.norm(ravel_pytree(gradients)[0])

@@ -35,10 +35,10 @@ def policy_loss(unroll: Unroll) -> Array:
 
 
 def climbing_loss(unroll: Unroll, entropy_weight: float) -> Array:
-    """−a · ∇Q / rms(∇Q) + α · ln π(a), for an action a drawn from the Gaussian policy.
+    """−a · ∇Q / median(|∇Q|) + α · ln π(a), for an action a drawn from the Gaussian policy.
 
     Dividing by the batch's slope frees α from the size of the rewards. The policy's spread then
-    settles near α, in units of half the action's range.
+    settles near α, in units of half the action's range. α falls with the learning rate.
     """
     assert unroll.q is not None
     policy, outputs, q = unroll.distribution, unroll.policy_outputs[0], unroll.q
@@ -50,8 +50,11 @@ def climbing_loss(unroll: Unroll, entropy_weight: float) -> Array:
         lax.stop_gradient(features)
     )
     slope /= jnp.abs(slope).max() + 1e-30  # First, lest the squares underflow.
-    slope /= jnp.sqrt((slope**2).mean() + 1e-12)
-    losses = entropy_weight * policy.log_prob(outputs, actions) - (slope * features).sum(-1)
+    sizes = jnp.sqrt((slope**2).mean(-1))
+    # Q is far steeper beside a fall than elsewhere, and a mean would be set by those few rows.
+    slope /= jnp.maximum(jnp.median(sizes), 0.1 * sizes.mean()) + 1e-6
+    alpha = entropy_weight * unroll.schedule
+    losses = alpha * policy.log_prob(outputs, actions) - (slope * features).sum(-1)
     return (losses[:, 0] * (1 if unroll.importance is None else unroll.importance)).mean()
 
 

@@ -97,7 +97,8 @@ class LearnSettings(Settings):
     """The policy imitates its `targets`, or climbs the `gradient` of Q through the model. That
     needs a Gaussian policy and `targets.lookahead`."""
     entropy_weight: float = added(0.1, ge=0)
-    """With `gradient`: weight of the policy's entropy, against a slope of Q that is scaled to 1."""
+    """With `gradient`: weight of the policy's entropy, against a slope of Q that is scaled to 1.
+    It falls with the learning rate."""
     value_weight: float = Field(default=1.0, ge=0)
     """Weight of the value loss. The policy loss has weight 1."""
     reward_weight: float = Field(default=1.0, ge=0)

@@ -65,6 +65,8 @@ class Unroll:
     q: Callable[[Array], Array] | None = None
     """With `targets.lookahead`: actions [B, n, ...] -> [B, n], their Q at the real positions.
     Gradients reach the actions alone."""
+    schedule: Any = 1.0
+    """[] The learning rate as a share of its first value, for terms that should fade with it."""
 
     def mean(self, losses: Array, counted: Array | None = None) -> Array:
         """[K + 1, B] or [K, B] -> []: the real row has weight 1, and each imagined one 1 / K.

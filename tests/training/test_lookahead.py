@@ -69,8 +69,8 @@ def test_the_value_target_mixes_lookahead_and_return_but_not_at_a_random_move():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("scale", [1e-3, 1e3])
-def test_climbing_finds_the_peak_and_keeps_a_spread_whatever_the_size_of_q(scale):
+@pytest.mark.parametrize(("scale", "schedule"), [(1e-3, 1.0), (1e3, 0.25)])
+def test_climbing_finds_the_peak_and_keeps_a_spread_whatever_the_size_of_q(scale, schedule):
     policy = SquashedGaussian(Box((0.0,), (10.0,)), 0.01)
 
     def step(raw, key):
@@ -82,8 +82,9 @@ def test_climbing_finds_the_peak_and_keeps_a_spread_whatever_the_size_of_q(scale
                 targets=SimpleNamespace(legal=jnp.zeros((1, 256, 0), bool)),
                 key=key,
                 importance=None,
+                schedule=schedule,
             )
-            return climbing_loss(unroll, 0.1)
+            return climbing_loss(unroll, 0.1 / schedule)
 
         return raw - jnp.array([0.03, 1]) * jax.grad(loss)(raw), None
 
