@@ -35,7 +35,7 @@ def policy_loss(unroll: Unroll) -> Array:
 
 
 def climbing_loss(unroll: Unroll, entropy_weight: float) -> Array:
-    """−a · ∇Q / median(|∇Q|) + α · ln π(a), for an action a drawn from the Gaussian policy.
+    """−a · ∇Q / rms(∇Q) + α · ln π(a), for an action a drawn from the Gaussian policy.
 
     Dividing by the batch's slope frees α from the size of the rewards. The policy's spread then
     settles near α, in units of half the action's range. α falls with the learning rate.
@@ -50,9 +50,7 @@ def climbing_loss(unroll: Unroll, entropy_weight: float) -> Array:
         lax.stop_gradient(features)
     )
     slope /= jnp.abs(slope).max() + 1e-30  # First, lest the squares underflow.
-    sizes = jnp.sqrt((slope**2).mean(-1))
-    # Q is far steeper beside a fall than elsewhere, and a mean would be set by those few rows.
-    slope /= jnp.maximum(jnp.median(sizes), 0.1 * sizes.mean()) + 1e-6
+    slope /= jnp.sqrt((slope**2).mean() + 1e-12)
     alpha = entropy_weight * unroll.schedule
     losses = alpha * policy.log_prob(outputs, actions) - (slope * features).sum(-1)
     return (losses[:, 0] * (1 if unroll.importance is None else unroll.importance)).mean()
