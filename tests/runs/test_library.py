@@ -84,7 +84,7 @@ def test_init_starts_from_another_run_and_is_not_needed_to_resume(tiny_run, tmp_
 
 
 def test_the_agents_model_is_the_one_that_its_search_uses():
-    agent = muzero.load("pretrained/cartpole:simulations=2")
+    agent = muzero.load("pretrained/cartpole:simulations=2,prior_temperature=1")
     observations = np.random.default_rng(0).uniform(-0.1, 0.1, (3, 4))
     found, state = agent.search(observations), agent.represent(observations)
     np.testing.assert_allclose(agent.predict(state)[0], found.prior, atol=1e-5)

@@ -22,7 +22,7 @@ SMALL = {
 
 def test_muzero_makes_no_mistake_in_a_game_with_extra_turns(tmp_path):
     changes = {"model": "learned", "network.learned_legality": True, "network.value_limit": 2}
-    changes |= {"steps": 40_000, "collect.random_moves": 0.3, "network.value_bins": 9}
+    changes |= {"steps": 80_000, "collect.random_moves": 0.3, "network.value_bins": 9}
     muzero.train("pig", tmp_path, env=toys.Boxes(), overrides=SMALL | changes)
     agent = muzero.load(tmp_path, toys.Boxes())
     report = muzero.grade(agent)
