@@ -16,6 +16,7 @@ from jax import Array
 from muzero.core.chance import pick
 from muzero.core.kernel import random_word, write
 from muzero.core.types import Env, Step
+from muzero.envs.callback import call_host
 from muzero.envs.host import Cloneable, Seen
 
 _KEPT = 30_000  # objects in each of two generations
@@ -33,15 +34,14 @@ class State(NamedTuple):
 def _on_host(function: Callable[..., None], size: int, dtype: Any, *inputs: Array) -> Array:
     """Call `function(row, *inputs)` to fill a row of zeros. Under vmap, one callback serves all."""
 
-    def each(*batches: Any) -> np.ndarray:
-        arrays = [np.asarray(x) for x in batches]
+    def each(*arrays: np.ndarray) -> np.ndarray:
         rows = np.zeros((*arrays[0].shape[:-1], size), dtype)
         for lane in zip(*(x.reshape(-1, x.shape[-1]) for x in (rows, *arrays)), strict=True):
             function(*lane)
         return rows
 
     shape = jax.ShapeDtypeStruct((size,), dtype)
-    return jax.pure_callback(each, shape, *inputs, vmap_method="broadcast_all")
+    return call_host(each, shape, *inputs, vmap_method="broadcast_all")
 
 
 class ClonedEnv(Env):

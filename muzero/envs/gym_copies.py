@@ -11,11 +11,11 @@ import gymnasium
 import jax
 import numpy as np
 from jax import Array
-from jax.experimental import io_callback
 
 from muzero.core.chance import ChanceModel
 from muzero.core.errors import UserError
 from muzero.core.types import Edge, Leaf, Position
+from muzero.envs.callback import call_host
 from muzero.envs.gym_task import GymLive, GymTask
 from muzero.envs.host import Seen
 
@@ -132,7 +132,7 @@ class Copies:
         """Outcomes count as equal if they look and pay alike. The step is kept for `_expand`."""
         if self.failure is None:
             try:
-                step = self._step(int(handle), np.asarray(action).tolist())
+                step = self._step(int(handle), action.tolist())
                 self._stepped[int(handle), int(draw)] = step
                 return np.uint32(
                     zlib.crc32(step[0].observation.tobytes() + repr(step[1:]).encode())
@@ -151,7 +151,7 @@ class Copies:
         return [self._keep(reached), reward, over, sum(returns) / self.rollouts, *reached.legal]
 
     def _expand_all(self, handles: Any, *rest: Any) -> tuple[np.ndarray, np.ndarray]:
-        columns = [np.asarray(x).tolist() for x in (handles, *rest)]
+        columns = [x.tolist() for x in (handles, *rest)]
         rows = np.zeros((len(handles), 4 + self.task.actions.mask_size))
         # An exception cannot cross the compiled loop, so it waits for `raise_failure`.
         if self.failure is None:
@@ -169,7 +169,7 @@ class Copies:
 
     def chance_model(self) -> ChanceModel:
         shape = jax.ShapeDtypeStruct((), np.uint32)
-        label = partial(jax.pure_callback, self._label, shape, vmap_method="sequential")
+        label = partial(call_host, self._label, shape, vmap_method="sequential")
         return ChanceModel(self.model, label=label)
 
     def model(
@@ -180,7 +180,7 @@ class Copies:
             jax.ShapeDtypeStruct(handles.shape, np.int32),
             jax.ShapeDtypeStruct((*handles.shape, 3 + self.task.actions.mask_size), np.float32),
         )
-        children, rows = io_callback(self._expand_all, shapes, handles, actions, draws)
+        children, rows = call_host(self._expand_all, shapes, handles, actions, draws)
         reward, over, value = rows[:, :3].T
         edge = Edge(reward, self.gamma * (1 - over), over > 0)
         return edge, Leaf(children, None, value, rows[:, 3:] > 0)

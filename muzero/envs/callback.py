@@ -1,0 +1,37 @@
+"""Calling Python from a compiled search."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from jax.experimental import io_callback
+from jax.experimental.buffer_callback import buffer_callback
+
+from muzero.core.kernel import on_cpu
+
+
+def call_host(
+    function: Callable[..., Any], shapes: Any, *inputs: Array, vmap_method: str | None = None
+) -> Any:
+    """`function(*inputs)` on NumPy arrays, which it must not keep.
+
+    Without a `vmap_method` the call has side effects, and is never dropped or merged.
+    """
+
+    def on_arrays(*values: Any) -> Any:
+        return function(*map(np.asarray, values))
+
+    def in_place(context: Any, outputs: Any, *buffers: Any) -> None:
+        jax.tree.map(lambda out, x: np.copyto(np.asarray(out), x), outputs, on_arrays(*buffers))
+
+    # The other callbacks queue a copy of their inputs behind the program that waits for them,
+    # which can hang on one core. They are also slower.
+    if on_cpu():
+        effect = vmap_method is None
+        call = buffer_callback(in_place, shapes, has_side_effect=effect, vmap_method=vmap_method)
+        return call(*inputs)
+    if vmap_method is None:
+        return io_callback(on_arrays, shapes, *inputs)
+    return jax.pure_callback(on_arrays, shapes, *inputs, vmap_method=vmap_method)
