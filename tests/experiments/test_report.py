@@ -67,7 +67,7 @@ def test_without_a_baseline_the_highest_mean_is_not_called_the_best(tmp_path):
 
 
 def test_several_folders_make_one_report_and_stay_as_they_are(tmp_path):
-    folders = [ROOT / "results/cartpole-seeds", ROOT / "results/cartpole-history"]
+    folders = [ROOT / "results/cartpole-efficient", ROOT / "results/cartpole-history"]
     before = [path.read_bytes() for folder in folders for path in folder.iterdir()]
     found = muzero.report(folders, tmp_path, format="SVG", baseline="cartpole-history: no history")
     assert before == [path.read_bytes() for folder in folders for path in folder.iterdir()]
