@@ -124,7 +124,7 @@ def main() -> None:
         f"The return of {EPISODES} episodes without exploration, by the share of the steps taken, "
         f"with 95% intervals over seeds. SBX {version('sbx-rl')} has its defaults and "
         f"{WARMUP:,} steps of warm-up, and is not tuned for any task. CPU time is on one core, "
-        "with compiling and without evaluating"
+        "with compiling and without evaluating, while each other core runs another of these jobs"
     )
     tables = {title: list(map(over_seeds, groups)), "Every run": runs}
     save("peers", tables, arguments.out, "peers.py")
