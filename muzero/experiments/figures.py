@@ -70,6 +70,14 @@ class _Layout:
             f"{len(self.tasks)} tasks", points, "", "Interquartile mean of normalised scores"
         )
 
+    def by_training_env(self, title: str, variants: list[Variant]) -> dict[str, list[Variant]]:
+        """Runs that are measured alike may train on other rewards, which cannot share an axis."""
+        groups: dict[str, list[Variant]] = {}
+        for v in variants:
+            if v.run:
+                groups.setdefault(self.results.plan.runs[v.run].env, []).append(v)
+        return groups if len(groups) > 1 else {title: variants}
+
     def curves(self, title: str, variants: list[Variant]) -> Curves | None:
         """The best kind of curve that the runs have: evaluations, if there were any."""
         first = {v.run: v for v in reversed(variants) if v.run}
@@ -95,6 +103,7 @@ def draw(results: Results, table: list[Row], kind: str) -> dict[str, bytes]:
     pictures = {"figure": comparison([layout.panel(*task) for task in tasks], kind)}
     if (summary := layout.across_tasks()).points:
         pictures["overall"] = comparison([summary], kind)
-    if curves := [found for task in tasks if (found := layout.curves(*task))]:
+    trained = [group for task in tasks for group in layout.by_training_env(*task).items()]
+    if curves := [found for group in trained if (found := layout.curves(*group))]:
         pictures["curves"] = learning_curves(curves, kind)
     return {f"{name}.{kind}": picture for name, picture in pictures.items()}

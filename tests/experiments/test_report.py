@@ -79,6 +79,12 @@ def test_several_folders_make_one_report_and_stay_as_they_are(tmp_path):
     assert (tmp_path / "table.tex").read_text().count(r"\\") == 4
 
 
+def test_curves_from_different_environments_get_axes_of_their_own(tmp_path):
+    muzero.report(ROOT / "results/reward-scale", tmp_path, format="svg")
+    drawn = (tmp_path / "curves.svg").read_text()
+    assert all(f"pendulum:scale={scale}" in drawn for scale in (0.001, 1000))
+
+
 def test_a_version_1_folder_is_renewed_from_its_data(tmp_path):
     folder = shutil.copytree(ROOT / "tests/fixtures/v1/results", tmp_path / "old")
     before = read_results(folder)
