@@ -48,7 +48,9 @@ def soft_greedy(q: Array, counted: Array, temperature: float) -> Array:
     """
     gaps = jnp.where(counted, q.max(-1, keepdims=True, where=counted, initial=-jnp.inf) - q, 0)
     usual = gaps.sum() / jnp.maximum((gaps > 0).sum(), 1)
-    return jax.nn.softmax(-gaps / (temperature * usual + 1e-30), where=counted)
+    # XLA may round Q differently at each use. Where all Q are equal, that noise would overflow.
+    rounding = 1e-6 * jnp.abs(q).max(where=counted, initial=1e-24)
+    return jax.nn.softmax(-gaps / jnp.maximum(temperature * usual, rounding), where=counted)
 
 
 @dataclass(frozen=True)

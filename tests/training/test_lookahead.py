@@ -36,6 +36,13 @@ def test_the_softmax_is_in_units_of_the_mean_gap(scale):
     np.testing.assert_allclose(soft_greedy(q, counted, 0.5), (odds.T / odds.sum(1)).T, rtol=1e-4)
 
 
+@pytest.mark.parametrize("value", [0, -1e-6, 300])
+def test_values_that_differ_only_by_rounding_share_the_policy(value):
+    q = np.full((1, 2), value, np.float32)
+    q[0, 1] = np.nextafter(q[0, 1], np.float32("inf"))
+    np.testing.assert_allclose(soft_greedy(q, np.ones((1, 2), bool), 0.1), 0.5, atol=0.05)
+
+
 def counting(actions):
     """A network whose action a pays a, and leads to a state worth 10 · a."""
     return SimpleNamespace(
