@@ -21,9 +21,9 @@ from benchmark import Row, save
 
 # Steps, and the peers that take its actions.
 TASKS = {
-    "HalfCheetah-v5": (50_000, ("SAC",)),
-    "Pendulum-v1": (20_000, ("SAC",)),
-    "LunarLander-v3": (100_000, ("DQN", "PPO")),
+    "HalfCheetah-v5": (30_000, ("SAC",)),
+    "Pendulum-v1": (10_000, ("SAC",)),
+    "LunarLander-v3": (50_000, ("DQN", "PPO")),
     "CartPole-v1": (20_000, ("DQN", "PPO")),
 }
 OURS, SEEDS, EPISODES, TIMES, WARMUP = "muzero", (10, 11, 12), 10, 4, 1000
