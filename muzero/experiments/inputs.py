@@ -25,6 +25,16 @@ SOURCE = "muzero's source"
 _FILE, _WEIGHTS, _VERSION = "the file ", "the run ", "the version of "
 _SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr", "/lib", "/run", "/System", "/Library")
 _INSTALLED = ("site-packages", "dist-packages", ".dist-info", ".egg-info", ".cache", ".config")
+# Libraries of environments, by module. Each counts only for a job that has imported it.
+_SIMULATORS = {
+    "ale_py": "ale-py",
+    "Box2D": "box2d",
+    "minigrid": "minigrid",
+    "mujoco": "mujoco",
+    "pettingzoo": "pettingzoo",
+    "pgx": "pgx",
+    "pyspiel": "open-spiel",
+}
 
 
 def _file_hash(path: Path | str) -> str:
@@ -78,9 +88,10 @@ def portable(name: str) -> str:
     return name
 
 
-def users_own(inputs: Inputs) -> Inputs:
-    """The files and runs among them."""
-    return {portable(name): x for name, x in inputs.items() if name.startswith((_FILE, _WEIGHTS))}
+def particular(inputs: Inputs) -> Inputs:
+    """Those that not every job has: files, runs, and the libraries of environments."""
+    common = {SOURCE, *(_VERSION + name for name in provenance.LIBRARIES)}
+    return {portable(name): x for name, x in inputs.items() if name not in common}
 
 
 def stamp_of(run: Path) -> Path:
@@ -149,6 +160,8 @@ class Recorder:
     def snapshot(self, plan: Plan) -> Inputs:
         for module in plan.modules():
             self.note_module(module)
+        used = [name for module, name in _SIMULATORS.items() if module in sys.modules]
+        self.inputs |= {_VERSION + name: provenance.version(name) for name in used}
         # A temporary file, which the job itself has removed, is no input.
         return {
             name: value

@@ -73,7 +73,7 @@ def run_plan(
             # Without the flag, these come from an edit made while the jobs ran.
             "stale": list(dict.fromkeys(reason for job in done for reason in job.why_stale())),
             "inputs": {
-                k: v for r in results for k, v in inputs.users_own(r.get("inputs", {})).items()
+                k: v for r in results for k, v in inputs.particular(r.get("inputs", {})).items()
             },
             "last_call_seconds": round(time.monotonic() - started, 1),
         }

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from importlib import metadata
 
 import pytest
 
@@ -70,6 +71,18 @@ def test_a_stale_run_is_trained_anew_even_for_a_new_job(project, tmp_path):
     (tmp_path / "prize.txt").write_text("3")
     (tmp_path / "a.toml").write_text(f'{FILE}preset = "gym"\nplay.simulations = 2\n{tiny}')
     assert project()[0]["table"][0]["curve_return"][0] == 3
+
+
+@pytest.mark.slow
+def test_the_library_of_the_environment_counts(project, tmp_path):
+    (tmp_path / "a.toml").write_text(
+        FILE.replace("py:mine:Once", "openspiel:tic_tac_toe") + 'planner = "random"'
+    )
+    version = metadata.version("open-spiel")
+    assert project()[0]["inputs"] == {"the version of open-spiel": version}
+    (job,) = tmp_path.glob("results/a.runs/jobs/*.json")
+    job.write_text(job.read_text().replace(f'spiel": "{version}"', 'spiel": "0.1"'))
+    assert "the version of open-spiel has changed" in project()[1]
 
 
 def test_the_package_the_libraries_and_an_opponents_weights_count(tmp_path, monkeypatch):
