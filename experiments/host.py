@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
-from benchmark import save
+from measuring import save
 
 import muzero
 

@@ -9,7 +9,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from benchmark import save
+from measuring import save
 
 from muzero.core.formatting import TIMINGS
 from muzero.evaluation.agreement import Samples, agreements

@@ -17,7 +17,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-from benchmark import Row, save
+from measuring import Row, save
 
 # Steps, and the peers that take its actions.
 TASKS = {

@@ -6,7 +6,7 @@ FOLDER holds positions files named *.txt. Writes perfect-play.md and perfect-pla
 import argparse
 from pathlib import Path
 
-from benchmark import save
+from measuring import save
 
 import muzero
 

@@ -1,0 +1,46 @@
+"""What the benchmarks share: pinning to cores, timing, and writing tables."""
+
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+FORMAT_VERSION = 1
+
+Row = dict[str, Any]
+
+
+def use_cores(count: int) -> None:
+    """XLA sizes its thread pool when it loads, so JAX is imported only after this."""
+    if hasattr(os, "sched_setaffinity"):
+        if len(cores := sorted(os.sched_getaffinity(0))) < count:
+            sys.exit(f"this measurement needs {count} cores, and may use only {len(cores)}")
+        os.sched_setaffinity(0, cores[:count])
+
+
+def seconds(function: Callable[[], Any]) -> float:
+    """The median of as many calls as fit in a second, at least one."""
+    times: list[float] = []
+    while sum(times) < 1:
+        started = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - started)
+    return statistics.median(times)
+
+
+def save(name: str, tables: dict[str, list[Row]], out: Path, command: str) -> None:
+    from muzero.core.files import write_atomically, write_json
+    from muzero.core.formatting import markdown_table, number
+    from muzero.runs import provenance
+
+    made, parts = provenance.describe(), [f"# Benchmark: {name}"]
+    for title, rows in tables.items():
+        cells = [[x if isinstance(x, str) else number(x) for x in row.values()] for row in rows]
+        parts += [f"{title}.", markdown_table(list(rows[0]), cells)]
+    parts.append(f"    python experiments/{command}\n\n{provenance.sentence(made)}\n")
+    write_atomically(out / f"{name}.md", "\n\n".join(parts))
+    write_json(out / f"{name}.json", {"format_version": FORMAT_VERSION, "tables": tables, **made})
+    print("\n\n".join(parts))
