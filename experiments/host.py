@@ -17,14 +17,12 @@ from measuring import save
 
 import muzero
 
-# Filling the replay at the preset's own pace takes a GPU. These keep its size, and do little else.
+# Filling the replay at the preset's own pace takes a GPU. These fill it with little search, and
+# then learn briefly. The network, the batch and the replay keep their sizes.
 FILLING = {
     "search.simulations": 1,
-    "collect.envs": 16,
-    "replay.reanalyse": 0.05,
-    "learn.updates": 1,
-    "learn.batch_size": 8,
-    "network.channels": 4,
+    "replay.warmup": 99_800,
+    "learn.updates": 2,
     "monitor.times": 0,
 }
 
@@ -52,19 +50,21 @@ def steps_per_second(config: dict[str, Any], iterations: int, **options: Any) ->
     return (rows[-1][0] - rows[0][0]) / (rows[-1][1] - rows[0][1])
 
 
-def collection() -> list[dict[str, Any]]:
+def collection(updates: int) -> dict[str, Any]:
     config = {"preset": "gym", "steps": 8000, "collect.envs": 8, "replay.warmup": 0}
+    config["learn.updates"] = updates
     in_turn, apart = (
         steps_per_second(config | {"collect.processes": processes}, 10, env=Waiting)
         for processes in (False, True)
     )
-    return [{"in turn": in_turn, "in processes": apart, "ratio": apart / in_turn}]
+    speeds = {"in turn": in_turn, "in processes": apart, "ratio": apart / in_turn}
+    return {"updates per 80 steps": updates, **speeds}
 
 
 def atari_memory() -> list[dict[str, Any]]:
     rows, settings = [], [f"--set={key}={value}" for key, value in FILLING.items()]
     with tempfile.TemporaryDirectory() as out:
-        for name, more in (("trained", []), ("resumed too", ["--resume", "--set=steps=100_800"])):
+        for name, more in (("trained", []), ("resumed too", ["--resume", "--set=steps=100_160"])):
             command = [sys.executable, "-m", "muzero", "train", "atari", f"--out={out}"]
             subprocess.run(command + settings + more, check=True, stdout=sys.stderr)
             peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
@@ -75,10 +75,9 @@ def atari_memory() -> list[dict[str, Any]]:
 
 def atari_speed() -> list[dict[str, Any]]:
     # A tenth of an iteration's steps and updates, so that the ratio is the preset's.
-    config = {"preset": "atari", "steps": 1600, "collect.steps": 1, "learn.updates": 8}
+    config = {"preset": "atari", "steps": 1600, "collect.steps": 1, "learn.updates": 16}
     speed = steps_per_second(config | {"replay.warmup": 0}, 2)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    return [{"steps per second": speed, "peak memory, GB": peak / 1e9}]
+    return [{"steps per second": speed}]
 
 
 def main() -> None:
@@ -86,9 +85,11 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks"))
     out = parser.parse_args().out
     tables = {
-        "Pong with a full replay of 100,000 frames, a small network, few updates": atari_memory(),
-        "Steps per second of training, with 8 environments that wait 5 ms a step": collection(),
-        "The atari preset's own network and updates, with a small replay": atari_speed(),
+        "The atari preset on Pong with a full replay, one simulation, few updates": atari_memory(),
+        "Steps per second of training, with 8 environments that wait 5 ms a step": [
+            collection(updates) for updates in (1, 40)
+        ],
+        "The atari preset's own search and updates": atari_speed(),
     }
     save("host", tables, out, "host.py")
 
