@@ -224,6 +224,13 @@ def slurm(tmp_path_factory):
             cluster.terminate()
 
 
+def release(client, job):
+    """Slurm holds a requeued job back for two minutes, unless told otherwise."""
+    wait_for(lambda: client("squeue", "-h", "-j", job, "-o", "%T").strip() == "PENDING")
+    # The node refuses a job that starts again within the second in which it was killed.
+    client("scontrol", "update", f"job={job}", "StartTime=now+3")
+
+
 @pytest.mark.slow
 def test_under_slurm_a_preempted_job_resumes_and_a_killed_call_goes_on(tmp_path, slurm):
     env, client = slurm
@@ -241,13 +248,8 @@ def test_under_slurm_a_preempted_job_resumes_and_a_killed_call_goes_on(tmp_path,
     assert not json.loads(summary.read_text())["finished"]
 
     process = start(*call, env=env)
-    # Slurm holds a requeued job back for two minutes, unless told otherwise.
-    wait_for(
-        lambda: (
-            client("scontrol", "update", f"job={job}", "StartTime=now") is None
-            or process.poll() is not None
-        )
-    )
+    release(client, job)
+    process.wait(600)
     assert process.returncode == 0, process.communicate()
     assert before.items() < done(tmp_path / "out").items()
     assert len(list(tmp_path.glob("out.runs/slurm/*_submission.sh"))) == 1
@@ -279,12 +281,8 @@ def test_under_slurm_a_job_that_nears_its_time_limit_saves_and_resumes(tmp_path,
     assert not saved["finished"]
     before = (summary.parent / "metrics.jsonl").read_text()
     job = next(tmp_path.glob("out.runs/jobs/*.slurm")).read_text()
-    wait_for(
-        lambda: (
-            client("scontrol", "update", f"job={job}", "StartTime=now") is None
-            or process.poll() is not None
-        )
-    )
+    release(client, job)
+    process.wait(600)
     assert process.returncode == 0, process.communicate()
     assert (summary.parent / "metrics.jsonl").read_text().startswith(before)
     assert json.loads(summary.read_text())["env_steps"] == 1000 > saved["env_steps"] > 0
