@@ -34,7 +34,9 @@ class Heads(nn.Module):
 
     def predict(self, features: Any) -> tuple[Array, Array]:
         for_policy, for_value = features if isinstance(features, tuple) else (features, features)
-        return self.policy_head(for_policy), self.value_head(for_value)
+        # With features [B, A, n] of each action, the policy's head gives one number for each.
+        policy = self.policy_head(for_policy).reshape(len(for_policy), -1)
+        return policy, self.value_head(for_value)
 
 
 class Prefix(NamedTuple):

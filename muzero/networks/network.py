@@ -67,6 +67,7 @@ class Network:
     learns_discount: bool = False
     learns_legality: bool = False
     scales_rewards: bool = False
+    features_by_action: bool = False
 
     def __hash__(self) -> int:
         # jit needs a hash, and a user's model may have a field with none, such as a list.
@@ -78,7 +79,7 @@ class Network:
 
     @property
     def _heads(self) -> Heads:
-        return Heads(self.distribution.size, self.support.bins)
+        return Heads(1 if self.features_by_action else self.distribution.size, self.support.bins)
 
     def support_of(self, weights: Weights) -> Support:
         sizes = weights.moments.rewards

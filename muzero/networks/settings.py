@@ -13,8 +13,8 @@ class NetworkSettings(Settings):
     """h, g and f of your own, as `py:MODULE:FACTORY`. If empty, `layout` and `torso` describe them.
     """
     torso: str = "mlp"
-    """What reads the observation: `mlp`; `resnet` or `windows` for boards; `conv` for images;
-    `auto` for `conv` or `mlp` as fits; or your own as `py:MODULE:FACTORY`."""
+    """What reads the observation: `mlp`; `board`, `resnet` or `windows` for boards; `conv` for
+    images; `auto` for `conv` or `mlp` as fits; or your own as `py:MODULE:FACTORY`."""
     width: int = Field(default=64, ge=1, le=8192)
     """Units in each hidden layer."""
     blocks: int = Field(default=0, ge=0, le=64)

@@ -38,7 +38,7 @@ def _search(
     policy: Policy, weights: Weights, key: Array, positions: Position
 ) -> tuple[tuple[Array, Array | None], Tree | None]:
     searched = policy.search(weights, key, positions)
-    return searched.table(), searched.tree
+    return searched.table(policy.settings), searched.tree
 
 
 _with_tree = jax.jit(_search, static_argnums=0)

@@ -45,7 +45,11 @@ def _go_on(
     model = policy.world.model(weights)
     result, tree = policy.searcher.resume(jax.random.fold_in(key, row), tree, row, model)
     root = jax.tree.map(lambda x: x[ROOT], tree.leaf)
-    return Searched(root, result, None).table(), tree, row + policy.settings.simulations
+    return (
+        Searched(root, result, None).table(policy.settings),
+        tree,
+        row + policy.settings.simulations,
+    )
 
 
 class ContinuedSearch:

@@ -25,14 +25,19 @@ class Searched(NamedTuple):
     result: Result
     tree: Tree | None
 
-    def table(self) -> tuple[Array, Array | None]:
+    def table(self, settings: SearchSettings) -> tuple[Array, Array | None]:
         """The results as one array [B, rows, A], since each array fetched costs time.
 
         Also the drawn actions, if any.
         """
         root, found, _ = self
         prior = jax.nn.softmax(mask_logits(root.logits, root.legal))
-        single = (found.action[:, None], found.value[:, None])
+        value = found.value
+        if (settings.rule, settings.backup) == ("gumbel", "mean"):
+            # Halving spends most simulations on moves that it drops, so their mean is far too low.
+            is_exact = False if found.solved is None else found.solved
+            value = jnp.where(is_exact, value, found.policy_value)
+        single = (found.action[:, None], value[:, None])
         rows = [*single, prior, found.weights, found.visits, found.q, root.legal]
         if found.solved is not None:
             rows += [found.proved, found.solved[:, None]]

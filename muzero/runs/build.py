@@ -32,7 +32,7 @@ from muzero.search import backup
 from muzero.search.rule import Rule
 from muzero.search.solver import note_if_unbounded
 from muzero.training import alphago
-from muzero.training.actors import SearchActor
+from muzero.training.actors import Mixed, SearchActor
 from muzero.training.devices import Devices
 from muzero.training.learner import Learner
 from muzero.training.lookahead import Lookahead
@@ -208,6 +208,20 @@ def _alphago_stages(config: Config, task: Task, learner: Learner) -> list[Stage]
     return alphago.stages(settings, expert, learner, min(env.max_steps, config.targets.n_step))
 
 
+def _search_stage(config: Config, policy: Policy, learner: Learner) -> Stage:
+    def actor(simulations: int) -> SearchActor:
+        search = config.search.model_copy(update={"simulations": simulations})
+        acting = replace(policy, searcher=replace(policy.searcher, settings=search))
+        return SearchActor(acting, config.collect, config.targets)
+
+    full = actor(config.collect.simulations or config.search.simulations)
+    if not (share := config.collect.quick_share):
+        return Stage(full, learner)
+    return Stage(
+        Mixed(full, actor(config.collect.quick_simulations), share), learner, thorough=full
+    )
+
+
 def make_trainer(config: Config, parts: Parts | None = None) -> Trainer:
     """Checks all that can be checked, and compiles nothing yet."""
     task, parts = task_of(config), parts or Parts(config)
@@ -231,8 +245,5 @@ def make_trainer(config: Config, parts: Parts | None = None) -> Trainer:
     if config.alphago.enabled:
         stages = _alphago_stages(config, task, learner)
     else:
-        simulations = config.collect.simulations or config.search.simulations
-        search = config.search.model_copy(update={"simulations": simulations})
-        acting = replace(policy, searcher=replace(policy.searcher, settings=search))
-        stages = [Stage(SearchActor(acting, config.collect, config.targets), learner)]
+        stages = [_search_stage(config, policy, learner)]
     return Trainer(task, policy, stages, config.shortened, config.seed, config.steps)

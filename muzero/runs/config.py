@@ -41,6 +41,7 @@ PART_KEYS = (
 # Keys that may differ when a run is resumed.
 _ADJUSTABLE = ("steps", "checkpoint_seconds", "monitor")
 _OF_SELF_PLAY = (
+    "collect.quick_share",
     "collect.simulations",
     "replay.reanalyse",
     "replay.priority",

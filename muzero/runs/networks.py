@@ -12,6 +12,7 @@ from muzero.core.types import Image, Task
 from muzero.envs.board import BoardGame
 from muzero.envs.hex import Hex
 from muzero.envs.history import History
+from muzero.networks.board import BoardTorso, CellModel
 from muzero.networks.chance import ChanceCodes
 from muzero.networks.encoding import BoardEncoding
 from muzero.networks.grid import GridModel
@@ -27,7 +28,7 @@ from muzero.runs import trials
 from muzero.runs.config import Config
 from muzero.runs.parts import Parts, blaming
 
-_TORSOS = ("mlp", "resnet", "windows", "conv", "auto")
+_TORSOS = ("mlp", "resnet", "board", "windows", "conv", "auto")
 _MOST_CELLS = 400
 
 
@@ -39,11 +40,17 @@ def _torso_kind(config: Config, task: Task, frame: tuple[int, ...]) -> str:
     if (kind := name.strip().lower()) not in _TORSOS:
         known = [*_TORSOS, "py:MODULE:FACTORY"]
         raise SettingError("network.torso", str(unknown("torso", name, known)))
-    if kind in ("resnet", "windows") and (len(frame) < 2 or (kind == "windows" and 1 in frame[:2])):
+    is_flat = len(frame) < 2 or (kind == "windows" and 1 in frame[:2])
+    if kind in ("resnet", "board", "windows") and is_flat:
         raise SettingError(
             "network.torso",
             f"the {kind} torso needs a grid, and on {task.name} it would get inputs of "
             f"shape {frame}",
+        )
+    if kind == "board" and math.prod(frame[:2]) > _MOST_CELLS:
+        raise SettingError(
+            "network.torso",
+            f"the board torso takes at most {_MOST_CELLS} cells, not inputs of shape {frame}",
         )
     if kind == "conv" and task.image is None:
         raise SettingError(
@@ -95,6 +102,8 @@ def _torso(kind: str, parts: Parts, task: Task, history: History) -> nn.Module:
         )
     if kind in ("resnet", "windows"):
         return (ResNet if kind == "resnet" else Windows)(size.width, size.blocks, size.channels)
+    if kind == "board":
+        return BoardTorso(size.width, size.blocks, size.channels)
     if kind == "mlp":
         return ResidualMlp(size.width, size.blocks)
     torso = parts.make("network.torso", size.torso.strip(), size)
@@ -166,6 +175,8 @@ def make_network(parts: Parts, task: Task, history: History) -> Network:
         model = VectorModel(
             torso, size.width, size.blocks, size.latent, action_size, size.separate_policy
         )
+    elif kind == "board" and task.actions.listed == math.prod(frame[:2]):
+        model = CellModel(BoardTorso(size.width, size.blocks, size.channels, by_cell=True))
     else:
         model = TorsoModel(_torso(kind, parts, task, history))
     if size.separate_policy and not isinstance(model, VectorModel):
@@ -186,6 +197,7 @@ def make_network(parts: Parts, task: Task, history: History) -> Network:
         size.learned_discount,
         size.learned_legality,
         size.scale_rewards,
+        isinstance(model, CellModel),
     )
     if size.model:
         with blaming("network.model", size.model):

@@ -39,6 +39,12 @@ class Result(NamedTuple):
     proved: Any = None  # [B, A] with the solver: where Q is exact
     solved: Any = None  # [B] and where the value is
 
+    @property
+    def policy_value(self) -> Array:
+        """[B] Q averaged by the improved policy. `value` includes the bad moves that were tried."""
+        share = jnp.where(self.visits > 0, self.weights + 1e-12, 0)
+        return (share * self.q).sum(-1) / share.sum(-1)
+
 
 def search(
     key: Array,

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from muzero.core.actions import Actions
 from muzero.core.types import Leaf, Position
@@ -92,6 +92,27 @@ def explore(
     return move._replace(action=action, explored=action != move.action)
 
 
+@dataclass(frozen=True)
+class Mixed:
+    """KataGo's playout cap: most moves are quick and teach only the value.
+
+    All environments are quick at the same steps, since they are searched as one batch.
+    """
+
+    full: Actor
+    quick: Actor
+    share: float
+
+    def __call__(self, weights: Weights, key: Array, turn: Turn, phase: Phase) -> Move:
+        def quickly(*given: Any) -> Move:
+            move = self.quick(*given)
+            return move._replace(policy=jnp.zeros_like(move.policy))
+
+        choice_key, key = jax.random.split(key)
+        is_quick = phase.training & (jax.random.uniform(choice_key) < self.share)
+        return lax.cond(is_quick, quickly, self.full, weights, key, turn, phase)
+
+
 class _Root(NamedTuple):
     """A finished search, with the fields of a node that the improved policy reads."""
 
@@ -123,11 +144,7 @@ class SearchActor:
             noise, visited = jax.random.gumbel(visits_key, found.visits.shape), found.visits > 0
             drawn = draw_by_visits(found.visits, temperature[:, None], noise, visited)
             action = jnp.where(temperature > 0, drawn, action)
-        # The improved policy's value. The root's mean would include the bad moves that were tried.
-        share = jnp.where(found.visits > 0, found.weights + 1e-12, 0)
-        value = (share * found.q).sum(-1) / share.sum(-1)
-        if self.targets.search_value == "root":
-            value = found.value
+        value = found.value if self.targets.search_value == "root" else found.policy_value
         target, actions = self.policy_target(root, found), self.policy.network.actions
         move = Move(in_slot(root.state, action), target, value, jnp.zeros(value.shape, bool))
         if not actions.listed:

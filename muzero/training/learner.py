@@ -20,7 +20,13 @@ from muzero.training.losses import Loss
 from muzero.training.optimizer import optimizer
 from muzero.training.replay import Record, Replay, Starts, Symmetries
 from muzero.training.settings import LearnSettings, ReplaySettings, TargetSettings
-from muzero.training.targets import ValueTarget, lambda_return, unroll_targets, value_targets
+from muzero.training.targets import (
+    ValueTarget,
+    lambda_return,
+    later_moves,
+    unroll_targets,
+    value_targets,
+)
 from muzero.training.unroll import Batch, Unroll, unroll
 
 Metrics = dict[str, Array]
@@ -150,12 +156,14 @@ class Learner:
             steps = steps._replace(value=values)
         returns = value_targets(target, steps, values, self.gamma, n, horizon)
         steps, returns = self._looked_ahead(weights, key, real, steps, returns)
+        listed = network.actions.listed
         return Batch(
             steps.observation[: self.unroll + 1],
             over_steps(network.embedding, weights, real)[1 : self.unroll + 1],
             unroll_targets(key, steps, returns, network.actions, self.gamma),
             overestimated=overestimated,
             draws=jax.random.bits(jax.random.fold_in(key, 1), returns[1:].shape, jnp.uint32),
+            later_moves=later_moves(steps, listed) if listed else None,
         )
 
     def _looked_ahead(

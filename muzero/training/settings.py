@@ -15,6 +15,10 @@ class CollectSettings(Settings):
     simulations: int = added(0, ge=0, le=1_000_000)
     """Simulations per move in training, and in its one-player evaluations. 0 for as many as in
     play, which is `search.simulations`."""
+    quick_share: float = added(0.0, ge=0, lt=1)
+    """Share of moves that get only `quick_simulations`. The policy learns nothing from them."""
+    quick_simulations: int = added(4, ge=1, le=1_000_000)
+    """See `quick_share`."""
     temperature: float = Field(default=1.0, ge=0)
     """PUCT: moves are drawn in proportion to visits^(1 / temperature). Likewise with
     a rule of your own. Gumbel has its own noise."""

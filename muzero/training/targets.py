@@ -100,6 +100,17 @@ def unroll_targets(
     )
 
 
+def later_moves(steps: Record, actions: int) -> Array:
+    """[W, B] -> [2, B, A] Whether the first mover, and the other, play each action in the window.
+
+    Moves after the end of the episode do not count.
+    """
+    onward = jnp.sign(steps.discount) * ~steps.truncated
+    side = jnp.cumprod(jnp.concatenate([jnp.ones_like(onward[:1]), onward[:-1]]), 0)
+    played = steps.action[..., None] == jnp.arange(actions)
+    return jnp.stack([(played & (side == sign)[..., None]).any(0) for sign in (1, -1)])
+
+
 def prefix_sums(rewards: Array, phase: Array) -> Array:
     """[K, B] Running sums, which start afresh after the first K − `phase` rewards."""
     afresh = jnp.arange(len(rewards))[:, None] >= len(rewards) - phase

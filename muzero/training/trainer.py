@@ -171,7 +171,8 @@ class Trainer:
         learn = self.devices.compile(stage.learner.learn, inputs, (WHOLE, WHOLE, SECOND_AXIS))
         renew = None
         if self._reanalysed:
-            function = partial(reanalyse, stage.actor, stage.learner, self._reanalysed)
+            actor = stage.thorough or stage.actor
+            function = partial(reanalyse, actor, stage.learner, self._reanalysed)
             renew = self.devices.compile(function, inputs, SECOND_AXIS, (1,))
         return _Compiled(stage, collector, learn, renew)
 

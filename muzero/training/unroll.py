@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -26,6 +27,7 @@ class Batch(NamedTuple):
     weight: Any = None  # [B] where positions were not drawn uniformly
     overestimated: Any = None  # [1, B] a search's value beyond the support went into the targets
     draws: Any = None  # [K, B] uint32, random numbers
+    later_moves: Any = None  # [2, B, A]
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,9 @@ class Unroll:
     q: Callable[[Array], Array] | None = None
     """With `targets.lookahead`: actions [B, n, ...] -> [B, n], their Q at the real positions.
     Gradients reach the actions alone."""
+    later_moves: Any = None
+    """[2, B, A] Whether the player to move, and the other, go on to play each discrete action within
+    K + `targets.n_step` + 1 steps. Actions are numbered as the model sees the board."""
     schedule: Any = 1.0
     """[] The learning rate as a share of its first value, for terms that should fade with it."""
 
@@ -143,6 +148,7 @@ def unroll(
         assert discount is not None
         return action_values(network, *lax.stop_gradient((weights, first)), actions, discount)
 
+    turn = partial(network.inputs.turn, transposed=first.transposed)
     has_draws = network.has_dynamics and batch.draws is not None
     return Unroll(
         state=states.latent,
@@ -159,4 +165,5 @@ def unroll(
         importance=batch.weight,
         key=jax.random.key(batch.draws[0, 0]) if has_draws else None,
         q=None if discount is None else q,
+        later_moves=jax.tree.map(jax.vmap(turn), batch.later_moves),
     )

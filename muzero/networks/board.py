@@ -1,0 +1,93 @@
+"""A torso for boards, on which every cell sees every other at each layer.
+
+Arrays are [channels, cells, B]. Each layer is then a matrix product, with no transposition.
+"""
+
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from muzero.networks.model import TorsoModel
+
+_FLAT_CHANNELS = 8
+
+
+class Pointwise(nn.Module):
+    """One linear map for all cells."""
+
+    channels: int
+    kernel_init: Any = nn.initializers.lecun_normal()
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        kernel = self.param("kernel", self.kernel_init, (len(x), self.channels))
+        bias = self.param("bias", nn.initializers.zeros, (self.channels, 1, 1))
+        return (kernel.T @ x.reshape(len(x), -1)).reshape(self.channels, *x.shape[1:]) + bias
+
+
+class Depthwise(nn.Module):
+    """A convolution of each channel alone, as wide as the board: y(p) = Σ w(p − q) · x(q).
+
+    w(d) is a parameter times 1 / (2 + 2·|d|²), so near cells count most and learn fastest.
+    """
+
+    rows: int
+    columns: int
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        down, across = (np.arange(1 - n, n) for n in (self.rows, self.columns))
+        kernel = self.param("kernel", nn.initializers.normal(1), (len(x), len(down), len(across)))
+        if self.has_variable("prepared", "matrix"):
+            return self.get_variable("prepared", "matrix") @ x
+        kernel /= np.float32(2 + 2 * (down[:, None] ** 2 + across**2))
+        matrix = jnp.einsum("cab,ija,klb->cikjl", kernel, *map(_offsets, (self.rows, self.columns)))
+        matrix = matrix.reshape(len(x), x.shape[1], x.shape[1])
+        if self.is_mutable_collection("prepared"):
+            self.put_variable("prepared", "matrix", matrix)
+        return matrix @ x
+
+
+def _offsets(size: int) -> np.ndarray:
+    """[size, size, 2 · size − 1] i − j, one-hot."""
+    places = np.arange(size)
+    return np.eye(2 * size - 1, dtype=np.float32)[places[:, None] - places + size - 1]
+
+
+class BoardTorso(nn.Module):
+    """Residual blocks of a `Depthwise` and two `Pointwise` layers, on [B, rows, columns, ...].
+
+    With `by_cell` it gives the cells [B, cells, channels], and features [B, width] of their mean
+    and maximum. Otherwise it gives features of the flattened board.
+    """
+
+    width: int
+    blocks: int
+    channels: int
+    by_cell: bool = False
+
+    @nn.compact
+    def __call__(self, x: Array) -> Any:
+        batch, rows, columns = x.shape[:3]
+        x = Pointwise(self.channels)(x.reshape(batch, rows * columns, -1).T)
+        x += self.param("places", nn.initializers.normal(0.3), (*x.shape[:2], 1))
+        for _ in range(self.blocks):
+            inner = nn.relu(Pointwise(2 * self.channels)(Depthwise(rows, columns)(x)))
+            x += Pointwise(self.channels, nn.initializers.zeros)(inner)
+        # No ReLU from here on: at a high learning rate, all of so few units can die.
+        x *= lax.rsqrt((x**2).mean(0) + 1e-6)
+        if self.by_cell:
+            pooled = jnp.concatenate([x.mean(1), x.max(1)])
+            return x.T, nn.silu(nn.Dense(self.width)(pooled.T))
+        flat = nn.silu(Pointwise(_FLAT_CHANNELS)(x)).reshape(-1, batch)
+        return nn.silu(nn.Dense(self.width)(flat.T))
+
+
+class CellModel(TorsoModel):
+    """Where action i is cell i: each logit is read off its own cell."""
+
+    def represent(self, observation: Array) -> Any:
+        return self.encoder(observation)
