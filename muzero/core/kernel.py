@@ -61,12 +61,24 @@ def enabled() -> bool:
     return jax.device_count() == 1 or bool(jax.sharding.get_abstract_mesh().manual_axes)
 
 
+def _is_matrix_by_vector(equation: core.JaxprEqn) -> bool:
+    """XLA emits these products itself, so the search of a single root can hold its network."""
+    if equation.primitive.name != "dot_general":
+        return False
+    (summed, _), (batched, _) = equation.params["dimension_numbers"]
+    arrays: list[Any] = [variable.aval for variable in (*equation.invars, *equation.outvars)]
+    length = math.prod(arrays[0].shape[axis] for axis in summed)
+    is_plain = not batched and all(x.dtype == jnp.float32 for x in arrays)
+    # It may turn one into a reduction.
+    return is_plain and length <= _LARGEST_REDUCTION and length in (arrays[0].size, arrays[1].size)
+
+
 def _obstacle(jaxpr: core.Jaxpr) -> str | None:
     """The first operation that a kernel cannot hold."""
     for equation in jaxpr.eqns:
         name = equation.primitive.name
         operands: list[Any] = [variable.aval for variable in equation.invars]
-        if name not in _EMITTABLE:
+        if name not in _EMITTABLE and not _is_matrix_by_vector(equation):
             return name
         if name.startswith("reduce_") and operands[0].size > _LARGEST_REDUCTION:
             return f"{name} of over {_LARGEST_REDUCTION:,} numbers"

@@ -1,6 +1,5 @@
 """The way down the tree: for one leaf of each root, or for several that are evaluated together."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -8,24 +7,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from muzero.core.chance import ChanceModel
-from muzero.core.kernel import map_lanes, read, update_lanes, write
+from muzero.core.kernel import fused, map_lanes, read, update_lanes, write
 from muzero.core.types import SearchModel
-from muzero.search import chance, rowwise
+from muzero.search import abreast
 from muzero.search.rule import Rule
-from muzero.search.tree import ILLEGAL_LOGIT, NO_NODE, ROOT, BusyNode, Node, Tree, WaitedNode
-
-
-class Limits(NamedTuple):
-    """Where descent stops short. The node there is evaluated again, and its values averaged."""
-
-    max_depth: int | None = None
-    expand_after: Any = 1  # visits that a node needs before it gets children
-    best_return: float | None = None  # turns the solver on: see `solver.py`
-    leaves: int = 1  # of each tree, for one call of the model
-
-    @property
-    def waits(self) -> bool:
-        return not isinstance(self.expand_after, int) or self.expand_after > 1
+from muzero.search.tree import NO_NODE, ROOT, Tree
+from muzero.search.walk import Limits, Taken, Walker
 
 
 class Walks(NamedTuple):
@@ -36,52 +23,6 @@ class Walks(NamedTuple):
     child: Array  # the row that it has, or is to get
     outcome: Any
     state: Any  # the parent's
-
-
-def _walk(
-    tree: Tree, model: SearchModel, lane: Array, rule: Rule, noise: Any, limits: Limits
-) -> tuple[Any, ...]:
-    """Follow the rule down one root's tree to the last edge: parent, action, child, outcome."""
-    stats = tree.stats
-    view = BusyNode if limits.leaves > 1 else WaitedNode if limits.waits else Node
-
-    def avoided(node: Node) -> Any:
-        """[A] Moves that are proved already, and new leaves that another walk has taken."""
-        found: Any = False
-        if limits.best_return is not None:
-            found |= node.proved & ~read(stats.solved, node.index, lane)
-        if isinstance(node, BusyNode):
-            found |= (node.pending > 0) & (read(stats.children, node.index, lane) == NO_NODE)
-        return found
-
-    def choose(index: Any, score: Callable[[Node, Any], Array], skips: bool) -> tuple[Any, ...]:
-        node = view(tree, lane, index)
-        scores = score(node, noise)
-        if skips and (skipped := avoided(node)) is not False:
-            scores = jnp.where(skipped, ILLEGAL_LOGIT, scores)
-        action = rowwise.argmax(jnp.where(node.legal, scores, -jnp.inf))
-        if isinstance(model, ChanceModel):
-            return index, action, *chance.draw_outcome(tree, model, lane, index, action)
-        return index, action, read(stats.children, index, lane, action), None
-
-    def goes_on(walk: tuple[Any, ...]) -> Array:
-        depth, _, _, child, _ = walk
-        is_closed = tree.edge.terminal if stats.solved is None else stats.solved
-        onward = (child != NO_NODE) & ~read(is_closed, child, lane)
-        if limits.max_depth is not None:
-            onward &= depth < limits.max_depth
-        if limits.waits:
-            onward &= read(stats.visits, child, lane) >= limits.expand_after
-        return onward
-
-    def step(walk: tuple[Any, ...]) -> tuple[Any, ...]:
-        depth, _, _, child, _ = walk
-        return depth + 1, *choose(child, rule.score, True)
-
-    # A rule with a score of its own for the root may keep to a schedule, which must not be upset.
-    is_free = type(rule).score_root is Rule.score_root
-    first: tuple[Any, ...] = (jnp.int32(1), *choose(jnp.int32(ROOT), rule.score_root, is_free))
-    return lax.while_loop(goes_on, step, first)[1:]
 
 
 def _state_at(tree: Tree, node: Array, lane: Any) -> Any:
@@ -95,15 +36,30 @@ def descend(
     if limits.leaves > 1:
         return _descend_in_turn(tree, row, model, rule, noise, limits)
 
-    def descend_lane(lane: Array, lane_noise: Any) -> Walks:
-        parent, action, child, outcome = _walk(tree, model, lane, rule, lane_noise, limits)
-        child = jnp.where(child == NO_NODE, row, child)
-        return Walks(parent, action, child, outcome, _state_at(tree, parent, lane))
+    def ending(lane: Array, last: Taken) -> Walks:
+        child = jnp.where(last.child == NO_NODE, row, last.child)
+        state = _state_at(tree, last.parent, lane)
+        return Walks(last.parent, last.action, child, last.outcome, state)
 
-    # An environment's own step runs in the descent if it must be sampled, and may be at fault.
-    holds = "" if getattr(model, "label", None) else "the rule"
+    def descend_lane(lane: Array, lane_noise: Any) -> Walks:
+        return ending(lane, Walker(tree, model, rule, limits, lane, lane_noise).last())
+
+    def walker_of(lane: Array) -> Walker:
+        return Walker(tree, model, rule, limits, lane, jax.tree.map(lambda x: read(x, lane), noise))
+
+    def side_by_side() -> Walks:
+        lasts = abreast.last_edges(walker_of, len(lanes))
+        return lax.map(lambda walk: ending(*walk), (lanes, lasts))
+
+    def one_by_one() -> Walks:
+        # An environment's own step runs in the descent if it must be sampled, and may be at fault.
+        holds = "" if getattr(model, "label", None) else "the rule"
+        return map_lanes(descend_lane, lanes, noise, holds=holds)
+
     lanes = jnp.arange(tree.parent.shape[1], dtype=jnp.int32)
-    return tree, map_lanes(descend_lane, lanes, noise, holds=holds)
+    if len(lanes) < abreast.LEAST_ROOTS or isinstance(model, ChanceModel):
+        return tree, one_by_one()
+    return tree, fused(side_by_side, otherwise=one_by_one)
 
 
 def _descend_in_turn(
@@ -121,7 +77,7 @@ def _descend_in_turn(
 
         def one(pending: Array, _: None) -> tuple[Array, Walks]:
             busy = rest._replace(stats=rest.stats._replace(pending=pending))
-            parent, action, child, _ = _walk(busy, model, lane, rule, lane_noise, limits)
+            _, parent, action, child, _ = Walker(busy, model, rule, limits, lane, lane_noise).last()
             # The root's parent is NO_NODE, or whatever it was before the tree was carried over.
             start: tuple[Array, ...] = (pending, parent, action)
             top = lax.while_loop(lambda at: at[1] > ROOT, mark, start)

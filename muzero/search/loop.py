@@ -13,7 +13,7 @@ from muzero.core.types import Leaf, SearchModel
 from muzero.search import solver
 from muzero.search.backup import Backup, mean
 from muzero.search.climb import back_up
-from muzero.search.descent import Limits, descend
+from muzero.search.descent import descend
 from muzero.search.rule import Rule
 from muzero.search.tree import (
     ROOT,
@@ -24,6 +24,7 @@ from muzero.search.tree import (
     store_row,
     with_chance,
 )
+from muzero.search.walk import Limits
 
 NO_LIMITS = Limits()
 

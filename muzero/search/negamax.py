@@ -162,7 +162,7 @@ class Negamax:
 
     def _try_next(self, frame: Frame) -> tuple[Frame, Array, Step]:
         """Make the most promising untried move. The step's reward is its score."""
-        action = rowwise.argmax_of_numbers(frame.untried)
+        action = rowwise.argmax(frame.untried)
         step = self.env.step(frame.state, action, jax.random.key(0))
         untried = jnp.where(jnp.arange(self.env.num_actions) == action, -INF, frame.untried)
         step = Step(step.state, jnp.float32(self.env.score(step)), jnp.float32(step.discount))

@@ -1,16 +1,19 @@
 """Reductions over one node's actions [A].
 
 Inside a kernel XLA vectorises elementwise work but reduces one number at a time. So a long row is
-first folded, elementwise, to the width of one vector register. An accelerator needs no such help.
+first folded, elementwise, to the width of one vector register, and a short one is unrolled. An
+accelerator needs no such help.
 """
 
 from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from muzero.core.kernel import on_cpu
 
+T = TypeVar("T")
 _WIDTH = 8
 _LONGEST_FOLD = 16
 
@@ -32,35 +35,48 @@ def _fold(combine: Callable[[Array, Array], Array], row: Array, blank: int | Non
     return row
 
 
+def _is_short(row: Array) -> bool:
+    return len(row) <= 2 * _WIDTH and on_cpu()
+
+
+def _pairwise(combine: Callable[[T, T], T], items: list[T]) -> T:
+    """As a balanced tree, in order. One after another, each step would wait for the last."""
+    if not (half := len(items) // 2):
+        return items[0]
+    return combine(_pairwise(combine, items[:half]), _pairwise(combine, items[half:]))
+
+
+def _higher(a: Array, b: Array) -> Array:
+    return lax.select(a > b, a, b)
+
+
+def _lower(a: Array, b: Array) -> Array:
+    return lax.select(a < b, a, b)
+
+
+def _better(a: tuple[Any, Any], b: tuple[Any, Any]) -> tuple[Any, Any]:
+    """Of two (value, index), the higher, or else the first."""
+    return jnp.where(b[0] > a[0], b[0], a[0]), jnp.where(b[0] > a[0], b[1], a[1])
+
+
 def total(row: Array) -> Array:
-    return _fold(lax.add, row, blank=0).sum()
+    return _pairwise(lax.add, list(row)) if _is_short(row) else _fold(lax.add, row, blank=0).sum()
 
 
 def highest(row: Array) -> Array:
-    return _fold(lambda a, b: lax.select(a > b, a, b), row).max()
+    return _pairwise(_higher, list(row)) if _is_short(row) else _fold(_higher, row).max()
 
 
 def lowest(row: Array) -> Array:
-    return _fold(lambda a, b: lax.select(a < b, a, b), row).min()
+    return _pairwise(_lower, list(row)) if _is_short(row) else _fold(_lower, row).min()
 
 
 def argmax(row: Array) -> Array:
     """The first index of the highest value."""
     length = row.shape[0]
-    if length <= 2 * _WIDTH or not on_cpu():
+    if _is_short(row):
+        return _pairwise(_better, [(x, jnp.int32(i)) for i, x in enumerate(row)])[1]
+    if not on_cpu():
         return jnp.argmax(row).astype(jnp.int32)
     row = lax.optimization_barrier(row)
     return lowest(jnp.where(row < highest(row), length - 1, jnp.arange(length, dtype=jnp.int32)))
-
-
-def argmax_of_numbers(row: Array) -> Array:
-    """`argmax` for a row with no NaN.
-
-    A short one is unrolled, which needs no loop and no branch.
-    """
-    if row.shape[0] > 2 * _WIDTH:
-        return argmax(row)
-    index, best = jnp.int32(0), row[0]
-    for i in range(1, row.shape[0]):
-        index, best = jnp.where(row[i] > best, i, index), jnp.where(row[i] > best, row[i], best)
-    return index
