@@ -76,6 +76,8 @@ class Walker:
         scores = score(node, self.noise)
         if skips and (skipped := self._avoided(node)) is not False:
             scores = jnp.where(skipped, ILLEGAL_LOGIT, scores)
+        # NaN ranks first, as in jnp.argmax: a rule may give 0 / 0 for unvisited actions.
+        scores = jnp.where(jnp.isnan(scores), jnp.inf, scores)
         action = rowwise.argmax(jnp.where(node.legal, scores, -jnp.inf))
         if isinstance(self.model, ChanceModel):
             drawn = chance.draw_outcome(tree, self.model, lane, index, action)

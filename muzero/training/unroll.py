@@ -68,7 +68,7 @@ class Unroll:
     """With `targets.lookahead`: actions [B, n, ...] -> [B, n], their Q at the real positions.
     Gradients reach the actions alone."""
     later_moves: Any = None
-    """[2, B, A] Whether the player to move, and the other, go on to play each discrete action within
+    """[2, B, A] Whether the player to move, and the other, play each discrete action in the next
     K + `targets.n_step` + 1 steps. Actions are numbered as the model sees the board."""
     schedule: Any = 1.0
     """[] The learning rate as a share of its first value, for terms that should fade with it."""

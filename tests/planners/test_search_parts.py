@@ -134,3 +134,12 @@ def test_an_agent_keeps_its_subtree_and_searches_on_for_its_time():
 def test_what_cannot_be_proved_or_batched_is_refused(planner, env, words):
     with pytest.raises(muzero.UserError, match=words):
         make_planner(planner, make_task(env))
+
+
+@pytest.mark.slow
+def test_the_reported_value_is_that_of_best_play_and_not_of_the_moves_tried():
+    # O must block at c1, which draws. Every other move loses.
+    (found,) = muzero.analyze("pretrained/tictactoe:simulations=64", moves="a1 b2 b1")
+    assert found["move"] == "c1" and abs(found["value"]) < 0.2
+    tried = [move for move in found["moves"] if move["visits"]]
+    assert sum(move["visits"] * move["q"] for move in tried) / 64 < -0.4

@@ -6,6 +6,7 @@ import mctx
 import numpy as np
 import pytest
 
+from muzero.core.kernel import fused
 from muzero.search import mctx_api
 from tests.helpers import python
 
@@ -133,6 +134,42 @@ def test_the_walks_compile_to_kernels():
     params, root = problem(64, 7)
     text = jax.jit(search).lower(params, jax.random.key(0), root).as_text()
     assert text.count("xla_cpu_small_call") >= 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("policy", "batch", "actions", "options"),
+    [
+        ("muzero_policy", 1, 3, {}),
+        ("gumbel_muzero_policy", 37, 3, {}),
+        ("muzero_policy", 33, 20, {"max_depth": 3}),
+    ],
+)
+def test_one_root_in_one_kernel_and_many_abreast_equal_mctx(policy, batch, actions, options):
+    inputs = problem(batch, actions)
+    ours, theirs = (run(x, policy, *inputs, **options).search_tree for x in (mctx_api, mctx))
+    np.testing.assert_array_equal(ours.children_index, theirs.children_index)
+    np.testing.assert_array_equal(ours.children_visits, theirs.children_visits)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="kernels are for the CPU")
+@pytest.mark.parametrize(
+    ("rows", "length", "dtype", "is_kernel"),
+    [
+        (1, 1024, "float32", True),
+        (1, 8192, "float32", False),
+        (2, 8, "float32", False),
+        (1, 8, "bfloat16", False),
+    ],
+)
+def test_a_kernel_takes_only_the_products_that_xla_emits_itself(rows, length, dtype, is_kernel):
+    def twice(x, matrix):
+        return fused(lambda x: jax.lax.fori_loop(0, 2, lambda _, x: x @ matrix @ matrix.T, x), x)
+
+    inputs = jnp.ones((rows, length), dtype), jnp.full((length, 2), 1 / length, dtype)
+    lowered = jax.jit(twice).lower(*inputs)
+    assert ("xla_cpu_small_call" in lowered.as_text()) == is_kernel
+    assert (lowered.compile()(*inputs) == 4 / length**2).all()
 
 
 @pytest.mark.slow

@@ -9,8 +9,8 @@ import pytest
 
 from muzero.core.types import Leaf
 from muzero.models.simulator import simulator_model
+from muzero.search import abreast, loop, qscale, rowwise
 from muzero.search import backup as backups
-from muzero.search import loop, qscale, rowwise
 from muzero.search.gumbel import Gumbel, halving_schedule
 from muzero.search.puct import Noise, Puct
 from muzero.search.reuse import reroot
@@ -130,7 +130,7 @@ def test_a_reused_subtree_keeps_its_statistics():
     assert not kept.stats.visits[int(free) :].any()
 
 
-@pytest.mark.parametrize("length", [1, 16, 17, 82, 129, 1000])
+@pytest.mark.parametrize("length", [1, 7, 16, 17, 82, 129, 1000])
 def test_folded_reductions_equal_numpys(length):
     row = np.random.default_rng(length).integers(-9, 9, length).astype(np.float32)
     found = jax.jit(
@@ -161,6 +161,26 @@ def test_a_node_that_waited_for_its_children_still_counts_one_visit_of_its_own()
     endless = toys.Table({0: [(0, 0, 1), (0, 0, 1)]}, players=1)
     _, tree = search(endless, Counting(), 20, limits=loop.Limits(expand_after=3))
     assert tree.stats.child_visits[1:, :, 0].any() and not tree.stats.child_visits[..., 1].any()
+
+
+@pytest.mark.slow
+def test_walks_abreast_grow_the_trees_of_walks_one_by_one(monkeypatch):
+    limits = loop.Limits(max_depth=3, expand_after=2, best_return=1.0)
+    together, _ = search(toys.nim(), Ucb(), 60, batch=35, limits=limits)
+    monkeypatch.setattr(abreast, "LEAST_ROOTS", 36)
+    alone, _ = search(toys.nim(), Ucb(), 60, batch=35, limits=limits)
+    assert len(np.unique(alone.visits, axis=0)) > 1
+    np.testing.assert_array_equal(together.visits, alone.visits)
+    np.testing.assert_allclose(together.q, alone.q, atol=1e-6)
+
+
+def test_a_score_of_zero_over_zero_puts_unvisited_moves_first():
+    class Dividing(Ucb):
+        def score(self, node, noise):
+            return node.child_visits / node.child_visits
+
+    found, _ = search(toys.rewards_on_the_way(), Dividing(), 2)
+    assert found.visits.tolist() == [[1, 1]]
 
 
 def test_a_rule_that_loses_the_fast_path_is_told_why_once(capsys):

@@ -4,9 +4,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.signal import convolve2d
 
+import muzero
+from muzero.networks.board import Depthwise
 from muzero.networks.lines import LinesModel
 from muzero.networks.torsos import Windows
+from muzero.runs.build import make_trainer
+from muzero.runs.loading import load_config
 
 KEY = jax.random.key(0)
 
@@ -31,3 +36,40 @@ def test_lines_keeps_odds_in_each_cell_and_looks_only_along_its_row_and_column(s
 def test_windows_reads_every_row_column_and_square(shape, windows):
     weights = jax.eval_shape(Windows(8, 0, 7).init, KEY, jnp.zeros((1, *shape, 2)))
     assert weights["params"]["ResidualMlp_0"]["Dense_0"]["kernel"].shape == (7 * windows, 8)
+
+
+def test_depthwise_is_a_convolution_and_its_prepared_matrix_is_the_same():
+    layer, x = Depthwise(3, 4), jax.random.normal(KEY, (2, 12, 1))
+    weights = jax.jit(layer.init)(KEY, x)
+    down, across = np.mgrid[-2:3, -3:4]
+    kernel = weights["params"]["kernel"] / (2 + 2 * (down**2 + across**2))
+    wanted = [
+        convolve2d(k, plane.reshape(3, 4), "valid") for k, plane in zip(kernel, x, strict=True)
+    ]
+    for given in (weights, {"params": weights["params"]}):
+        np.testing.assert_allclose(layer.apply(given, x).reshape(2, 3, 4), wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("env", "model", "actions", "by_cell"),
+    [
+        ("hex:size=3", "simulator", 9, True),
+        ("hex:size=3,swap=true", "simulator", 10, False),
+        ("hex:size=3", "learned", 9, False),
+        ("connect-four", "simulator", 7, False),
+    ],
+)
+def test_the_board_torso_reads_logits_off_cells_only_where_moves_are_cells(
+    env, model, actions, by_cell
+):
+    network = make_trainer(load_config("hex7", {"env": env, "model": model})).policy.network
+    weights = jax.eval_shape(network.init, KEY)
+    logits, _ = jax.eval_shape(network, weights, jnp.zeros((2, *network.inputs.shape)))
+    assert logits.shape == (2, actions)
+    assert weights.params["policy_head"]["bias"].shape == (1 if by_cell else actions,)
+
+
+@pytest.mark.parametrize("env", ["cartpole", "openspiel:hex:board_size=21"])
+def test_the_board_torso_refuses_what_is_no_board_or_too_large(env):
+    with pytest.raises(muzero.UserError, match="board torso"):
+        make_trainer(load_config("game", {"env": env, "network.torso": "board"}))

@@ -16,9 +16,15 @@ from muzero.runs.env_names import make_task
 from muzero.runs.loading import load_config
 from muzero.search.loop import Result
 from muzero.training import replay
-from muzero.training.actors import Move
+from muzero.training.actors import EVALUATION, Mixed, Move, Phase
 from muzero.training.reanalyse import reanalyse
-from muzero.training.targets import lambda_return, prefix_sums, unroll_targets, value_targets
+from muzero.training.targets import (
+    lambda_return,
+    later_moves,
+    prefix_sums,
+    unroll_targets,
+    value_targets,
+)
 
 KEY = jax.random.key(0)
 
@@ -252,3 +258,24 @@ def test_the_temperature_falls_over_the_run_and_ends_within_an_episode():
     changes = {"collect": {"temperature": 2, "final_temperature": 0.25, "temperature_moves": 3}}
     actor = make_trainer(load_config("cartpole-puct", changes)).stages[0].actor
     assert actor.temperature(jnp.array([2, 3]), 0.5).tolist() == [1.25, 0]
+
+
+def test_later_moves_follow_extra_turns_and_stop_at_the_end():
+    record = steps(5, action=[0, 1, 2, 3, 4], discount=[-1.0, 1.0, -1.0, 0.0, -1.0])
+    assert later_moves(record, 5)[:, 0].tolist() == [[1, 0, 0, 1, 0], [0, 1, 1, 0, 0]]
+    cut = record._replace(truncated=jnp.arange(5)[:, None] == 1)
+    assert later_moves(cut, 5)[:, 0].tolist() == [[1, 0, 0, 0, 0], [0, 1, 0, 0, 0]]
+
+
+def test_quick_moves_have_their_share_teach_no_policy_and_are_left_out_of_evaluation():
+    def actor(value):
+        return lambda *_: Move(jnp.zeros(1), jnp.full((1, 2), 0.5), jnp.full(1, value), None)
+
+    def moves(phase):
+        act = partial(Mixed(actor(1.0), actor(2.0), 0.75), None, turn=None, phase=phase)
+        return jax.vmap(act)(jax.random.split(KEY, 2000))
+
+    found = moves(Phase(0.0))
+    assert 0.72 < (found.value == 2).mean() < 0.78
+    np.testing.assert_array_equal(found.policy.sum(-1), found.value == 1)
+    assert (moves(EVALUATION).value == 1).all()
