@@ -77,7 +77,8 @@ def _descend_in_turn(
 
         def one(pending: Array, _: None) -> tuple[Array, Walks]:
             busy = rest._replace(stats=rest.stats._replace(pending=pending))
-            _, parent, action, child, _ = Walker(busy, model, rule, limits, lane, lane_noise).last()
+            walk = Walker(busy, model, rule, limits, lane, lane_noise).last()
+            parent, action, child = walk.parent, walk.action, walk.child
             # The root's parent is NO_NODE, or whatever it was before the tree was carried over.
             start: tuple[Array, ...] = (pending, parent, action)
             top = lax.while_loop(lambda at: at[1] > ROOT, mark, start)
