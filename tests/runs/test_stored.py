@@ -175,6 +175,14 @@ def test_pretrained_runs_are_small_and_play_well(run):
 
 
 @pytest.mark.slow
+def test_the_hex_agent_knows_who_wins_after_every_first_move(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "experiments")
+    from hex_openings import verdicts
+
+    assert verdicts("pretrained/hex", 5)["right"] == 25
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [
