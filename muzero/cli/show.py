@@ -76,8 +76,10 @@ def verdict(report: Row) -> None:
         facts.append(f"value {number(report['value'])}")
     if "score" in report:
         facts.append(f"score {report['score']}")
-    if "exact" in report:
-        facts.append("exact" if report["exact"] else f"depth {report['depth']}")
+    if report.get("exact"):
+        facts.append("exact")
+    elif "depth" in report:
+        facts.append(f"depth {report['depth']}")
     print(
         f"{report['position'] or 'start'}: {', '.join(facts)}, {report['nodes']:,} nodes",
         flush=True,

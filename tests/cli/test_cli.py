@@ -49,6 +49,23 @@ def test_each_command_prints_json_or_a_table(cli, arguments, fields, words):
 
 
 @pytest.mark.parametrize(
+    ("planner", "moves", "bound"),
+    [
+        ("random", "b2", []),
+        ("alphabeta", "b2", ["exact"]),
+        ("alphabeta:depth=2", "b2", ["depth 2"]),
+        ("expectimax:depth=2", "b2", ["depth 2"]),
+        ("uct:simulations=20,solver=true", "b2", []),
+        ("uct:simulations=20,solver=true", "a1 b1 a2 b2", ["exact"]),
+    ],
+)
+def test_analyze_prints_how_far_its_value_holds(cli, planner, moves, bound):
+    code, out, _ = cli("analyze", planner, "--env=tictactoe", f"--moves={moves}")
+    facts = out.splitlines()[0].split(", ")
+    assert code == 0 and [x for x in facts if x.startswith(("exact", "depth"))] == bound
+
+
+@pytest.mark.parametrize(
     ("arguments", "cause"),
     [
         ("train cartpole --set steps", "KEY=VALUE"),
