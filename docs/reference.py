@@ -3,16 +3,16 @@
 import json
 from pathlib import Path
 
+from muzero.config.schema import Config
 from muzero.core.formatting import markdown_table
 from muzero.core.settings import Settings
-from muzero.experiments.plan import Measure
-from muzero.experiments.schema import Source
+from muzero.experiments.spec.plan import Measure
+from muzero.experiments.spec.schema import Source
 from muzero.experiments.tuning.space import Tuning
 from muzero.planners.alphabeta import AlphaBetaSettings
 from muzero.planners.expectimax import ExpectimaxSettings
 from muzero.planners.openspiel_bot import MctsBotSettings
 from muzero.planners.uct import UctSettings
-from muzero.runs.config import Config
 
 
 def table(settings: type[Settings], prefix: str = "", without: str = " ") -> str:
@@ -37,7 +37,7 @@ def page() -> str:
         "# Reference",
         "Generated from the code by `python docs/reference.py`.",
         "## Training configs",
-        "These are the defaults under the [presets](../muzero/runs/presets).",
+        "These are the defaults under the [presets](../muzero/config/presets).",
         table(Config),
         "## `alphabeta` and `minimax`",
         "`minimax` takes the first three.",

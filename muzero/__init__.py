@@ -10,16 +10,16 @@ if TYPE_CHECKING:
     from muzero.core.errors import UserError
     from muzero.core.types import Env, Step
     from muzero.envs.check import check_env
+    from muzero.envs.names import make_env
     from muzero.experiments.report import report
     from muzero.experiments.reproduce import reproduce
     from muzero.experiments.run import experiment
     from muzero.experiments.tuning.tune import tune
     from muzero.networks.model import Model
     from muzero.planners.agent import Agent
-    from muzero.runs.env_names import make_env
     from muzero.runs.planner_names import load
     from muzero.runs.train import train
-    from muzero.search.rule import Rule
+    from muzero.search.rules.rule import Rule
     from muzero.search.tree import Node
     from muzero.training.losses import Loss
     from muzero.training.unroll import Unroll
@@ -65,14 +65,14 @@ _HOMES = {
     "api.commands": ("analyze", "available", "evaluate", "grade", "play", "solve_tree"),
     "api.compare": ("compare",),
     "api.diagnose": ("diagnose",),
-    "runs.env_names": ("make_env",),
+    "envs.names": ("make_env",),
     "experiments.reproduce": ("reproduce",),
     "experiments.report": ("report",),
     "experiments.tuning.tune": ("tune",),
     "experiments.run": ("experiment",),
     "runs.planner_names": ("load",),
     "runs.train": ("train",),
-    "search.rule": ("Rule",),
+    "search.rules.rule": ("Rule",),
     "search.tree": ("Node",),
     "core.types": ("Env", "Step"),
 }

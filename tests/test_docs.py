@@ -5,9 +5,9 @@ import shlex
 
 import pytest
 
-from muzero.experiments.source import load_plan
+from muzero.config.loading import load_config
+from muzero.experiments.spec.source import load_plan
 from muzero.experiments.tuning.space import Space
-from muzero.runs.loading import load_config
 from tests.helpers import ROOT, command
 
 PAGES = [ROOT / "README.md", ROOT / "results/README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -10,11 +10,11 @@ import typer
 
 import muzero
 from muzero.cli.main import app
-from muzero.experiments.plan import Measure
-from muzero.experiments.schema import Source
+from muzero.config.schema import Config
+from muzero.experiments.spec.plan import Measure
+from muzero.experiments.spec.schema import Source
 from muzero.planners.alphabeta import AlphaBetaSettings
 from muzero.planners.uct import UctSettings
-from muzero.runs.config import Config
 from tests.helpers import ROOT
 
 RELEASED = json.loads((ROOT / "tests/fixtures/v1/surface.json").read_text())

@@ -8,10 +8,12 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
+from muzero.config.loading import presets
 from muzero.core.errors import UserError
 from muzero.core.files import write_atomically
 from muzero.core.settings import AnyCase, Seed, Settings
 from muzero.core.types import Task
+from muzero.envs.names import ENVIRONMENTS, EnvSpec
 from muzero.evaluation.episodes import Player, play_episodes
 from muzero.evaluation.grading import every_case, grade_cases, make_judge
 from muzero.evaluation.positions import Case, Notation, read_positions
@@ -24,8 +26,6 @@ from muzero.planners.worked_tree import TreeSolution, solve_lists
 from muzero.reports.drawing import gif as encode_gif
 from muzero.reports.drawing import tree_svg
 from muzero.runs.agents import pretrained
-from muzero.runs.env_names import ENVIRONMENTS, EnvSpec
-from muzero.runs.loading import presets
 from muzero.runs.planner_names import (
     PLANNERS,
     PlannerSpec,

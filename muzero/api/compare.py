@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from muzero.api.commands import Games, summarize
+from muzero.config.loading import load_config
 from muzero.core.errors import UserError
 from muzero.core.files import write_atomically, write_csv, write_json, writing
 from muzero.core.progress import warn
 from muzero.core.types import Task, count_outcomes
-from muzero.envs.cloned import ClonedEnv
+from muzero.envs.host.cloned import ClonedEnv
+from muzero.envs.names import EnvSpec
 from muzero.evaluation.elo import elo_with_intervals
 from muzero.evaluation.episodes import GAME_OPENING, play_episodes, round_robin
 from muzero.evaluation.statistics import Estimate
 from muzero.reports.comparison import Panel, Point, comparison
 from muzero.runs.agents import pretrained
-from muzero.runs.env_names import EnvSpec
-from muzero.runs.loading import load_config
 from muzero.runs.planner_names import (
     PlannerSpec,
     choose_task,

@@ -18,12 +18,12 @@ from muzero.diagnosis.model_errors import Row
 from muzero.diagnosis.outcomes import outcome_distributions
 from muzero.diagnosis.paired import PARTS
 from muzero.diagnosis.swapped import swapped
+from muzero.envs.names import EnvSpec
 from muzero.evaluation.episodes import Player, play_episodes, usual_opening
 from muzero.evaluation.statistics import FEWEST_TO_JUDGE, estimate, paired_lead
 from muzero.planners.agent import Agent
 from muzero.reports.diagnosis_page import diagnosis_page
 from muzero.runs.agents import Source, make_agent
-from muzero.runs.env_names import EnvSpec
 from muzero.runs.planner_names import (
     PlannerSpec,
     load,

@@ -62,7 +62,7 @@ def train(
     json: Json = False,
 ) -> None:
     """Train an agent."""
-    from muzero.runs.loading import parse_assignments
+    from muzero.config.loading import parse_assignments
     from muzero.runs.process import join_hosts
 
     if coordinator:

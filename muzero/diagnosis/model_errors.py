@@ -12,8 +12,8 @@ from jax import Array, lax
 
 from muzero.core.types import Edge, Leaf, Position
 from muzero.diagnosis.paired import BEYOND, ENDED, GOING, ILLEGAL, Errors, Paired, step_errors
+from muzero.dynamics.sampled import Drawn
 from muzero.evaluation.episodes import Player, Turn, derived_seed, play_episode
-from muzero.models.sampled import Drawn
 from muzero.networks.network import Weights
 from muzero.planners.agent import Agent
 from muzero.planners.policy import Policy

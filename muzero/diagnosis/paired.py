@@ -12,7 +12,7 @@ from muzero.core.chance import ChanceModel
 from muzero.core.distributions import Distribution
 from muzero.core.kernel import map_lanes
 from muzero.core.types import Edge, Env, Leaf, SearchModel
-from muzero.models.simulator import simulator_model
+from muzero.dynamics.simulator import simulator_model
 
 PARTS = ("dynamics", "rewards", "legal", "terminals")
 # Where the actions that lead to a node would really have led.

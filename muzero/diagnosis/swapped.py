@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from muzero.core.distributions import Distribution
 from muzero.core.types import Env, Leaf, Position, SearchModel
 from muzero.diagnosis.paired import PARTS, Pairing
+from muzero.dynamics.networked import World
 from muzero.networks.network import Network, Weights
 from muzero.planners.policy import Policy
-from muzero.planners.worlds import World
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from jax import Array
 
 from muzero.core.errors import UserError
 from muzero.core.types import Env, Image, Outcome, Position, actions_of, offers
-from muzero.envs.board import BoardGame
+from muzero.envs.builtin.board import BoardGame
 
 
 class JaxTask:

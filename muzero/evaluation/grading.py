@@ -10,14 +10,14 @@ import numpy as np
 from muzero.core.errors import UserError
 from muzero.core.progress import progress_bar
 from muzero.core.types import Position, Task, count_outcomes
-from muzero.envs.cloned import ClonedEnv
+from muzero.envs.host.cloned import ClonedEnv
 from muzero.envs.jax_task import JaxTask
 from muzero.evaluation.chance_judge import ChanceJudge
 from muzero.evaluation.episodes import derived_seed
 from muzero.evaluation.positions import Case, Notation
 from muzero.planners.alphabeta import AlphaBeta, AlphaBetaSettings
 from muzero.planners.base import Planner, RandomPlanner
-from muzero.search.expectimax import identity_of
+from muzero.search.exact.expectimax import identity_of
 
 MOST_POSITIONS = 10_000
 _SAMPLE_NODES = 50_000  # for each move of a sampled position

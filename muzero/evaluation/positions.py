@@ -11,7 +11,7 @@ import numpy as np
 from muzero.core.errors import UserError
 from muzero.core.files import read_text
 from muzero.core.types import Position, Task
-from muzero.envs.connect_four import ConnectFour
+from muzero.envs.builtin.connect_four import ConnectFour
 
 MOST_LINES = 1_000_000
 _LONGEST_LINE = 100_000

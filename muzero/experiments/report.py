@@ -8,9 +8,9 @@ from typing import Any
 from muzero.core.errors import UserError, unknown
 from muzero.core.files import fresh_folder
 from muzero.core.progress import say
-from muzero.experiments.folder import write_report, write_results
-from muzero.experiments.plan import check_report
-from muzero.experiments.results import merged, read_results
+from muzero.experiments.results.data import merged, read_results
+from muzero.experiments.results.folder import write_report, write_results
+from muzero.experiments.spec.plan import check_report
 from muzero.reports.style import FORMATS
 
 

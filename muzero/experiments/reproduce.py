@@ -10,13 +10,13 @@ import numpy as np
 from muzero.core.errors import UserError, unknown
 from muzero.core.files import contents, write_json
 from muzero.core.formatting import HEADINGS, TIMINGS
-from muzero.envs.board import BoardGame
+from muzero.envs.builtin.board import BoardGame
+from muzero.envs.names import make_task
 from muzero.evaluation.agreement import Samples, agreements
-from muzero.experiments.jobs import folder_name
-from muzero.experiments.plan import FORMAT_VERSION, Plan, Variant
-from muzero.experiments.results import Results, Row, read_results
+from muzero.experiments.execution.jobs import folder_name
+from muzero.experiments.results.data import Results, Row, read_results
 from muzero.experiments.run import run_plan, work_folder
-from muzero.runs.env_names import make_task
+from muzero.experiments.spec.plan import FORMAT_VERSION, Plan, Variant
 from muzero.runs.planner_names import split
 
 _VERDICT = "verdict.json"

@@ -9,12 +9,12 @@ from typing import Any
 from muzero.core.errors import UserError
 from muzero.core.files import contents, locked, read_json, writing
 from muzero.core.progress import progress_bar, say
-from muzero.experiments import inputs
-from muzero.experiments.executors import Executor, launch, make_executor
-from muzero.experiments.folder import gathered, write_results
-from muzero.experiments.jobs import Job, first_jobs, folder_name, set_aside, tournaments
-from muzero.experiments.plan import Plan, read_plan
-from muzero.experiments.source import load_plan
+from muzero.experiments.execution import inputs
+from muzero.experiments.execution.executors import Executor, launch, make_executor
+from muzero.experiments.execution.jobs import Job, first_jobs, folder_name, set_aside, tournaments
+from muzero.experiments.results.folder import gathered, write_results
+from muzero.experiments.spec.plan import Plan, read_plan
+from muzero.experiments.spec.source import load_plan
 
 
 def work_folder(out: Path) -> Path:

@@ -17,8 +17,8 @@ from muzero.core.settings import Settings
 from muzero.core.types import Position, Task, offers
 from muzero.planners.base import Branch, Decision, Planner
 from muzero.planners.outline import Path, bound_text, outline_trace
-from muzero.search.negamax import Job, Negamax, Visit
-from muzero.search.transposition import new_table
+from muzero.search.exact.negamax import Job, Negamax, Visit
+from muzero.search.exact.transposition import new_table
 
 DEEPEST = 1000
 MOST_DRAWN_LEAVES = 80

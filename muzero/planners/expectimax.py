@@ -10,7 +10,7 @@ from muzero.core.settings import Settings
 from muzero.core.types import Position, Task, count_outcomes
 from muzero.planners.base import Branch, Decision, Planner
 from muzero.planners.outline import outline_expectation
-from muzero.search.expectimax import Graph, TooManyStates
+from muzero.search.exact.expectimax import Graph, TooManyStates
 
 # Among equally good moves it takes the one that is best under this discount: the quicker win.
 _IMPATIENCE = 0.99

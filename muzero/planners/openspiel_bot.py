@@ -6,8 +6,8 @@ from pydantic import Field
 from muzero.core.errors import UserError, require_extra
 from muzero.core.settings import Settings
 from muzero.core.types import Position, Task
-from muzero.envs.cloned import ClonedEnv
-from muzero.envs.openspiel import OpenSpielLive
+from muzero.envs.adapters.openspiel import OpenSpielLive
+from muzero.envs.host.cloned import ClonedEnv
 from muzero.planners.base import Decision, Planner
 
 _MOST_MEGABYTES = 1000

@@ -8,9 +8,9 @@ import jax
 import numpy as np
 
 from muzero.core.types import Env, Position, Task
-from muzero.models.sampled import Drawn
+from muzero.dynamics.sampled import Drawn
 from muzero.planners.base import Branch, Decision, proof_text
-from muzero.search.negamax import Visit
+from muzero.search.exact.negamax import Visit
 from muzero.search.tree import NO_NODE, ROOT, Tree
 
 MOST_DRAWN = 50

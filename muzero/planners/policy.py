@@ -10,12 +10,12 @@ from jax import Array
 
 from muzero.core.errors import require_memory
 from muzero.core.types import Leaf, Position
+from muzero.dynamics.networked import World
+from muzero.dynamics.sampled import Drawn
 from muzero.envs.history import History
-from muzero.models.sampled import Drawn
 from muzero.networks.network import Network, Weights
 from muzero.planners.searcher import Searcher
 from muzero.planners.settings import SearchSettings
-from muzero.planners.worlds import World
 from muzero.search.loop import Result
 from muzero.search.tree import Tree, mask_logits, tree_bytes
 

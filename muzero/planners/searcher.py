@@ -12,13 +12,14 @@ from jax import Array, lax
 
 from muzero.core.distributions import Distribution
 from muzero.core.types import Leaf, SearchModel
-from muzero.models.sampled import DEFAULT_SAMPLES, Drawn, Sampling
+from muzero.dynamics.sampled import DEFAULT_SAMPLES, Drawn, Sampling
 from muzero.planners.settings import SearchSettings
-from muzero.search import loop, qscale
+from muzero.search import loop
 from muzero.search.backup import Backup, mean
-from muzero.search.gumbel import Gumbel
-from muzero.search.puct import Puct
-from muzero.search.rule import Rule
+from muzero.search.rules import qscale
+from muzero.search.rules.gumbel import Gumbel
+from muzero.search.rules.puct import Puct
+from muzero.search.rules.rule import Rule
 from muzero.search.tree import Tree, mask_logits
 
 
@@ -99,12 +100,10 @@ class Searcher:
             model = self.sampling.wrap(model)
         if s.backend == "mctx":
             # Importing mctx takes a second, which the default backend need not pay.
-            from muzero.search import mctx_backend
+            from muzero.search.mctx import backend
 
             assert isinstance(rule, Puct | Gumbel)
-            return mctx_backend.search(
-                key, root, model, rule, s.simulations, s.max_depth or None
-            ), None
+            return backend.search(key, root, model, rule, s.simulations, s.max_depth or None), None
         limits = self._limits(progress)
         return loop.search(key, root, model, rule, s.simulations, limits, self.backup)
 

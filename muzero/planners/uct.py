@@ -17,19 +17,19 @@ from muzero.core.errors import UserError, require_memory
 from muzero.core.kernel import using_cpu
 from muzero.core.settings import Settings, added
 from muzero.core.types import Env, Leaf, Position, SearchModel, Task
-from muzero.envs.gym_copies import Copies
-from muzero.envs.gym_task import GymTask
-from muzero.models.rollout import rollout_evaluator
-from muzero.models.sampled import DEFAULT_SAMPLES, Sampling
-from muzero.models.simulator import simulator_model
+from muzero.dynamics.rollout import rollout_evaluator
+from muzero.dynamics.sampled import DEFAULT_SAMPLES, Sampling
+from muzero.dynamics.simulator import simulator_model
+from muzero.envs.adapters.gym_copies import Copies
+from muzero.envs.adapters.gymnasium import GymTask
 from muzero.planners.base import Branch, Decision, Planner
 from muzero.planners.outline import outline_tree
 from muzero.search import loop
 from muzero.search.reuse import carried_over
-from muzero.search.rule import most_visited
+from muzero.search.rules.rule import most_visited
+from muzero.search.rules.ucb import Ucb
 from muzero.search.solver import note_if_unbounded, respecting_proofs
 from muzero.search.tree import ROOT, Node, Tree
-from muzero.search.ucb import Ucb
 
 DEFAULT_SIMULATIONS = 200
 _CHUNK = 1024  # most simulations in one compiled call

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from muzero.envs.explicit_tree import ExplicitTree
+from muzero.envs.builtin.explicit_tree import ExplicitTree
 from muzero.envs.jax_task import JaxTask
 from muzero.planners.alphabeta import AlphaBeta, AlphaBetaSettings, MinimaxSettings
 from muzero.planners.base import Branch

@@ -7,6 +7,10 @@ from typing import Any, NamedTuple
 
 import jax
 
+from muzero.assembly.build import make_policy, plain
+from muzero.assembly.parts import task_of
+from muzero.config.loading import load_config
+from muzero.config.schema import PART_KEYS, Config
 from muzero.core.errors import UserError, unknown
 from muzero.core.progress import warn
 from muzero.core.settings import SettingError, is_users
@@ -15,12 +19,8 @@ from muzero.networks.network import AUXILIARY, Network, Weights
 from muzero.planners.agent import Agent
 from muzero.planners.policy import Policy
 from muzero.planners.settings import SearchSettings
-from muzero.runs import arrays
-from muzero.runs.build import make_policy, plain
-from muzero.runs.config import PART_KEYS, Config
-from muzero.runs.env_names import task_of
-from muzero.runs.folder import RunFolder
-from muzero.runs.loading import load_config
+from muzero.runs.storage import arrays
+from muzero.runs.storage.folder import RunFolder
 
 PRETRAINED = Path(__file__).parents[1] / "pretrained"
 _ONLY_FOR_TRAINING = re.compile(rf"^(params|kept/\w+)/{AUXILIARY}/")

@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 
+from muzero.config.schema import MonitorSettings
 from muzero.core.errors import UserError
 from muzero.core.settings import SettingError
 from muzero.core.types import offers
@@ -12,11 +13,10 @@ from muzero.evaluation.episodes import Player, play_episodes, usual_opening
 from muzero.evaluation.grading import Judge, grade_cases
 from muzero.evaluation.positions import Case
 from muzero.planners.agent import Agent
-from muzero.runs import arrays
 from muzero.runs.callbacks import Metrics
-from muzero.runs.config import MonitorSettings
-from muzero.runs.folder import RunFolder
 from muzero.runs.planner_names import make_player
+from muzero.runs.storage import arrays
+from muzero.runs.storage.folder import RunFolder
 from muzero.training.trainer import Trainer
 
 # Small games are graded whole. Counting the positions of a large one would only waste time.

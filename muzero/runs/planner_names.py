@@ -7,9 +7,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from muzero.assembly.parts import task_of
+from muzero.config.loading import load_config
+from muzero.config.schema import Config
 from muzero.core.errors import UserError
 from muzero.core.settings import Settings, parse_options
 from muzero.core.types import Task
+from muzero.envs.names import EnvSpec, make_task
 from muzero.evaluation.episodes import Player
 from muzero.planners.agent import Agent
 from muzero.planners.alphabeta import AlphaBeta, AlphaBetaSettings, MinimaxSettings
@@ -18,10 +22,7 @@ from muzero.planners.expectimax import Expectimax, ExpectimaxSettings
 from muzero.planners.openspiel_bot import MctsBot, MctsBotSettings
 from muzero.planners.uct import Uct, UctSettings
 from muzero.runs import agents
-from muzero.runs.config import Config
-from muzero.runs.env_names import EnvSpec, make_task, task_of
-from muzero.runs.folder import RunFolder
-from muzero.runs.loading import load_config
+from muzero.runs.storage.folder import RunFolder
 
 PlannerSpec = str | Path | Agent
 PLANNERS: dict[str, tuple[type[Settings], str]] = {

@@ -10,23 +10,24 @@ from typing import Any
 import jax
 import numpy as np
 
+from muzero.assembly.build import make_trainer
+from muzero.assembly.parts import Parts, given_object
+from muzero.config.loading import load_config
+from muzero.config.schema import Config
 from muzero.core.errors import UserError
 from muzero.core.files import locked, write_atomically, write_json
 from muzero.core.progress import Bar, progress_bar, say, warn
 from muzero.core.settings import OBJECT, SettingError
+from muzero.envs.names import EnvSpec
 from muzero.networks.network import Weights
 from muzero.planners.agent import Agent
-from muzero.runs import agents, arrays, checkpoints, provenance
-from muzero.runs.build import make_trainer
+from muzero.runs import agents, provenance
 from muzero.runs.callbacks import Callback, Symptoms, clipping_warning, run_callbacks
-from muzero.runs.config import Config
-from muzero.runs.env_names import EnvSpec
-from muzero.runs.folder import SUMMARY_VERSION, MetricLog, Row, RunFolder
-from muzero.runs.loading import load_config
 from muzero.runs.monitor import Monitor
-from muzero.runs.parts import Parts, given_object
 from muzero.runs.planner_names import trained_source
 from muzero.runs.process import deferred_signals, in_first_process
+from muzero.runs.storage import arrays, checkpoints
+from muzero.runs.storage.folder import SUMMARY_VERSION, MetricLog, Row, RunFolder
 from muzero.training.devices import highest_on_any_host
 from muzero.training.trainer import Trainer, TrainState
 

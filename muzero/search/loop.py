@@ -13,8 +13,8 @@ from muzero.core.types import Leaf, SearchModel
 from muzero.search import solver
 from muzero.search.backup import Backup, mean
 from muzero.search.climb import back_up
-from muzero.search.descent import descend
-from muzero.search.rule import Rule
+from muzero.search.rules.rule import Rule
+from muzero.search.select import descend
 from muzero.search.tree import (
     ROOT,
     Node,

@@ -35,12 +35,14 @@ from mctx import (
 )
 
 from muzero.core.types import Edge, Leaf
-from muzero.search import loop, qscale
+from muzero.search import loop
 from muzero.search import tree as native
-from muzero.search.gumbel import Gumbel
-from muzero.search.mctx_stochastic import Actions, Alternating, alternating
-from muzero.search.puct import Puct
-from muzero.search.rule import Rule
+from muzero.search.mctx.backend import NATIVE_SCALES
+from muzero.search.mctx.stochastic import Actions, Alternating, alternating
+from muzero.search.rules import qscale
+from muzero.search.rules.gumbel import Gumbel
+from muzero.search.rules.puct import Puct
+from muzero.search.rules.rule import Rule
 
 __all__ = [
     "ChanceRecurrentFnOutput",
@@ -66,12 +68,6 @@ __all__ = [
     "search",
     "stochastic_muzero_policy",
 ]
-
-NATIVE_SCALES: dict[Any, Callable[..., Array]] = {
-    qtransform_by_min_max: qscale.by_bounds,
-    qtransform_by_parent_and_siblings: qscale.by_siblings,
-    qtransform_completed_by_mix_value: qscale.completed,
-}
 
 
 def muzero_policy(

@@ -11,7 +11,7 @@ from muzero.core.chance import ChanceModel
 from muzero.core.kernel import read
 from muzero.core.types import SearchModel
 from muzero.search import chance, rowwise
-from muzero.search.rule import Rule
+from muzero.search.rules.rule import Rule
 from muzero.search.tree import ILLEGAL_LOGIT, NO_NODE, ROOT, BusyNode, Node, Tree, WaitedNode
 
 

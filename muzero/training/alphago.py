@@ -16,16 +16,16 @@ from pydantic import Field
 
 from muzero.core.settings import Settings
 from muzero.core.types import Env, Leaf, actions_of
+from muzero.dynamics.rollout import rollout_evaluator
+from muzero.dynamics.simulator import simulator_model
 from muzero.envs import history
-from muzero.models.rollout import rollout_evaluator
-from muzero.models.simulator import simulator_model
 from muzero.networks.alphago import AlphaGoWeights
 from muzero.networks.network import Network, Weights
 from muzero.search import loop
-from muzero.search.ucb import Ucb
-from muzero.training.actors import Actor, Move, Phase, Turn, draw, explore
+from muzero.search.rules.ucb import Ucb
+from muzero.training.acting.actors import Actor, Move, Phase, Turn, draw, explore
 from muzero.training.learner import Learner, LearnerState
-from muzero.training.replay import Record
+from muzero.training.replay.ring import Record
 from muzero.training.settings import CollectSettings
 from muzero.training.stage import Stage
 from muzero.training.unroll import Batch

@@ -13,11 +13,10 @@ from muzero.core.types import Task
 from muzero.envs.jax_task import no_legal_action
 from muzero.networks.network import Network
 from muzero.planners.policy import Policy, require_tree_memory
-from muzero.training.collect import Experience
 from muzero.training.devices import Devices
 from muzero.training.learner import Learner, LearnerState
 from muzero.training.losses import Loss
-from muzero.training.replay import Replay
+from muzero.training.replay.ring import Experience, Replay
 
 
 def _bytes(shapes: Any) -> int:

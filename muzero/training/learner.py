@@ -12,15 +12,14 @@ from jax.flatten_util import ravel_pytree
 from muzero.networks.moments import Moments, RewardSizes
 from muzero.networks.network import AUXILIARY, Network, State, Weights, over_steps
 from muzero.training import losses
-from muzero.training import replay as ring
-from muzero.training.collect import Experience
 from muzero.training.devices import Devices
-from muzero.training.lookahead import Lookahead
 from muzero.training.losses import Loss
 from muzero.training.optimizer import optimizer
-from muzero.training.replay import Record, Replay, Starts, Symmetries
+from muzero.training.replay import ring
+from muzero.training.replay.ring import Experience, Record, Replay, Starts, Symmetries
 from muzero.training.settings import LearnSettings, ReplaySettings, TargetSettings
-from muzero.training.targets import (
+from muzero.training.targets.lookahead import Lookahead
+from muzero.training.targets.returns import (
     ValueTarget,
     lambda_return,
     later_moves,

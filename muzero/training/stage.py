@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from muzero.networks.network import Weights
-from muzero.training.actors import Actor
+from muzero.training.acting.actors import Actor
 from muzero.training.learner import Learner
 
 

@@ -15,18 +15,18 @@ from muzero.core.types import Task
 from muzero.networks.network import Weights
 from muzero.planners.policy import Policy
 from muzero.training import checks
-from muzero.training import replay as ring
-from muzero.training.actors import Phase
-from muzero.training.collect import Collector, HostCollector, JaxCollector
+from muzero.training.acting.actors import Phase
+from muzero.training.acting.collect import Collector, HostCollector, JaxCollector
+from muzero.training.acting.episode_stats import Tally
+from muzero.training.acting.reanalyse import reanalyse
 from muzero.training.devices import FIRST_AXIS, SECOND_AXIS, WHOLE, fetch
-from muzero.training.finals import Finals
 from muzero.training.learner import LearnerState
 from muzero.training.optimizer import learning_rate
-from muzero.training.reanalyse import reanalyse
-from muzero.training.replay import Replay
+from muzero.training.replay import ring
+from muzero.training.replay.finals import Finals
+from muzero.training.replay.ring import Replay
 from muzero.training.settings import CollectSettings
 from muzero.training.stage import Stage, spans
-from muzero.training.tally import Tally
 
 _INIT, _START, _COLLECT, _LEARN, _REANALYSE, _EVALUATE = range(6)
 Report = dict[str, float]

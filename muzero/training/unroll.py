@@ -14,8 +14,8 @@ from muzero.core.distributions import Distribution
 from muzero.networks.chance import Happened
 from muzero.networks.network import Network, State, Weights, over_steps
 from muzero.networks.support import Support
-from muzero.training.lookahead import action_values
-from muzero.training.targets import Targets, prefix_sums
+from muzero.training.targets.lookahead import action_values
+from muzero.training.targets.returns import Targets, prefix_sums
 
 
 class Batch(NamedTuple):

@@ -12,8 +12,8 @@ import muzero
 from muzero.api.diagnose import Scope, examine
 from muzero.core.types import Edge, Leaf
 from muzero.diagnosis.paired import BEYOND, ENDED, GOING, ILLEGAL, PARTS, Pairing
+from muzero.dynamics.networked import SimulatedWorld
 from muzero.evaluation.statistics import paired_lead
-from muzero.planners.worlds import SimulatedWorld
 from tests import toys
 from tests.helpers import ROOT
 

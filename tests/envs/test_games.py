@@ -7,8 +7,8 @@ import pytest
 
 import muzero
 from muzero.core.types import offers
-from muzero.models.rollout import random_rollout
-from muzero.runs.env_names import make_task
+from muzero.dynamics.rollout import random_rollout
+from muzero.envs.names import make_task
 from tests import toys
 
 KEY = jax.random.key(0)

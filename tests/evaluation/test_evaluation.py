@@ -7,10 +7,10 @@ import pytest
 from PIL import Image
 
 import muzero
+from muzero.envs.names import make_task
 from muzero.evaluation.elo import elo
 from muzero.evaluation.positions import Notation, read_positions
 from muzero.evaluation.statistics import estimate
-from muzero.runs.env_names import make_task
 from tests import toys
 
 

@@ -8,11 +8,11 @@ from contextlib import nullcontext
 import pytest
 
 import muzero
+from muzero.config import loading
 from muzero.core.files import read_csv
-from muzero.experiments.jobs import folder_name
-from muzero.experiments.plan import read_plan
-from muzero.experiments.source import load_plan
-from muzero.runs import loading
+from muzero.experiments.execution.jobs import folder_name
+from muzero.experiments.spec.plan import read_plan
+from muzero.experiments.spec.source import load_plan
 from tests.helpers import ROOT, TINY, command, start, wait_for
 
 PLANNERS = """question = "Does <b>depth</b> help?"

@@ -9,10 +9,10 @@ from scipy import stats
 import muzero
 from muzero.core.files import read_csv
 from muzero.core.formatting import as_markdown, latex_table
-from muzero.experiments.folder import write_results
 from muzero.experiments.reproduce import figures_of, judge
-from muzero.experiments.results import Results, read_results
-from muzero.experiments.source import load_plan
+from muzero.experiments.results.data import Results, read_results
+from muzero.experiments.results.folder import write_results
+from muzero.experiments.spec.source import load_plan
 from tests.helpers import ROOT
 
 GRID = """question = "# Is __this__ $x$ text?"

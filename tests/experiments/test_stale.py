@@ -6,8 +6,8 @@ from importlib import metadata
 
 import pytest
 
-from muzero.experiments import inputs
-from muzero.experiments.inputs import Recorder
+from muzero.experiments.execution import inputs
+from muzero.experiments.execution.inputs import Recorder
 from tests.helpers import ROOT, TINY, command
 
 ENV = """import pathlib, gymnasium

@@ -3,11 +3,11 @@ import json
 import pytest
 
 import muzero
+from muzero.config.loading import load_config
 from muzero.core.files import read_csv
 from muzero.experiments.tuning.space import Space
 from muzero.experiments.tuning.study import Study
 from muzero.experiments.tuning.trials import Runner
-from muzero.runs.loading import load_config
 from tests.helpers import ROOT, TINY, command, start, wait_for
 
 RATE = "range.learn.learning_rate = {low = 1e-4, high = 1, log = true}"

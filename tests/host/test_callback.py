@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from muzero.core.kernel import on_cpu
-from muzero.envs.callback import call_host
+from muzero.envs.host.callback import call_host
 
 
 @pytest.mark.parametrize("kernels", ["1", "0"])

@@ -9,11 +9,11 @@ import pyspiel
 import pytest
 
 import muzero
-from muzero.envs import cloned
-from muzero.envs.openspiel import OpenSpielLive, openspiel_env
-from muzero.envs.pettingzoo_task import classic_games
-from muzero.runs.env_names import make_task
-from muzero.runs.loading import load_config
+from muzero.config.loading import load_config
+from muzero.envs.adapters.openspiel import OpenSpielLive, openspiel_env
+from muzero.envs.adapters.pettingzoo import classic_games
+from muzero.envs.host import cloned
+from muzero.envs.names import make_task
 
 TINY = {
     "steps": 256,

@@ -8,8 +8,8 @@ import pytest
 from gymnasium import spaces
 
 import muzero
-from muzero.envs.fleet import Fleet
-from muzero.runs.env_names import make_task
+from muzero.envs.host.vector import Fleet
+from muzero.envs.names import make_task
 
 TINY = {
     "preset": "gym",

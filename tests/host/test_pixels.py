@@ -8,11 +8,11 @@ import safetensors.numpy
 from gymnasium import spaces
 
 import muzero
-from muzero.runs.build import make_policy, make_trainer
-from muzero.runs.env_names import make_task
-from muzero.runs.loading import load_config
-from muzero.training import replay as ring
-from muzero.training.actors import Phase
+from muzero.assembly.build import make_policy, make_trainer
+from muzero.config.loading import load_config
+from muzero.envs.names import make_task
+from muzero.training.acting.actors import Phase
+from muzero.training.replay import ring
 
 
 class Drift(gymnasium.Env):

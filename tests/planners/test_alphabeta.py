@@ -6,9 +6,9 @@ import pytest
 
 import muzero
 from muzero.envs.jax_task import JaxTask
+from muzero.envs.names import make_task
 from muzero.evaluation.grading import Judge
 from muzero.evaluation.positions import Notation
-from muzero.runs.env_names import make_task
 from muzero.runs.planner_names import make_planner
 from tests import toys
 

@@ -9,13 +9,13 @@ import pytest
 import muzero
 from muzero.core.chance import ChanceModel
 from muzero.core.types import Leaf
-from muzero.models.simulator import simulator_model
-from muzero.runs.env_names import make_task
+from muzero.dynamics.simulator import simulator_model
+from muzero.envs.names import make_task
 from muzero.runs.planner_names import make_planner
 from muzero.search import loop
-from muzero.search.gumbel import Gumbel
-from muzero.search.puct import Puct
-from muzero.search.ucb import Ucb
+from muzero.search.rules.gumbel import Gumbel
+from muzero.search.rules.puct import Puct
+from muzero.search.rules.ucb import Ucb
 from tests import toys
 
 
@@ -187,7 +187,7 @@ def test_outcomes_that_are_wrong_are_refused(changes, complaint):
 def test_what_expectimax_cannot_list_is_refused(monkeypatch):
     with pytest.raises(muzero.UserError, match="lists its outcomes"):
         value("expectimax", toys.Cards())
-    monkeypatch.setattr("muzero.search.expectimax.MOST_STATES", 500)
+    monkeypatch.setattr("muzero.search.exact.expectimax.MOST_STATES", 500)
     with pytest.raises(muzero.UserError, match="too many states.*Add depth="):
         value("expectimax", "pig:goal=20")
 

@@ -9,16 +9,16 @@ import pytest
 
 import muzero
 from muzero.core.types import Leaf
-from muzero.envs.explicit_tree import ExplicitTree
+from muzero.dynamics.rollout import rollout_evaluator
+from muzero.dynamics.simulator import simulator_model
+from muzero.envs.builtin.explicit_tree import ExplicitTree
+from muzero.envs.names import make_task
 from muzero.evaluation.grading import Judge
-from muzero.models.rollout import rollout_evaluator
-from muzero.models.simulator import simulator_model
-from muzero.runs.env_names import make_task
 from muzero.runs.planner_names import make_planner
 from muzero.search import loop
-from muzero.search.gumbel import Gumbel
-from muzero.search.puct import Puct
-from muzero.search.ucb import Ucb
+from muzero.search.rules.gumbel import Gumbel
+from muzero.search.rules.puct import Puct
+from muzero.search.rules.ucb import Ucb
 
 AGENT = "pretrained/connect-four"
 

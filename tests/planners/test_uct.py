@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import muzero
-from muzero.runs.env_names import make_task
+from muzero.envs.names import make_task
 from muzero.runs.planner_names import make_planner
 
 

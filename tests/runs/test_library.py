@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import muzero
-from muzero.runs.env_names import make_task
+from muzero.envs.names import make_task
 from tests import toys
 from tests.helpers import ROOT, TINY
 

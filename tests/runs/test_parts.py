@@ -12,9 +12,9 @@ import pytest
 
 import muzero
 from examples import gru, power_mean
+from muzero.assembly.build import make_trainer
+from muzero.config.loading import load_config
 from muzero.core.files import read_csv
-from muzero.runs.build import make_trainer
-from muzero.runs.loading import load_config
 from tests.helpers import ROOT, TINY
 
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from muzero.experiments import local
+from muzero.experiments.execution import local
 from muzero.runs import process
 from tests.helpers import python
 

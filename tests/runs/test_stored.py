@@ -10,14 +10,14 @@ from jax.flatten_util import ravel_pytree
 from safetensors.numpy import load_file
 
 import muzero
-from muzero.experiments.plan import fingerprint, read_plan
-from muzero.experiments.source import load_plan
+from muzero.assembly.build import make_trainer, plain
+from muzero.config.loading import load_config
+from muzero.experiments.spec.plan import fingerprint, read_plan
+from muzero.experiments.spec.source import load_plan
 from muzero.experiments.tuning.space import Space
 from muzero.experiments.tuning.study import Study
-from muzero.networks.grid import GridModel
-from muzero.runs import arrays
-from muzero.runs.build import make_trainer, plain
-from muzero.runs.loading import load_config
+from muzero.networks.architectures.grid import GridModel
+from muzero.runs.storage import arrays
 from tests.helpers import ROOT
 
 VERSION_1, VERSION_2 = ROOT / "tests/fixtures/v1", ROOT / "tests/fixtures/v2"
@@ -176,7 +176,7 @@ def test_pretrained_runs_are_small_and_play_well(run):
 
 @pytest.mark.slow
 def test_the_hex_agent_knows_who_wins_after_every_first_move(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "experiments")
+    monkeypatch.syspath_prepend(ROOT / "experiments/benchmarks")
     from hex_openings import verdicts
 
     assert verdicts("pretrained/hex", 5)["right"] == 25

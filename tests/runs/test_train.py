@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import muzero
+from muzero.config.loading import load_config, parse_assignments
 from muzero.core.files import locked, read_text
-from muzero.runs import arrays
-from muzero.runs.loading import load_config, parse_assignments
+from muzero.runs.storage import arrays
 from muzero.training.trainer import Trainer
 from tests import toys
 from tests.helpers import TINY, command, sets, start, wait_for

@@ -145,7 +145,7 @@ def test_the_walks_compile_to_kernels():
         ("muzero_policy", 33, 20, {"max_depth": 3}),
     ],
 )
-def test_one_root_in_one_kernel_and_many_abreast_equal_mctx(policy, batch, actions, options):
+def test_one_root_in_one_kernel_and_many_interleaved_equal_mctx(policy, batch, actions, options):
     inputs = problem(batch, actions)
     ours, theirs = (run(x, policy, *inputs, **options).search_tree for x in (mctx_api, mctx))
     np.testing.assert_array_equal(ours.children_index, theirs.children_index)

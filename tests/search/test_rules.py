@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 
 from muzero.core.types import Leaf
-from muzero.models.simulator import simulator_model
-from muzero.search import abreast, loop, qscale, rowwise
+from muzero.dynamics.simulator import simulator_model
 from muzero.search import backup as backups
-from muzero.search.gumbel import Gumbel, halving_schedule
-from muzero.search.puct import Noise, Puct
+from muzero.search import loop, rowwise
 from muzero.search.reuse import reroot
-from muzero.search.ucb import Ucb
+from muzero.search.rules import qscale
+from muzero.search.rules.gumbel import Gumbel, halving_schedule
+from muzero.search.rules.puct import Noise, Puct
+from muzero.search.rules.ucb import Ucb
 from tests import toys
 
 RULES = [Puct(), Gumbel(), Ucb()]
@@ -164,10 +165,10 @@ def test_a_node_that_waited_for_its_children_still_counts_one_visit_of_its_own()
 
 
 @pytest.mark.slow
-def test_walks_abreast_grow_the_trees_of_walks_one_by_one(monkeypatch):
+def test_interleaved_walks_grow_the_trees_of_walks_one_by_one(monkeypatch):
     limits = loop.Limits(max_depth=3, expand_after=2, best_return=1.0)
     together, _ = search(toys.nim(), Ucb(), 60, batch=35, limits=limits)
-    monkeypatch.setattr(abreast, "LEAST_ROOTS", 36)
+    monkeypatch.setattr(interleaved, "LEAST_ROOTS", 36)
     alone, _ = search(toys.nim(), Ucb(), 60, batch=35, limits=limits)
     assert len(np.unique(alone.visits, axis=0)) > 1
     np.testing.assert_array_equal(together.visits, alone.visits)

@@ -9,10 +9,10 @@ from muzero.core.actions import Box, Choice, MultiChoice
 from muzero.core.distributions import distribution_for
 from muzero.core.kernel import random_shares
 from muzero.core.types import Edge, Leaf
-from muzero.models.sampled import Sampling, by_action, in_slot
+from muzero.dynamics.sampled import Sampling, by_action, in_slot
 from muzero.search import loop
-from muzero.search.gumbel import Gumbel
-from muzero.search.puct import Puct
+from muzero.search.rules.gumbel import Gumbel
+from muzero.search.rules.puct import Puct
 from muzero.search.tree import tree_bytes
 
 KEY = jax.random.key(0)

@@ -14,9 +14,9 @@ def test_an_update_on_two_devices_equals_that_on_one():
     python(
         """
 import jax, numpy as np
-from muzero.runs.build import make_trainer
-from muzero.runs.loading import load_config
-from muzero.training import replay
+from muzero.assembly.build import make_trainer
+from muzero.config.loading import load_config
+from muzero.training.replay import ring
 from muzero.training.devices import FIRST_AXIS, SECOND_AXIS, WHOLE
 from tests.helpers import TINY
 
@@ -28,7 +28,7 @@ for _ in range(2):
 assert len(state.replay.steps.reward.sharding.device_set) == 2
 state = two.to_host(state)
 assert not np.array_equal(*np.split(state.replay.steps.observation, 2, 1))
-steps = replay.runs_from(state.replay.steps, replay.Starts(np.arange(8), np.arange(8) % 4), 6, 6)
+steps = ring.runs_from(state.replay.steps, ring.Starts(np.arange(8), np.arange(8) % 4), 6, 6)
 batch = jax.device_get(jax.jit(one.learner.make_batch)(state.learner.weights, key, steps))
 splits = (WHOLE, SECOND_AXIS, WHOLE)
 outputs = (WHOLE, (WHOLE, FIRST_AXIS))

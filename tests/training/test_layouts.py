@@ -7,11 +7,11 @@ import pytest
 from scipy.signal import convolve2d
 
 import muzero
-from muzero.networks.board import Depthwise
-from muzero.networks.lines import LinesModel
+from muzero.assembly.build import make_trainer
+from muzero.config.loading import load_config
+from muzero.networks.architectures.board import Depthwise
+from muzero.networks.architectures.lines import LinesModel
 from muzero.networks.torsos import Windows
-from muzero.runs.build import make_trainer
-from muzero.runs.loading import load_config
 
 KEY = jax.random.key(0)
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import muzero
-from muzero.runs.build import make_trainer
-from muzero.runs.loading import load_config
+from muzero.assembly.build import make_trainer
+from muzero.config.loading import load_config
 from tests import toys
 from tests.helpers import TINY
 

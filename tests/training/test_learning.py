@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import muzero
+from muzero.assembly.build import make_policy, make_trainer
+from muzero.config.loading import load_config, presets
 from muzero.envs.history import History
-from muzero.runs.build import make_policy, make_trainer
-from muzero.runs.env_names import make_task
-from muzero.runs.loading import load_config, presets
+from muzero.envs.names import make_task
 from tests import toys
 from tests.helpers import TINY
 
@@ -259,7 +259,7 @@ def test_a_target_outside_the_support_is_reported(tmp_path, capsys):
 
 
 def test_policy_rollouts_follow_the_policy():
-    from muzero.models.rollout import policy_rollout
+    from muzero.dynamics.rollout import policy_rollout
 
     env, seeds = toys.rewards_on_the_way(), jax.random.bits(jax.random.key(0), (4000,))
     states, terminal = np.full(4000, 4, np.int32), np.arange(4000) == 0

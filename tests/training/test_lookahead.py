@@ -9,16 +9,16 @@ import numpy as np
 import pytest
 
 import muzero
+from muzero.assembly.build import make_trainer
+from muzero.config.loading import load_config
 from muzero.core.actions import Box, Choice
 from muzero.core.distributions import SquashedGaussian
 from muzero.core.types import Position
 from muzero.networks.support import Support
-from muzero.runs.build import make_trainer
-from muzero.runs.loading import load_config
-from muzero.training.actors import Move, Phase, Turn, explore
-from muzero.training.lookahead import Lookahead, soft_greedy
+from muzero.training.acting.actors import Move, Phase, Turn, explore
 from muzero.training.losses import climbing_loss
 from muzero.training.settings import CollectSettings
+from muzero.training.targets.lookahead import Lookahead, soft_greedy
 from tests.helpers import TINY
 from tests.training.test_loss import learner, window
 

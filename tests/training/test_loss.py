@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import muzero
-from muzero.runs.build import make_trainer
-from muzero.runs.loading import load_config
-from muzero.training import replay
+from muzero.assembly.build import make_trainer
+from muzero.config.loading import load_config
+from muzero.training.replay import ring
 from tests.helpers import TINY
 
 KEY = jax.random.key(0)
@@ -42,7 +42,7 @@ def learner(**changes):
 
 def window(one, batch=1, **fields):
     """Every observation is 1, every policy (1, 0), and no episode ends."""
-    steps = replay.empty_steps(one.window, batch, one.step)
+    steps = ring.empty_steps(one.window, batch, one.step)
     return steps._replace(
         **{
             "observation": steps.observation + 1,
@@ -113,7 +113,7 @@ def test_no_gradient_flows_into_the_value_target():
 
 def test_importance_weights_scale_each_position():
     # Chances of 1 and 4 with β = 0.5 give 1 and 1/2, or 4/3 and 2/3 at a mean of 1.
-    weight = replay.importance(jnp.array([1.0, 4]), 0.5)
+    weight = ring.importance(jnp.array([1.0, 4]), 0.5)
     np.testing.assert_allclose(weight, [4 / 3, 2 / 3], rtol=1e-6)
     one = learner(**{"targets.unroll": 1})
     steps = window(one, 2)
@@ -137,18 +137,18 @@ def test_a_truncated_step_bootstraps_from_the_current_network():
         load_config("cartpole", TINY | {"env": "pendulum", "replay.capacity": 80})
     )
     one, store = trainer.learner, trainer.start().replay
-    steps = replay.empty_steps(10, 4, one.step)
+    steps = ring.empty_steps(10, 4, one.step)
     steps = steps._replace(truncated=steps.truncated.at[3, 1].set(True), next_value=steps.value + 7)
     reached = jax.random.normal(KEY, steps.observation.shape)
     # Rows 30 to 39 of a ring of 20.
-    store = replay.add(store, 30, steps, reached)
+    store = ring.add(store, 30, steps, reached)
     weights = one.network.init(KEY)
     weights = weights._replace(
         params=jax.tree.map(lambda x: jnp.sin(7 * x + x.size), weights.params)
     )
     head = {"kernel": jax.random.normal(KEY, (8, 31)), "bias": jnp.zeros(31)}
     weights = weights._replace(params=weights.params | {"value_head": head})
-    found = one.sample(weights, store, replay.Starts(jnp.array([31, 31]), jnp.array([1, 2])))
+    found = one.sample(weights, store, ring.Starts(jnp.array([31, 31]), jnp.array([1, 2])))
     wanted = np.full((one.window, 2), 7.0)
     wanted[2, 0] = one.network(weights, reached[3, 1][None])[1][0]
     np.testing.assert_allclose(found.next_value, wanted, rtol=1e-4)
@@ -157,6 +157,6 @@ def test_a_truncated_step_bootstraps_from_the_current_network():
 def test_episodes_that_are_cut_at_a_resume_are_worth_what_search_found():
     one = learner()
     steps = window(one, reward=[[1.0]] * 4, value=[[5.0]] * 4)
-    cut = replay.cut_episodes(steps, 7, 0.5)
+    cut = ring.cut_episodes(steps, 7, 0.5)
     assert cut.truncated[:, 0].tolist() == [False, False, True, False]
     assert 1 + 0.5 * cut.next_value[2, 0] == 5

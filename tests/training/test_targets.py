@@ -6,19 +6,19 @@ import numpy as np
 import pytest
 
 import muzero
+from muzero.assembly.build import make_trainer
+from muzero.config.loading import load_config
 from muzero.core.actions import Choice
 from muzero.core.types import Leaf
+from muzero.envs.names import make_task
 from muzero.networks.encoding import BoardEncoding
 from muzero.networks.moments import Moments
 from muzero.networks.support import Support, squash
-from muzero.runs.build import make_trainer
-from muzero.runs.env_names import make_task
-from muzero.runs.loading import load_config
 from muzero.search.loop import Result
-from muzero.training import replay
-from muzero.training.actors import EVALUATION, Mixed, Move, Phase
-from muzero.training.reanalyse import reanalyse
-from muzero.training.targets import (
+from muzero.training.acting.actors import EVALUATION, Mixed, Move, Phase
+from muzero.training.acting.reanalyse import reanalyse
+from muzero.training.replay import ring
+from muzero.training.targets.returns import (
     lambda_return,
     later_moves,
     prefix_sums,
@@ -33,7 +33,7 @@ THREE = Choice(3)
 
 
 def empty(length, lanes=1, observation=(1,), actions=THREE):
-    return replay.empty_steps(length, lanes, replay.blank_step(jnp.zeros(observation), actions))
+    return ring.empty_steps(length, lanes, ring.blank_step(jnp.zeros(observation), actions))
 
 
 def steps(length, **fields):
@@ -140,13 +140,13 @@ def test_an_overrated_random_move_is_not_reported_as_a_clipped_target():
 def test_prioritised_replay_draws_in_proportion_and_learns_new_errors():
     # Rows 3 to 6 of a ring of 4. With a window of 2 the newest, at index 2, starts no run.
     ring = empty(4)._replace(priority=jnp.array([[4.0], [9], [100], [1]]))
-    starts = replay.prioritised_starts(ring, jnp.array([3, 7]), KEY, (6000,), 2, 0.5)
+    starts = ring.prioritised_starts(ring, jnp.array([3, 7]), KEY, (6000,), 2, 0.5)
     np.testing.assert_allclose(np.bincount(starts.row)[3:] / 6000, [1 / 6, 2 / 6, 3 / 6], atol=0.02)
     np.testing.assert_allclose(starts.chance, starts.row - 2, rtol=1e-5)
-    seen = replay.Starts(jnp.array([5, 5, 3]), jnp.zeros(3, int))
-    after = replay.with_errors(ring, seen, jnp.array([2.0, 0.5, 0]))
+    seen = ring.Starts(jnp.array([5, 5, 3]), jnp.zeros(3, int))
+    after = ring.with_errors(ring, seen, jnp.array([2.0, 0.5, 0]))
     np.testing.assert_allclose(after[:, 0], [4, 2.001, 100, 0.001])
-    assert replay.add(replay.Replay(ring), 7, steps(1), None).steps.priority[:, 0].tolist() == [
+    assert ring.add(ring.Replay(ring), 7, steps(1), None).steps.priority[:, 0].tolist() == [
         4,
         9,
         100,
@@ -187,11 +187,11 @@ def test_two_hot_round_trips():
 
 def test_replay_gives_unbroken_recent_runs_over_ten_wraps():
     ring = empty(8)
-    add = jax.jit(lambda ring, *new: replay.add(replay.Replay(ring), *new, None).steps)
+    add = jax.jit(lambda ring, *new: ring.add(ring.Replay(ring), *new, None).steps)
 
     @jax.jit
     def sample(ring, usable):
-        return replay.runs_from(ring, replay.uniform_starts(ring, usable, KEY, 200, 3), 3, 1)
+        return ring.runs_from(ring, ring.uniform_starts(ring, usable, KEY, 200, 3), 3, 1)
 
     for written in range(3, 84, 3):
         ring = add(ring, written - 3, steps(3, reward=np.arange(written - 3.0, written)))
@@ -216,7 +216,7 @@ def test_a_symmetry_moves_board_policy_and_action_together():
         legal=cell,
         action=blank.action + 1,
     )
-    image = replay.Symmetries(*muzero.make_env("tictactoe").symmetries()).applied(KEY, record)
+    image = ring.Symmetries(*muzero.make_env("tictactoe").symmetries()).applied(KEY, record)
     assert set(image.action[0].tolist()) == {1, 3, 5, 7}
     for field in (image.policy, image.legal, image.observation[..., 0].reshape(1, 64, 9)):
         np.testing.assert_array_equal(field.argmax(-1), image.action)

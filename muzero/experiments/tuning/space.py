@@ -6,16 +6,15 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from muzero.config.loading import dotted, line_of, load_config
+from muzero.config.schema import Config
 from muzero.core.errors import UserError, unknown
 from muzero.core.files import check_version, read_toml
 from muzero.core.settings import AnyCase, OneOrMore, Seed, SettingError, Settings
-from muzero.experiments.executors import as_on_a_node
-from muzero.experiments.plan import Slurm
-from muzero.experiments.schema import Table, lowered
-from muzero.experiments.source import check_run
-from muzero.runs.config import Config
-from muzero.runs.env_names import make_task
-from muzero.runs.loading import dotted, line_of, load_config
+from muzero.envs.names import make_task
+from muzero.experiments.spec.plan import Slurm, as_on_a_node
+from muzero.experiments.spec.schema import Table, lowered
+from muzero.experiments.spec.source import check_run
 
 FORMAT_VERSION = 1
 _NOT_TUNED = ("seed", "env", "preset", "monitor")

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from muzero.core.errors import UserError
 from muzero.core.files import check_version, read_json, write_json
 from muzero.core.settings import Settings
-from muzero.experiments.plan import fingerprint
+from muzero.experiments.spec.plan import fingerprint
 from muzero.experiments.tuning.space import Space
 
 FORMAT_VERSION = 1

@@ -10,12 +10,12 @@ from muzero.core.errors import UserError
 from muzero.core.files import read_json
 from muzero.core.formatting import number as shown
 from muzero.core.progress import say
-from muzero.experiments import inputs
-from muzero.experiments.executors import Executor, launch
-from muzero.experiments.jobs import Job, set_aside
-from muzero.experiments.plan import Plan, Report
+from muzero.experiments.execution import inputs
+from muzero.experiments.execution.executors import Executor, launch
+from muzero.experiments.execution.jobs import Job, set_aside
+from muzero.experiments.spec.plan import Plan, Report
 from muzero.experiments.tuning.study import Study
-from muzero.runs.folder import RunFolder
+from muzero.runs.storage.folder import RunFolder
 
 _RUN = "trial"
 _SECONDS_BETWEEN_LOOKS = 0.5

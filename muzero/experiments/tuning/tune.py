@@ -6,19 +6,19 @@ from typing import Any
 
 import tomli_w
 
+from muzero.config.loading import dotted
 from muzero.core.errors import UserError
 from muzero.core.files import contents, locked, write_atomically, write_csv
 from muzero.core.progress import say
-from muzero.experiments import inputs
-from muzero.experiments.executors import make_executor
-from muzero.experiments.jobs import folder_name
-from muzero.experiments.plan import Plan
+from muzero.experiments.execution import inputs
+from muzero.experiments.execution.executors import make_executor
+from muzero.experiments.execution.jobs import folder_name
 from muzero.experiments.run import run_plan
-from muzero.experiments.source import resolve
+from muzero.experiments.spec.plan import Plan
+from muzero.experiments.spec.source import resolve
 from muzero.experiments.tuning.space import Space
 from muzero.experiments.tuning.study import Study
 from muzero.experiments.tuning.trials import Runner
-from muzero.runs.loading import dotted
 
 _STUDY, _WORK = "study.json", "trials.runs"
 

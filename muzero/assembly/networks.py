@@ -1,0 +1,208 @@
+"""From a config to the network that it describes."""
+
+import math
+from typing import Any
+
+import flax.linen as nn
+
+from muzero.assembly import part_checks
+from muzero.assembly.parts import Parts, blaming
+from muzero.config.schema import Config
+from muzero.core.distributions import distribution_for
+from muzero.core.errors import require_memory, unknown
+from muzero.core.settings import SettingError, is_users
+from muzero.core.types import Image, Task
+from muzero.envs.builtin.board import BoardGame
+from muzero.envs.builtin.hex import Hex
+from muzero.envs.history import History
+from muzero.networks.architectures.board import BoardTorso, CellModel
+from muzero.networks.architectures.grid import GridModel
+from muzero.networks.architectures.lines import LinesModel
+from muzero.networks.architectures.spatial import SpatialModel
+from muzero.networks.chance import ChanceCodes
+from muzero.networks.encoding import BoardEncoding
+from muzero.networks.heads import ValuePrefix
+from muzero.networks.inputs import Inputs
+from muzero.networks.model import Model, TorsoModel, VectorModel
+from muzero.networks.network import Network
+from muzero.networks.support import Support
+from muzero.networks.torsos import Flattened, ImageEncoder, ResidualMlp, ResNet, Windows
+
+_TORSOS = ("mlp", "resnet", "board", "windows", "conv", "auto")
+_MOST_CELLS = 400
+
+
+def _torso_kind(config: Config, task: Task, frame: tuple[int, ...]) -> str:
+    """One of the built-in torsos, or `own`. `frame` is the shape of one step of the history."""
+    name = config.network.torso
+    if is_users(name):
+        return "own"
+    if (kind := name.strip().lower()) not in _TORSOS:
+        known = [*_TORSOS, "py:MODULE:FACTORY"]
+        raise SettingError("network.torso", str(unknown("torso", name, known)))
+    is_flat = len(frame) < 2 or (kind == "windows" and 1 in frame[:2])
+    if kind in ("resnet", "board", "windows") and is_flat:
+        raise SettingError(
+            "network.torso",
+            f"the {kind} torso needs a grid, and on {task.name} it would get inputs of "
+            f"shape {frame}",
+        )
+    if kind == "board" and math.prod(frame[:2]) > _MOST_CELLS:
+        raise SettingError(
+            "network.torso",
+            f"the board torso takes at most {_MOST_CELLS} cells, not inputs of shape {frame}",
+        )
+    if kind == "conv" and task.image is None:
+        raise SettingError(
+            "network.torso",
+            f"the conv torso needs images of bytes, which {task.name} does not give",
+        )
+    is_image = task.image and task.image.is_whole
+    return ("conv" if is_image else "mlp") if kind == "auto" else kind
+
+
+def _image(config: Config, task: Task) -> Image:
+    """With the place of its channels settled."""
+    assert task.image is not None
+    if task.image.channels_first is not None:
+        return task.image
+    (first, *rest), most = task.image.shape, config.network.most_channels
+    # Beyond 4, only a wide picture counts: a small board may have many planes, and has them last.
+    is_first = len(rest) == 2 and first < min(rest) and first <= most
+    is_first = is_first and (first <= 4 or min(rest) > most)
+    return task.image._replace(channels_first=is_first)
+
+
+def _whole_model(config: Config, task: Task, shape: tuple[int, ...]) -> Model:
+    """A layout that brings its own h, g and f."""
+    size, is_spatial = config.network, config.network.layout == "spatial"
+    is_board = len(shape) == 3 and 1 not in shape and size.history == 1
+    is_board = is_board and not size.normalize_observations and size.encoding == "native"
+    torsos = ("mlp", "auto", "conv" if is_spatial else "windows")
+    for fits, obstacle in (
+        (config.is_learned, "needs model = 'learned'"),
+        (task.image or not is_spatial, f"needs images of bytes, which {task.name} does not give"),
+        (is_board or is_spatial, "needs a board, with no history, encoding or normalisation"),
+        (size.torso.strip().lower() in torsos, "takes no torso"),
+        (not size.model, "describes the built-in model, which network.model replaces"),
+    ):
+        if not fits:
+            raise SettingError("network.layout", f"network.layout = {size.layout!r} {obstacle}")
+    if is_spatial:
+        image = _image(config, task)
+        return SpatialModel(image, size.history, size.channels, size.blocks, size.width)
+    return LinesModel(shape[2], size.width, size.blocks, size.channels)
+
+
+def _torso(kind: str, parts: Parts, task: Task, history: History) -> nn.Module:
+    size = parts.config.network
+    if kind == "conv":
+        return ImageEncoder(
+            _image(parts.config, task), size.history, size.width, size.blocks, size.channels
+        )
+    if kind in ("resnet", "windows"):
+        return (ResNet if kind == "resnet" else Windows)(size.width, size.blocks, size.channels)
+    if kind == "board":
+        return BoardTorso(size.width, size.blocks, size.channels)
+    if kind == "mlp":
+        return ResidualMlp(size.width, size.blocks)
+    torso = parts.make("network.torso", size.torso.strip(), size)
+    with blaming("network.torso", size.torso):
+        part_checks.require_kind(torso, nn.Module, "a Flax module")
+    return torso if task.simulator else Flattened(torso, (size.history,) * history.is_kept)
+
+
+def _is_grid(config: Config, task: Task, frame: tuple[int, ...]) -> bool:
+    size, cells = config.network, math.prod(frame[:2])
+    if size.layout not in ("grid", "auto") or (size.layout == "auto" and not task.simulator):
+        return False
+    if not config.is_learned:
+        obstacle = "needs model = 'learned'"
+    elif size.model:
+        obstacle = "describes the built-in model, which network.model replaces"
+    elif size.torso.strip().lower() != "mlp":
+        obstacle = "takes no torso"
+    elif len(frame) < 2 or cells > _MOST_CELLS:
+        obstacle = f"needs a board of at most {_MOST_CELLS} cells, not inputs of shape {frame}"
+    else:
+        matrix = 4 * cells**2 * size.cell_size * size.channels
+        require_memory(4 * matrix, "the grid layout", "network.cell_size or network.channels")
+        return True
+    if size.layout == "grid":
+        raise SettingError("network.layout", f"network.layout = 'grid' {obstacle}")
+    return False
+
+
+def _encoding(name: str, task: Task) -> BoardEncoding | None:
+    env = task.simulator
+    # Any other game is observed from the mover's side already.
+    if name == "native" or (name == "mover" and not isinstance(env, BoardGame)):
+        return None
+    if not isinstance(env, BoardGame):
+        raise SettingError(
+            "network.encoding",
+            f"network.encoding = {name!r} needs a built-in board game, not {task.name}",
+        )
+    return BoardEncoding(name, env.transposed_actions() if isinstance(env, Hex) else None)
+
+
+def make_network(parts: Parts, task: Task, history: History) -> Network:
+    config, size = parts.config, parts.config.network
+    shape, learned = history.shape(task.observation_shape), config.is_learned
+    frame, action_size = shape[: len(shape) - history.is_kept], math.prod(task.actions.shape)
+    kind, is_grid = _torso_kind(config, task, frame), _is_grid(config, task, frame)
+    encoding = _encoding(size.encoding, task)
+    image: dict[str, Any] = {}
+    is_spatial = size.layout == "spatial"
+    # An image among other numbers is standardised with them.
+    if task.image and task.image.is_whole and (kind == "conv" or size.model or is_spatial):
+        pixels = math.prod(task.image.shape) * size.history
+        image = {"pixels": pixels, "brightest": task.image.brightest}
+
+    model: Model
+    if size.layout in ("spatial", "lines"):
+        model = _whole_model(config, task, shape)
+    elif size.model:
+        model = parts.make("network.model", size.model, size)
+    elif is_grid:
+        flips = task.num_players == 2 and size.encoding in ("native", "mover")
+        # With chance g takes two steps to a move, and would flip the board twice.
+        flips = flips and config.model != "stochastic"
+        transposes = bool(encoding and encoding.transposes)
+        model = GridModel(size, frame[:2], action_size, flips, transposes)
+    elif learned:
+        torso = _torso(kind, parts, task, history)
+        model = VectorModel(
+            torso, size.width, size.blocks, size.latent, action_size, size.separate_policy
+        )
+    elif kind == "board" and task.actions.listed == math.prod(frame[:2]):
+        model = CellModel(BoardTorso(size.width, size.blocks, size.channels, by_cell=True))
+    else:
+        model = TorsoModel(_torso(kind, parts, task, history))
+    if size.separate_policy and not isinstance(model, VectorModel):
+        raise SettingError(
+            "network.separate_policy", "network.separate_policy needs the learned vector model"
+        )
+
+    memory, bins = size.width if is_grid else size.latent, size.action_bins
+    codes = ChanceCodes(size.chance_codes, size.width, size.blocks, size.value_bins)
+    network = Network(
+        model,
+        Inputs(shape, size.normalize_observations, encoding, **image),
+        distribution_for(task.actions, bins * (size.box_policy == "bins"), size.least_std),
+        Support(size.value_limit, size.value_bins, is_log=size.value_spacing == "log"),
+        learned,
+        ValuePrefix(memory, config.targets.unroll) if size.value_prefix else None,
+        codes if config.model == "stochastic" else None,
+        size.learned_discount,
+        size.learned_legality,
+        size.scale_rewards,
+        isinstance(model, CellModel),
+    )
+    if size.model:
+        with blaming("network.model", size.model):
+            part_checks.try_model(network)
+    elif kind == "own":
+        with blaming("network.torso", size.torso):
+            part_checks.try_torso(network)
+    return network

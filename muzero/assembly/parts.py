@@ -1,0 +1,97 @@
+"""A user's own parts: from `py:MODULE:FACTORY`, or an object given in Python, to the part."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from muzero.config.schema import Config
+from muzero.core.errors import UserError, cause_of
+from muzero.core.importing import import_named
+from muzero.core.settings import OBJECT, SettingError
+from muzero.core.types import Task
+from muzero.envs.names import make_task
+
+_PASSED_BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+# Their factories take the section of the config as their first argument, whatever it is called.
+_SECTION_FIRST = ("network.torso", "search.rule")
+
+
+def given_object(config: Config, key: str, name: str) -> Any:
+    if name not in config.objects:
+        how = "env=..." if key == "env" else f"parts={{{key!r}: ...}}"
+        raise SettingError(
+            key,
+            f"this run's {key} was the Python object {name.removeprefix(OBJECT)}, which is not "
+            f"stored with it. Pass it again, as in muzero.load(run, {how})",
+        )
+    return config.objects[name]
+
+
+def task_of(config: Config) -> Task:
+    """The environment that a run trains on."""
+    name = config.env
+    return make_task(given_object(config, "env", name) if name.startswith(OBJECT) else name)
+
+
+@contextmanager
+def blaming(key: str, name: str) -> Iterator[None]:
+    """Report a fault in a user's code as one of that part."""
+    try:
+        yield
+    except SettingError:
+        raise
+    except Exception as error:
+        kind = {"learn.losses": "loss", "targets.value": "value target"}.get(key, key.split(".")[1])
+        cause = str(error) if isinstance(error, UserError) else cause_of(error)
+        raise SettingError(key, f"the {kind} {name} fails ({cause})") from error
+
+
+def _parameters(factory: Callable[..., Any]) -> list[inspect.Parameter]:
+    try:
+        return list(inspect.signature(factory).parameters.values())
+    except ValueError:  # Some functions written in C have no signature.
+        return []
+
+
+class Parts:
+    """Makes the parts of one config, and notes which `user.` keys they take."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.unused = set(config.user)
+
+    def make(self, key: str, name: str, section: Any) -> Any:
+        """`section` is the table of the config that `key` is in."""
+        with blaming(key, name):
+            if not name.startswith(OBJECT):
+                return self._call(key, import_named(name.partition(":")[2]), section)
+            given = given_object(self.config, key, name)
+            return self._call(key, given, section) if inspect.isclass(given) else given
+
+    def _call(self, key: str, factory: Callable[..., Any], section: Any) -> Any:
+        parameters, first = _parameters(factory), []
+        if key in _SECTION_FIRST and (parameters or not inspect.isclass(factory)):
+            first, parameters = [section], parameters[1:]
+        return factory(*first, **self._arguments(parameters, section))
+
+    def _arguments(self, parameters: list[inspect.Parameter], section: Any) -> Mapping[str, Any]:
+        user, arguments = self.config.user, {}
+        for parameter in parameters:
+            name = parameter.name
+            if name == "settings":
+                arguments[name] = section
+            elif name == "user" or parameter.kind is parameter.VAR_KEYWORD:
+                taken = {key.lower() for key in arguments}
+                rest = {key: value for key, value in user.items() if key not in taken}
+                arguments |= {name: dict(user)} if parameter.kind in _PASSED_BY_NAME else rest
+                self.unused.clear()
+            elif parameter.kind in _PASSED_BY_NAME and name.lower() in user:
+                arguments[name] = user[name.lower()]
+                self.unused.discard(name.lower())
+            elif parameter.kind in _PASSED_BY_NAME and parameter.default is parameter.empty:
+                raise UserError(
+                    f"it is called as a factory that returns the part, and its argument {name!r} "
+                    f"has no value. Set user.{name.lower()}"
+                )
+        return arguments

@@ -1,0 +1,112 @@
+"""What a network's search plans in: its own learned model, or the simulator."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from muzero.core.chance import ChanceModel
+from muzero.core.types import Edge, Env, Leaf, Position, SearchModel
+from muzero.dynamics.learned import learned_model
+from muzero.dynamics.rollout import policy_rollout
+from muzero.dynamics.simulator import simulator_model
+from muzero.networks.heads import DISCOUNTS
+from muzero.networks.network import Network, State, Weights
+
+# Search stops at an end, or drops an illegal move, only where the model is this sure of it.
+_SURE = 0.9
+
+
+class World(Protocol):
+    @property
+    def simulator(self) -> Env | None:
+        """The environment whose state a position must hold, if any."""
+
+    def leaf(self, weights: Weights, positions: Position) -> Leaf:
+        """What the network says of real positions."""
+
+    def model(self, weights: Weights) -> SearchModel: ...
+
+
+@dataclass(frozen=True)
+class LearnedWorld:
+    network: Network
+    discount: float  # γ, negative for two players
+    prior_temperature: float = 1.0
+    simulator: None = None
+
+    def _evaluate(self, weights: Weights, state: State) -> tuple[Array, Array]:
+        outputs, value = self.network.policy_and_value(weights, state)
+        return self.network.distribution.tempered(outputs, self.prior_temperature), value
+
+    def leaf(self, weights: Weights, positions: Position) -> Leaf:
+        state = self.network.represent(weights, positions.observation)
+        return Leaf(state, *self._evaluate(weights, state), positions.legal)
+
+    def model(self, weights: Weights) -> SearchModel:
+        weights = self.network.prepare(weights)
+        dynamics = partial(self.network.state_and_reward, weights)
+        plain = learned_model(dynamics, partial(self._evaluate, weights), self.discount)
+
+        def step(key: Array, state: State, action: Array, *draws: Array) -> tuple[Edge, Leaf]:
+            return self._with_what_is_learned(weights, *plain(key, state, action, *draws))
+
+        chance = self.network.chance
+        return ChanceModel(step, chance.codes, estimates=True) if chance else step
+
+    def _with_what_is_learned(self, weights: Weights, edge: Edge, leaf: Leaf) -> tuple[Edge, Leaf]:
+        network, step = self.network, leaf.state.step
+        if network.learns_discount:
+            ends = jax.nn.softmax(step["discount"])[:, DISCOUNTS.index(0)] > _SURE
+            discount = abs(self.discount) * network.expected_discount(leaf.state)
+            edge = edge._replace(discount=jnp.where(ends, 0, discount), terminal=ends)
+        if network.chance:
+            expected = network.support_of(weights).decode(step["afterstate"])
+            edge = edge._replace(odds=jax.nn.softmax(step["chance"]), expected=expected)
+        if network.learns_legality:
+            logits = network.legality(weights, leaf.state)
+            # The likeliest action always stays, so that search has one.
+            least = jnp.minimum(math.log((1 - _SURE) / _SURE), logits.max(-1, keepdims=True))
+            leaf = leaf._replace(legal=logits >= least)
+        return edge, leaf
+
+
+@dataclass(frozen=True)
+class SimulatedWorld:
+    """A leaf is worth (1 − λ) · the network's value + λ · a rollout by its policy."""
+
+    network: Network
+    simulator: Env
+    gamma: float
+    prior_temperature: float = 1.0
+    rollout_weight: float = 0.0
+
+    def _evaluate(self, weights: Weights, observation: Array) -> tuple[Array, Array]:
+        outputs, value = self.network(weights, observation)
+        return self.network.distribution.tempered(outputs, self.prior_temperature), value
+
+    def leaf(self, weights: Weights, positions: Position) -> Leaf:
+        evaluation = self._evaluate(weights, positions.observation)
+        return Leaf(positions.state, *evaluation, positions.legal)
+
+    def model(self, weights: Weights) -> SearchModel:
+        env, mix = self.simulator, self.rollout_weight
+
+        def observe(states: Any) -> Array:
+            return jax.vmap(env.observe)(states).astype(jnp.float32)
+
+        def logits(states: Any) -> Array:
+            return self.network(weights, observe(states))[0]
+
+        def evaluate(seeds: Array, states: Any, terminal: Array) -> tuple[Array, Array]:
+            outputs, value = self._evaluate(weights, observe(states))
+            if mix:
+                outcome = policy_rollout(env, logits, seeds, states, terminal, self.gamma)
+                value = (1 - mix) * value + mix * outcome
+            return outputs, value
+
+        return simulator_model(env, evaluate, self.gamma)

@@ -1,0 +1,96 @@
+"""Gymnasium environments under the contract for the host."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from muzero.core.actions import MultiChoice
+from muzero.envs.adapters.gym_sources import Source
+from muzero.envs.host.contract import HostTask, Live, Seen, Slip, mask_in
+
+
+def _time_limit(env: gymnasium.Env) -> int | None:
+    limits, skip = [], 1
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, gymnasium.wrappers.TimeLimit):
+            limits.append(env._max_episode_steps)
+        if isinstance(env, gymnasium.wrappers.AtariPreprocessing):
+            skip = env.frame_skip
+        env = env.env
+    # An Atari game has no such wrapper, and counts its own frames.
+    options = env.spec.kwargs if env.spec else {}
+    if frames := options.get("max_num_frames_per_episode"):
+        limits.append(frames // (skip * int(np.min(options.get("frameskip", 1)))))
+    return min(limits, default=None)
+
+
+def _unpacked(returned: Any, names: tuple[str, ...]) -> tuple[Any, ...]:
+    if not isinstance(returned, tuple | list) or len(returned) != len(names):
+        is_several = isinstance(returned, tuple)
+        given = f"{len(returned)} values" if is_several else f"a {type(returned).__name__}"
+        raise Slip(f"{given}, where Gymnasium has {len(names)}: ({', '.join(names)})")
+    if not isinstance(returned[-1], Mapping):
+        raise Slip(f"the info {returned[-1]!r:.60}, which is not a dict")
+    return tuple(returned)
+
+
+def _flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool) and (np.size(value) != 1 or np.ravel(value)[0] not in (0, 1)):
+        raise Slip(f"{name} = {value!r:.60}, which is neither True nor False")
+    return bool(value)
+
+
+class GymLive(Live):
+    def __init__(self, env: gymnasium.Env) -> None:
+        self.env, self._has_method = env, env.has_wrapper_attr("action_masks")
+
+    def _mask(self, observation: Any, info: Mapping[str, Any]) -> Any:
+        """From the info, from the method that MaskablePPO calls, or from the observation."""
+        if (mask := info.get("action_mask")) is None and self._has_method:
+            mask = self.env.get_wrapper_attr("action_masks")
+            return mask() if callable(mask) else mask
+        return mask_in(observation) if mask is None else mask
+
+    def reset(self, seed: int) -> Seen:
+        observation, info = _unpacked(self.env.reset(seed=seed), ("observation", "info"))
+        return Seen(observation, self._mask(observation, info))
+
+    def step(self, action: Any) -> Seen:
+        names = ("observation", "reward", "terminated", "truncated", "info")
+        observation, reward, ended, cut, info = _unpacked(self.env.step(action), names)
+        ended, cut = _flag(ended, "terminated"), _flag(cut, "truncated")
+        mask = None if ended or cut else self._mask(observation, info)
+        return Seen(observation, mask, reward, float(not ended), cut)
+
+    def picture(self) -> Any:
+        return self.env.render()
+
+    def close(self) -> None:
+        self.env.close()
+
+
+class GymTask(HostTask):
+    def __init__(self, name: str, source: Source) -> None:
+        with closing(GymLive(source(False))) as live:
+            env = live.env
+            super().__init__(
+                name,
+                lambda pictures: GymLive(source(pictures)),
+                env.observation_space,
+                env.action_space,
+                max_steps=_time_limit(env),
+            )
+            if isinstance(self.actions, MultiChoice):
+                # Such a mask can be large, so the replay has room for one only if one is given.
+                self.actions, masks = replace(self.actions, masked=True), []
+
+                def first() -> Seen:
+                    masks.append((seen := live.reset(0)).mask)
+                    return seen
+
+                self.checked(first, 0)
+                self.actions = replace(self.actions, masked=masks[0] is not None)

@@ -1,0 +1,201 @@
+"""The one contract for environments that run in Python, for one player or two.
+
+An adapter only translates. What it returns is checked and encoded here.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from gymnasium import spaces
+
+from muzero.core.actions import from_space
+from muzero.core.errors import UserError, cause_of
+from muzero.core.types import Env, Outcome, Position
+from muzero.envs.host.observations import Observations
+
+# For environments without a time limit, where a poor policy might never finish.
+DEFAULT_TIME_LIMIT = 10_000
+
+
+class Seen(NamedTuple):
+    """What follows a reset or a step, for the player to move."""
+
+    observation: Any
+    mask: Any = None  # of the legal actions; None for all
+    reward: Any = 0.0  # for the player who moved
+    discount: float = 1.0  # as in `Step`
+    truncated: bool = False
+
+
+class Slip(Exception):
+    """Something that an environment returned wrongly, worded to follow "returned"."""
+
+
+class Live(ABC):
+    """One environment, under way."""
+
+    @abstractmethod
+    def reset(self, seed: int) -> Seen: ...
+
+    @abstractmethod
+    def step(self, action: Any) -> Seen: ...
+
+    def picture(self) -> Any:
+        """[height, width, 3] uint8, or None."""
+        return None
+
+    def text(self) -> str:
+        """The position, for a person to play from."""
+        return ""
+
+    def close(self) -> None:  # noqa: B027
+        """Release whatever it holds."""
+
+
+class Cloneable(Live):
+    """One whose states can be copied, which makes it a simulator: see `ClonedEnv`."""
+
+    @abstractmethod
+    def clone(self) -> Self: ...
+
+    @abstractmethod
+    def step(self, action: Any, draw: int = 0) -> Seen:
+        """`draw` decides all chance. Where outcomes are listed, it is the number of one."""
+
+    @abstractmethod
+    def odds(self, action: int) -> Mapping[int, float]:
+        """The probability of each listed outcome."""
+
+    @abstractmethod
+    def playout(self, seed: int) -> float:
+        """The return of random play to the end, for the player to move."""
+
+    @abstractmethod
+    def identity(self) -> bytes:
+        """Equal only for equal states."""
+
+
+class HostTask:
+    """A task whose episodes are `Live` environments. `make(pictures)` gives a new one each time."""
+
+    simulator: Env | None = None
+    rules = ""
+
+    def __init__(
+        self,
+        name: str,
+        make: Callable[[bool], Live],
+        observation_space: Any,
+        action_space: Any,
+        num_players: int = 1,
+        max_steps: int | None = None,
+    ) -> None:
+        self.name, self.make, self.num_players = name, make, num_players
+        self.max_steps, self._has_own_limit = max_steps or DEFAULT_TIME_LIMIT, bool(max_steps)
+        self.action_space, self.actions = action_space, from_space(action_space, name)
+        self.num_actions = self.actions.listed
+        self.observations = Observations(observation_space, name)
+        self.observation_shape, self.image = self.observations.shape, self.observations.image
+
+    def open(self, pictures: bool = False) -> "HostEpisode":
+        return HostEpisode(self, self.make(pictures))
+
+    def action_name(self, action: Any) -> str:
+        return str(self.decode(action)) if self.num_actions else self.actions.name(action)
+
+    def encode(self, observation: Any) -> np.ndarray:
+        return self.observations.encode(observation)
+
+    def unbatch(self, observation: Any) -> list[Any] | None:
+        return self.observations.unbatch(observation)
+
+    def legal_from(self, observation: Any) -> np.ndarray:
+        return self._legal(mask_in(observation))
+
+    def decode(self, action: Any) -> Any:
+        space = self.action_space
+        if self.num_actions:
+            return int(space.start) + int(action)
+        action = np.array(action, space.dtype).reshape(space.shape)
+        # A bound of another precision may round outwards in float32.
+        if isinstance(space, spaces.Box):
+            np.clip(action, space.low, space.high, out=action)
+        return action
+
+    def encode_action(self, action: Any, batch: tuple[int, ...]) -> np.ndarray:
+        return self.actions.checked(action, batch, self.decode(0) if self.num_actions else 0)
+
+    def _legal(self, mask: Any) -> np.ndarray:
+        return np.ones(self.actions.mask_size, bool) if mask is None else self.actions.mask(mask)
+
+    def checked(self, call: Callable[[], Seen], time: int, observes: bool = True) -> Seen:
+        """What a reset (time 0) or a step gives, encoded, or an error that says when it failed."""
+        when = f"at step {time:,} of an episode" if time else "at a reset"
+        try:
+            seen = call()
+        except Slip as slip:
+            raise UserError(f"{self.name} returned {slip}, {when}") from None
+        except UserError:
+            raise
+        except Exception as error:
+            raise UserError(f"{self.name} failed {when}: {cause_of(error)}") from error
+        truncated = seen.truncated or (time >= self.max_steps and not self._has_own_limit)
+        try:
+            observation = self.encode(seen.observation) if observes else np.zeros(0)
+            if not np.isfinite(observation).all():
+                raise ValueError("a NaN or infinite observation")
+            legal = self._legal(None if truncated or not seen.discount else seen.mask)
+            return Seen(observation, legal, _number(seen.reward), seen.discount, truncated)
+        except ValueError as error:
+            raise UserError(f"{self.name} returned {error}, {when}") from None
+
+
+def mask_in(observation: Any) -> Any:
+    return observation.get("action_mask") if isinstance(observation, Mapping) else None
+
+
+def _number(reward: Any) -> float:
+    if not isinstance(reward, float):
+        array = np.asarray(reward)
+        if array.size != 1 or array.dtype.kind not in "fiub":
+            raise ValueError(f"the reward {reward!r:.60}, which is not one number")
+        reward = array.item()
+    if not math.isfinite(reward):
+        raise ValueError("a NaN or infinite reward")
+    return float(reward)
+
+
+class HostEpisode:
+    position: Position
+
+    def __init__(self, task: HostTask, live: Live) -> None:
+        self.task, self.live = task, live
+
+    def reset(self, seed: int) -> Position:
+        seen = self.task.checked(lambda: self.live.reset(seed), 0)
+        self.position = Position(self.live, seen.observation, seen.mask)
+        return self.position
+
+    def step(self, action: Any) -> Outcome:
+        time, decoded = (self.position.time or 0) + 1, self.task.decode(action)
+        seen = self.task.checked(lambda: self.live.step(decoded), time)
+        self.position = self.position.then(action, Position(self.live, seen.observation, seen.mask))
+        return Outcome(self.position, seen.reward, seen.discount, seen.truncated)
+
+    def picture(self) -> np.ndarray:
+        try:
+            frame = self.live.picture()
+        except Exception as error:
+            raise UserError(f"{self.task.name} cannot be drawn: {cause_of(error)}") from error
+        if not isinstance(frame, np.ndarray):
+            raise UserError(f"{self.task.name} cannot be drawn: it has no rgb_array render mode")
+        return frame
+
+    def text(self) -> str:
+        return self.live.text()
+
+    def close(self) -> None:
+        self.live.close()

@@ -1,0 +1,164 @@
+"""From the name of an environment to the object."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+
+from muzero.core.errors import UserError, unknown
+from muzero.core.importing import import_from_working_directory, import_named
+from muzero.core.settings import Settings, parse_options, parse_value
+from muzero.core.types import Env, Task
+from muzero.envs.adapters import gym_sources
+from muzero.envs.adapters.gymnasium import GymTask
+from muzero.envs.adapters.openspiel import openspiel_env
+from muzero.envs.adapters.pettingzoo import PettingZooTask, classic, is_pettingzoo
+from muzero.envs.adapters.pgx import PgxEnv
+from muzero.envs.builtin.cartpole import CartPole, CartPoleWithoutVelocities
+from muzero.envs.builtin.connect_four import ConnectFour
+from muzero.envs.builtin.game_2048 import Game2048
+from muzero.envs.builtin.hex import Hex
+from muzero.envs.builtin.pendulum import Pendulum
+from muzero.envs.builtin.pig import Pig
+from muzero.envs.builtin.tictactoe import TicTacToe
+from muzero.envs.check import check_env
+from muzero.envs.jax_task import JaxTask
+
+
+class HexOptions(Settings):
+    size: int = 5
+    swap: bool = False
+
+
+class CartPoleOptions(Settings):
+    velocities: bool = True
+
+
+class PigOptions(Settings):
+    goal: int = 100
+
+
+def _cartpole(velocities: bool) -> Env:
+    return CartPole() if velocities else CartPoleWithoutVelocities()
+
+
+_BUILT_IN: dict[str, tuple[Callable[..., Env], type[Settings]]] = {
+    "cartpole": (_cartpole, CartPoleOptions),
+    "pendulum": (Pendulum, Settings),
+    "tictactoe": (TicTacToe, Settings),
+    "connect-four": (ConnectFour, Settings),
+    "hex": (Hex, HexOptions),
+    "pig": (Pig, PigOptions),
+    "2048": (Game2048, Settings),
+}
+ENVIRONMENTS = {
+    "cartpole": "CartPole-v1, in JAX. With velocities=false, both are hidden",
+    "pendulum": "Pendulum-v1, in JAX",
+    "tictactoe": "Tic-tac-toe",
+    "connect-four": "Connect Four",
+    "hex:size=5": "Hex, sizes 2 to 13, with swap=true as an option",
+    "pig:goal=20": "Pig, the dice game. The goal is 100 unless given",
+    "2048": "2048",
+    "gym:ID": "Any Gymnasium environment, such as gym:FrozenLake-v1:is_slippery=false",
+    "atari:NAME": "An Atari game with the usual preprocessing, such as atari:Pong",
+    "openspiel:NAME": "An OpenSpiel game, such as openspiel:breakthrough:rows=6,columns=6",
+    "pettingzoo:NAME": "A classic PettingZoo game, such as pettingzoo:connect_four_v3",
+    "pgx:NAME": "A pgx game with perfect information, such as pgx:othello",
+    "py:MODULE:FACTORY": "Your own muzero.Env, or Gymnasium or PettingZoo environment",
+}
+
+
+# A name, a JAX or Gymnasium environment, or a function that makes one.
+EnvSpec = str | Env | gymnasium.Env | Callable[[], Any]
+
+
+def make_task(env: EnvSpec) -> Task:
+    if not isinstance(env, str):
+        return _from_object(env)
+    kind, _, rest = (part.strip() for part in env.partition(":"))
+    kind = kind.lower()
+    if kind == "gym":
+        import_from_working_directory()
+        return GymTask(f"gym:{rest}", gym_sources.registered(*_with_options(rest)))
+    if kind == "atari":
+        return GymTask(f"atari:{rest}", gym_sources.atari(*_with_options(rest)))
+    if kind == "pettingzoo":
+        game, options = _with_options(rest)
+        return PettingZooTask(f"pettingzoo:{rest}", classic(game.lower(), options))
+    if kind == "openspiel":
+        return _openspiel(rest)
+    if kind == "py":
+        target, options = _with_options(rest)
+        return _from_object(functools.partial(import_named(target), **options), f"py:{rest}")
+    return _built_in(kind, rest.lower())
+
+
+def _with_options(text: str) -> tuple[str, dict[str, Any]]:
+    """ "mine:Maze-v0:size=3" -> ("mine:Maze-v0", {"size": 3})"""
+    head, equals, tail = text.partition("=")
+    name, colon, key = head.rpartition(":")
+    if not (equals and colon):
+        return text, {}
+    options = parse_options(f"{key}={tail}", keep_case=True)
+    return name.strip(), {k: None if v == "None" else parse_value(v) for k, v in options.items()}
+
+
+def _from_object(given: Any, name: str = "") -> Task:
+    is_factory = callable(given) and not isinstance(given, Env | gymnasium.Env)
+
+    def make() -> Any:
+        try:
+            return given()
+        except Exception as error:
+            what = name or "the environment"
+            raise UserError(f"cannot make {what}: {type(error).__name__}: {error}") from error
+
+    env = make() if is_factory else given
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        raise UserError("pass a single environment, not a vector. collect.envs says how many run")
+    if is_pettingzoo(env):
+        if not is_factory:
+            raise UserError(
+                "pass a function that makes the PettingZoo game, since copies of it fail"
+            )
+        return PettingZooTask(name or type(env.unwrapped).__name__, lambda pictures: make())
+    if isinstance(env, gymnasium.Env):
+        name = name or type(env.unwrapped).__name__
+        if is_factory:
+            return GymTask(name, gym_sources.made_by(make, env, name))
+        return GymTask(name, gym_sources.copies_of(env, name))
+    check_env(env)
+    return JaxTask(name or type(env).__name__, env)
+
+
+# One object for each name, since compiled code is cached by the environment's identity.
+@functools.cache
+def _openspiel(rest: str) -> Task:
+    game, options = _with_options(rest)
+    return JaxTask(f"openspiel:{rest}", openspiel_env(game.lower(), options))
+
+
+@functools.cache
+def _built_in(kind: str, rest: str) -> Task:
+    name = f"{kind}:{rest}" if rest else kind
+    if kind == "pgx":
+        return JaxTask(name, PgxEnv(rest))
+    if kind not in _BUILT_IN:
+        if not rest and "-v" in kind:
+            raise UserError(f"unknown environment {kind!r}. A Gymnasium id needs the prefix gym:")
+        raise unknown(
+            "environment", kind, [*_BUILT_IN, *(x for x in ENVIRONMENTS if x[-1].isupper())]
+        )
+    make, options = _BUILT_IN[kind]
+    try:
+        return JaxTask(name, make(**options.parse(parse_options(rest)).model_dump()))
+    except UserError as error:
+        raise UserError(f"{name}: {error}") from None
+
+
+def make_env(name: str) -> Env:
+    """The JAX simulator with this name."""
+    if (simulator := make_task(name).simulator) is None:
+        raise UserError(f"{name} is not a JAX environment")
+    return simulator

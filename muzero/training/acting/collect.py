@@ -1,0 +1,239 @@
+"""Play with the current weights. Both collectors give the same records."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from muzero.core.types import Env, Episode, Position, Task
+from muzero.envs.history import History
+from muzero.envs.host.vector import Fleet
+from muzero.networks.network import Weights
+from muzero.training.acting.actors import EVALUATION, Actor, Move, Phase, Turn
+from muzero.training.devices import FIRST_AXIS, SECOND_AXIS, WHOLE, Devices, fetch
+from muzero.training.replay.ring import Experience, Record
+from muzero.training.settings import CollectSettings
+
+
+class Collector(Protocol):
+    resumable: bool
+    """Whether `episodes` holds all there is to know about the episodes under way."""
+
+    def start(self, key: Array) -> Any:
+        """The first `episodes`: a pytree of [envs, ...]."""
+
+    def collect(
+        self, weights: Weights, episodes: Any, key: Array, phase: Phase
+    ) -> tuple[Any, Experience]: ...
+
+    def evaluate(self, weights: Weights, seed: list[int], count: int) -> np.ndarray:
+        """[count] Returns of new one-player episodes without exploration, for count ≤ envs.
+
+        They run on the program that collects, so they cost no compilation.
+        """
+
+    def close(self) -> None: ...
+
+
+def _record(position: Position, move: Move, reward: Any, discount: Any, truncated: Any) -> Record:
+    return Record(
+        observation=position.observation,
+        legal=position.legal,
+        state=position.state,
+        reward=reward,
+        discount=discount,
+        truncated=truncated,
+        next_value=move.value,  # the learner replaces it, for all steps in one batch
+        **move._asdict(),
+    )
+
+
+def _keys(seed: list[int]) -> Iterator[Any]:
+    random = np.random.default_rng(seed)
+    while True:
+        yield random.integers(2**32, size=2, dtype=np.uint32)
+
+
+class _Episodes(NamedTuple):
+    state: Any
+    time: Array
+    seed: Array
+
+
+class JaxCollector:
+    """All steps of all environments in one compiled scan."""
+
+    resumable = True
+
+    def __init__(
+        self,
+        env: Env,
+        keeps_states: bool,
+        actor: Actor,
+        settings: CollectSettings,
+        devices: Devices,
+    ) -> None:
+        self.env, self.actor, self.settings, self.devices = env, actor, settings, devices
+        self.keeps_states = keeps_states
+        self.lanes = settings.envs // devices.count
+        self._start = devices.compile(lambda k: self._fresh(devices.own_key(k)), WHOLE, FIRST_AXIS)
+        self._collect = devices.compile(
+            self._play, (WHOLE, FIRST_AXIS, WHOLE, WHOLE), (FIRST_AXIS, SECOND_AXIS)
+        )
+
+    def start(self, key: Array) -> Any:
+        return self._start(key)
+
+    def collect(
+        self, weights: Weights, episodes: Any, key: Array, phase: Phase
+    ) -> tuple[Any, Experience]:
+        return self._collect(weights, episodes, key, phase)
+
+    def evaluate(self, weights: Weights, seed: list[int], count: int) -> np.ndarray:
+        keys = _keys(seed)
+        episodes, returns, going = self.start(next(keys)), np.zeros(count), np.ones(count, bool)
+        while going.any():
+            episodes, (steps, _) = self.collect(weights, episodes, next(keys), EVALUATION)
+            found = fetch((steps.reward, steps.discount, steps.truncated))
+            for reward, discount, truncated in zip(*(x[:, :count] for x in found), strict=True):
+                returns += np.where(going, reward, 0)
+                going &= (discount != 0) & ~truncated
+        return returns
+
+    def close(self) -> None:
+        """A simulator holds nothing to release."""
+
+    def _fresh(self, key: Array) -> _Episodes:
+        keys = jax.random.split(key, self.lanes + 1)
+        # A weakly typed start state would have the collector compiled a second time.
+        states = jax.tree.map(lambda x: x.astype(x.dtype), jax.vmap(self.env.reset)(keys[1:]))
+        seeds = jax.random.bits(keys[0], (self.lanes,), jnp.uint32)
+        return _Episodes(states, jnp.zeros(self.lanes, jnp.int32), seeds)
+
+    def _play(
+        self, weights: Weights, episodes: _Episodes, key: Array, phase: Phase
+    ) -> tuple[_Episodes, Experience]:
+        env = self.env
+
+        def observe(states: Any) -> Array:
+            return jax.vmap(env.observe)(states).astype(jnp.float32)
+
+        def step(episodes: _Episodes, key: Array) -> tuple[_Episodes, Experience]:
+            states, time, seeds = episodes
+            actor_key, step_key, reset_key = jax.random.split(key, 3)
+            positions = Position(states, observe(states), jax.vmap(env.legal)(states))
+            move = self.actor(weights, actor_key, Turn(positions, time, seeds), phase)
+            keys = jax.random.split(step_key, self.lanes)
+            reached, reward, discount = jax.vmap(env.step)(states, move.action, keys)
+            truncated = time + 1 >= env.max_steps
+            episodes = jax.tree.map(
+                lambda fresh, kept: jax.vmap(jnp.where)(truncated | (discount == 0), fresh, kept),
+                self._fresh(reset_key),
+                _Episodes(reached, time + 1, seeds),
+            )
+            kept = positions if self.keeps_states else positions._replace(state=None)
+            record = _record(kept, move, reward, discount, truncated)
+            return episodes, Experience(record, observe(reached))
+
+        keys = jax.random.split(self.devices.own_key(key), self.settings.steps)
+        return lax.scan(step, episodes, keys)
+
+
+def _fresh_turn(episode: Episode, random: np.random.Generator) -> Turn:
+    seed = int(random.integers(2**31))
+    return Turn(episode.reset(seed), 0, seed)
+
+
+class HostCollector:
+    """A Python loop over live environments, with one batched search per step."""
+
+    resumable = False
+
+    def __init__(
+        self,
+        task: Task,
+        history: History,
+        actor: Actor,
+        settings: CollectSettings,
+        devices: Devices,
+    ) -> None:
+        self.task, self.history, self.settings, self.devices = task, history, settings, devices
+        self.fleet: Fleet | None = None
+        self.turns: list[Turn] = []
+        self.random = np.random.default_rng(0)
+
+        def act(weights: Weights, key: Array, step: Array, turn: Turn, phase: Phase) -> Move:
+            return actor(weights, devices.own_key(jax.random.fold_in(key, step)), turn, phase)
+
+        self._act = devices.compile(act, (WHOLE, WHOLE, WHOLE, FIRST_AXIS, WHOLE), FIRST_AXIS)
+
+    def start(self, key: Array) -> Any:
+        self.random = np.random.default_rng(np.asarray(key))
+        self.fleet = self.fleet or Fleet(self.task, self.settings.envs, self.settings.processes)
+        seeds = self._seeds()
+        self.turns = [Turn(p, 0, s) for p, s in zip(self.fleet.reset(seeds), seeds, strict=True)]
+        return ()
+
+    def _seeds(self) -> list[int]:
+        return self.random.integers(2**31, size=self.settings.envs).tolist()
+
+    def collect(
+        self, weights: Weights, episodes: Any, key: Array, phase: Phase
+    ) -> tuple[Any, Experience]:
+        steps = [self._step(weights, key, step, phase) for step in range(self.settings.steps)]
+        experience = jax.tree.map(lambda *rows: np.stack(rows), *steps)
+        return episodes, self.devices.put(experience, SECOND_AXIS)
+
+    def evaluate(self, weights: Weights, seed: list[int], count: int) -> np.ndarray:
+        random, returns = np.random.default_rng(seed), np.zeros(count)
+        with ExitStack() as stack:
+            going = {i: stack.enter_context(closing(self.task.open())) for i in range(count)}
+            turns, keys = [_fresh_turn(episode, random) for episode in going.values()], _keys(seed)
+            turn = self._batch(turns + turns[:1] * (self.settings.envs - count))
+            while going:
+                actions = np.asarray(
+                    self._act(weights, next(keys), np.int32(0), turn, EVALUATION).action
+                )
+                turn = jax.tree.map(np.copy, turn)
+                for lane, episode in list(going.items()):
+                    outcome = episode.step(actions[lane])
+                    returns[lane] += outcome.reward
+                    _, observation, legal, *_ = self.history.recalled(outcome.position)
+                    turn.position.observation[lane], turn.position.legal[lane] = observation, legal
+                    if outcome.over:
+                        del going[lane]
+        return returns
+
+    def _positions(self, positions: Any) -> Position:
+        _, observations, legal, *_ = zip(*map(self.history.recalled, positions), strict=True)
+        return Position(None, np.stack(observations), np.stack(legal))
+
+    def _batch(self, turns: list[Turn]) -> Turn:
+        positions, time, seeds = zip(*turns, strict=True)
+        return Turn(self._positions(positions), np.int32(time), np.uint32(seeds))
+
+    def _step(self, weights: Weights, key: Array, step: int, phase: Phase) -> Experience:
+        turn = self._batch(self.turns)
+        move = jax.tree.map(np.asarray, self._act(weights, key, np.int32(step), turn, phase))
+        assert self.fleet is not None
+        seeds, outcomes = self._seeds(), []
+        for lane, (outcome, start) in enumerate(self.fleet.step(move.action, seeds)):
+            position, time, seed = self.turns[lane]
+            position = position.then(move.action[lane], outcome.position)
+            outcomes.append(outcome._replace(position=position))
+            self.turns[lane] = (
+                Turn(start, 0, seeds[lane]) if start else Turn(position, time + 1, seed)
+            )
+        reached, reward, discount, truncated = zip(*outcomes, strict=True)
+        record = _record(
+            turn.position, move, np.float32(reward), np.float32(discount), np.array(truncated)
+        )
+        return Experience(record, self._positions(reached).observation)
+
+    def close(self) -> None:
+        if self.fleet:
+            self.fleet.close()

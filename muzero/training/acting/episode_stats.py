@@ -1,0 +1,57 @@
+"""Returns of the training episodes, for the first player, in NumPy arrays on the host."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from muzero.training.replay.ring import Record
+
+RECENT_EPISODES = 20
+
+
+class Tally(NamedTuple):
+    running: np.ndarray  # [envs]
+    side: np.ndarray  # [envs] +1 where the first player is to move
+    moves: np.ndarray  # [envs] so far; NaN where unknown
+    recent: np.ndarray  # [RECENT_EPISODES] a ring of returns
+    lengths: np.ndarray  # [RECENT_EPISODES] of the same episodes
+    episodes: np.ndarray  # []
+    rewarded: np.ndarray  # [] steps with a reward other than 0; NaN where unknown
+
+    @classmethod
+    def empty(cls, envs: int) -> "Tally":
+        rings = np.zeros(RECENT_EPISODES), np.full(RECENT_EPISODES, np.nan)
+        return cls(
+            np.zeros(envs), np.ones(envs), np.zeros(envs), *rings, np.array(0), np.array(0.0)
+        )
+
+    def restarted(self) -> "Tally":
+        """With the episodes under way dropped."""
+        fresh = self.empty(len(self.running))
+        return self._replace(running=fresh.running, side=fresh.side, moves=fresh.moves)
+
+    def after(self, records: Record) -> "Tally":
+        running, side, moves, recent, lengths, episodes, rewarded = (np.array(x) for x in self)
+        for reward, discount, truncated in zip(
+            records.reward, records.discount, records.truncated, strict=True
+        ):
+            running += side * reward
+            side *= discount
+            moves += 1
+            for lane in np.flatnonzero(truncated | (discount == 0)):
+                place = episodes % RECENT_EPISODES
+                recent[place], lengths[place] = running[lane], moves[lane]
+                running[lane], side[lane], moves[lane] = 0, 1, 0
+                episodes += 1
+        rewarded += np.count_nonzero(records.reward)
+        return Tally(running, side, moves, recent, lengths, episodes, rewarded)
+
+    def report(self) -> dict[str, float]:
+        report: dict[str, float] = {"episodes": int(self.episodes)}
+        if np.isfinite(self.rewarded):
+            report["rewarded_steps"] = int(self.rewarded)
+        if self.episodes:
+            report["return"] = float(self.recent[: self.episodes].mean())
+        if np.isfinite(self.lengths).any():
+            report["episode_length"] = float(np.nanmean(self.lengths))
+        return report
