@@ -18,20 +18,20 @@ from muzero.core.progress import warn
 from muzero.core.settings import SettingError, is_users
 from muzero.core.types import Env, Task, offers
 from muzero.diagnosis.swapped import swapped
-from muzero.dynamics.networked import LearnedWorld, SimulatedWorld, World
+from muzero.dynamics.networked import Dynamics, LearnedDynamics, SimulatedDynamics
 from muzero.dynamics.sampled import DEFAULT_SAMPLES
 from muzero.envs.builtin.board import BoardGame
 from muzero.envs.history import History
 from muzero.evaluation.positions import read_games
 from muzero.networks.alphago import AlphaGoNetwork
 from muzero.networks.network import Network
-from muzero.planners.policy import Policy
+from muzero.planners.policy import SearchPolicy
 from muzero.planners.searcher import Searcher
 from muzero.search import backup
 from muzero.search.rules.rule import Rule
 from muzero.search.solver import note_if_unbounded
 from muzero.training import alphago
-from muzero.training.acting.actors import Mixed, SearchActor
+from muzero.training.acting.actors import PlayoutCap, SearchActor
 from muzero.training.devices import Devices
 from muzero.training.learner import Learner
 from muzero.training.losses import Loss
@@ -82,11 +82,11 @@ def _check_chance(config: Config, task: Task) -> None:
             raise SettingError(f"search.{key}", f"{key} cannot go with the {what} of {task.name}")
 
 
-def _world(config: Config, task: Task, network: Network, history: History) -> World:
+def _dynamics(config: Config, task: Task, network: Network, history: History) -> Dynamics:
     search, gamma = config.search, config.discount
     if config.is_learned:
         discount = gamma if task.num_players == 1 else -gamma
-        return LearnedWorld(network, discount, search.prior_temperature)
+        return LearnedDynamics(network, discount, search.prior_temperature)
     if task.simulator is None:
         raise SettingError(
             "model",
@@ -95,10 +95,10 @@ def _world(config: Config, task: Task, network: Network, history: History) -> Wo
     env = history.wrap(task.simulator)
     if search.backend == "mctx" and not env.deterministic:
         warn(f"{task.name} is random, and the mctx backend keeps each move's first outcome")
-    return SimulatedWorld(network, env, gamma, search.prior_temperature, search.rollout_weight)
+    return SimulatedDynamics(network, env, gamma, search.prior_temperature, search.rollout_weight)
 
 
-def _with_own_search(policy: Policy, parts: Parts) -> Policy:
+def _with_own_search(policy: SearchPolicy, parts: Parts) -> SearchPolicy:
     search = policy.settings
     if is_users(search.rule):
         rule = parts.make("search.rule", search.rule, search)
@@ -116,7 +116,7 @@ def _with_own_search(policy: Policy, parts: Parts) -> Policy:
 
 def make_policy(
     config: Config, task: Task, truth: Env | None = None, parts: Parts | None = None
-) -> Policy:
+) -> SearchPolicy:
     """`truth` is the simulator that `search.truth` draws on, by default the task's."""
     parts, size = parts or Parts(config), config.network
     _check_fit(config, task)
@@ -129,7 +129,7 @@ def make_policy(
     searcher = Searcher(config.search, network.distribution, size.value_limit, best_return=best)
     if config.search.solver:
         note_if_unbounded(task.name, best)
-    policy = Policy(network, _world(config, task, network, history), searcher, history)
+    policy = SearchPolicy(network, _dynamics(config, task, network, history), searcher, history)
     policy = _with_own_search(policy, parts)
     if config.search.truth == "none":
         return policy
@@ -154,7 +154,7 @@ def _frames(config: Config, task: Task) -> int:
     return frames
 
 
-def _stored_step(config: Config, task: Task, policy: Policy) -> Record:
+def _stored_step(config: Config, task: Task, policy: SearchPolicy) -> Record:
     is_bytes = (task.image and task.image.is_whole) or isinstance(task.simulator, BoardGame)
     is_bytes = is_bytes and not isinstance(policy.history.actions, Box)
     shape, sampling = policy.network.inputs.shape, policy.searcher.sampling
@@ -162,7 +162,7 @@ def _stored_step(config: Config, task: Task, policy: Policy) -> Record:
         shape = (*shape[:-1], 1)
     observation = jax.ShapeDtypeStruct(shape, np.uint8 if is_bytes else np.float32)
     step = blank_step(observation, task.actions, sampling.count if sampling else 0)
-    if config.replay.reanalyse and (env := policy.world.simulator):
+    if config.replay.reanalyse and (env := policy.dynamics.simulator):
         step = step._replace(state=jax.eval_shape(env.reset, jax.random.key(0)))
     return step._replace(priority=step.reward if config.replay.priority else None)
 
@@ -207,7 +207,7 @@ def _alphago_stages(config: Config, task: Task, learner: Learner) -> list[Stage]
     return alphago.stages(settings, expert, learner, min(env.max_steps, config.targets.n_step))
 
 
-def _search_stage(config: Config, policy: Policy, learner: Learner) -> Stage:
+def _search_stage(config: Config, policy: SearchPolicy, learner: Learner) -> Stage:
     def actor(simulations: int) -> SearchActor:
         search = config.search.model_copy(update={"simulations": simulations})
         acting = replace(policy, searcher=replace(policy.searcher, settings=search))
@@ -217,7 +217,7 @@ def _search_stage(config: Config, policy: Policy, learner: Learner) -> Stage:
     if not (share := config.collect.quick_share):
         return Stage(full, learner)
     return Stage(
-        Mixed(full, actor(config.collect.quick_simulations), share), learner, thorough=full
+        PlayoutCap(full, actor(config.collect.quick_simulations), share), learner, thorough=full
     )
 
 

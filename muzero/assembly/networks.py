@@ -175,7 +175,7 @@ def make_network(parts: Parts, task: Task, history: History) -> Network:
         model = VectorModel(
             torso, size.width, size.blocks, size.latent, action_size, size.separate_policy
         )
-    elif kind == "board" and task.actions.listed == math.prod(frame[:2]):
+    elif kind == "board" and task.actions.num_discrete == math.prod(frame[:2]):
         model = CellModel(BoardTorso(size.width, size.blocks, size.channels, by_cell=True))
     else:
         model = TorsoModel(_torso(kind, parts, task, history))

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from muzero.core.errors import UserError, cause_of
 from muzero.networks.model import Model
 from muzero.networks.network import AUXILIARY, RESERVED_NAMES, Network
-from muzero.planners.policy import Policy
+from muzero.planners.policy import SearchPolicy
 from muzero.search.tree import ROOT, Node, new_tree
 from muzero.training.learner import Learner
 from muzero.training.losses import Loss, term_value
@@ -94,7 +94,7 @@ def try_torso(network: Network) -> None:
     _trace(network.init)
 
 
-def try_rule(policy: Policy) -> None:
+def try_rule(policy: SearchPolicy) -> None:
     def run(key: Any) -> None:
         weights = policy.network.init(key)
         for training in (True, False):
@@ -103,9 +103,9 @@ def try_rule(policy: Policy) -> None:
     _trace(run)
 
 
-def try_backup(policy: Policy, backup: Any) -> None:
+def try_backup(policy: SearchPolicy, backup: Any) -> None:
     def run(key: Any) -> None:
-        leaf = policy.world.leaf(policy.network.init(key), policy.blank_position())
+        leaf = policy.dynamics.leaf(policy.network.init(key), policy.blank_position())
         node = Node(new_tree(policy.searcher.root(key, leaf), 2), 0, ROOT)
         _require_shape("its result", backup(node, jnp.zeros(())), ())
 

@@ -39,13 +39,13 @@ class Actions(ABC):
         return np.int32
 
     @property
-    def listed(self) -> int:
+    def num_discrete(self) -> int:
         """The number of actions: 0 where they are vectors, which are never listed."""
         return 0
 
     @property
     def mask_size(self) -> int:
-        return self.listed
+        return self.num_discrete
 
     def mask(self, given: Any) -> np.ndarray:
         """[mask_size] bool, from an environment's mask. Raises ValueError."""
@@ -96,7 +96,7 @@ class Choice(Actions):
         return ()
 
     @property
-    def listed(self) -> int:
+    def num_discrete(self) -> int:
         return self.count
 
     def mask(self, given: Any) -> np.ndarray:

@@ -189,7 +189,7 @@ class Image(NamedTuple):
 class Position(NamedTuple):
     """What a planner is asked about."""
 
-    state: Any  # a simulator's state, or the `Live` environment on the host
+    state: Any  # a simulator's state, or the `HostEnv`
     observation: Any
     legal: Any  # [A] bool
     past: tuple[Any, ...] = ()  # earlier observations, newest first

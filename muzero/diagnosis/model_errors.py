@@ -16,7 +16,7 @@ from muzero.dynamics.sampled import Drawn
 from muzero.evaluation.episodes import Player, Turn, derived_seed, play_episode
 from muzero.networks.network import Weights
 from muzero.planners.agent import Agent
-from muzero.planners.policy import Policy
+from muzero.planners.policy import SearchPolicy
 from muzero.search.tree import Tree
 
 MOST_STARTS = 2048
@@ -58,9 +58,9 @@ def own_play(agent: Agent, gamma: float, episodes: int, seed: int, opening: int)
     )
 
 
-def stacked(policy: Policy, positions: Sequence[Position]) -> Position:
+def stacked(policy: SearchPolicy, positions: Sequence[Position]) -> Position:
     """One batch, as the policy takes it."""
-    stateless = policy.world.simulator is None
+    stateless = policy.dynamics.simulator is None
     seen = (p._replace(state=None) if stateless else p for p in positions)
     return jax.tree.map(lambda *x: np.stack(x), *map(policy.history.recalled, seen))
 
@@ -82,14 +82,14 @@ class Unrolled(NamedTuple):
 
 @partial(jax.jit, static_argnums=0)
 def _unroll(
-    policy: Policy,
+    policy: SearchPolicy,
     weights: Weights,
     starts: Position,
     actions: Array,
     edges: Edge,
     reached: Position,
 ) -> Any:
-    model, distribution = policy.world.model(weights), policy.network.distribution
+    model, distribution = policy.dynamics.model(weights), policy.network.distribution
 
     def shown(edge: Edge, leaf: Leaf, legal: Array) -> tuple[Array, ...]:
         outputs = jnp.where(legal, leaf.logits, -jnp.inf) if legal.size else leaf.logits
@@ -99,7 +99,7 @@ def _unroll(
         action, edge, position = given
         imagined, real = (
             model(jax.random.key(0), state, action),
-            (edge, policy.world.leaf(weights, position)),
+            (edge, policy.dynamics.leaf(weights, position)),
         )
         errors = step_errors(distribution, imagined, real)
         return imagined[1].state, (
@@ -108,10 +108,10 @@ def _unroll(
             shown(*real, position.legal),
         )
 
-    return lax.scan(step, policy.world.leaf(weights, starts).state, (actions, edges, reached))[1]
+    return lax.scan(step, policy.dynamics.leaf(weights, starts).state, (actions, edges, reached))[1]
 
 
-def unroll(policy: Policy, weights: Weights, play: Play, depth: int) -> Unrolled:
+def unroll(policy: SearchPolicy, weights: Weights, play: Play, depth: int) -> Unrolled:
     """From real positions, imagine the actions that were really taken."""
     starts, ahead = (
         evenly(len(play.reward), MOST_STARTS * 10 // max(depth, 10)),
@@ -130,21 +130,22 @@ def unroll(policy: Policy, weights: Weights, play: Play, depth: int) -> Unrolled
 
 
 _values = jax.jit(
-    lambda policy, weights, positions: policy.world.leaf(weights, positions).value, static_argnums=0
+    lambda policy, weights, positions: policy.dynamics.leaf(weights, positions).value,
+    static_argnums=0,
 )
 
 
-def value_function(policy: Policy, weights: Weights, play: Play) -> Row:
+def value_function(policy: SearchPolicy, weights: Weights, play: Play) -> Row:
     """The values of real positions against the discounted returns that followed.
 
     At a time limit the return goes on with the network's own value, as in training.
     """
     starts, lasts = evenly(len(play.reward), MOST_STARTS), np.flatnonzero(play.left == 0)
     positions = [play.before[i] for i in starts] + [play.after[i] for i in lasts]
-    values, finals = np.split(
+    values, final_observations = np.split(
         np.asarray(_values(policy, weights, stacked(policy, positions))), [len(starts)]
     )
-    returns, onward = np.zeros(len(play.reward)), dict(zip(lasts, finals, strict=True))
+    returns, onward = np.zeros(len(play.reward)), dict(zip(lasts, final_observations, strict=True))
     for t in reversed(range(len(returns))):
         returns[t] = play.reward[t] + play.discount[t] * (
             onward[t] if t in onward else returns[t + 1]
@@ -183,12 +184,12 @@ def along_play(unrolled: Unrolled) -> list[Row]:
 
 
 @partial(jax.jit, static_argnums=0)
-def _search(policy: Policy, weights: Weights, key: Array, positions: Position) -> Tree | None:
+def _search(policy: SearchPolicy, weights: Weights, key: Array, positions: Position) -> Tree | None:
     return policy.search(weights, key, positions).tree
 
 
 def search_trees(
-    policy: Policy, weights: Weights, positions: Sequence[Position], seed: int
+    policy: SearchPolicy, weights: Weights, positions: Sequence[Position], seed: int
 ) -> Tree:
     """The agent's own searches, with every simulation replayed in the simulator."""
     count = np.clip(MOST_NODES // policy.settings.simulations, 1, MOST_ROOTS)

@@ -11,7 +11,7 @@ from jax import Array
 from muzero.core.types import Env, Task, count_outcomes
 from muzero.diagnosis.model_errors import Play, Row, evenly
 from muzero.networks.network import Weights
-from muzero.planners.policy import Policy
+from muzero.planners.policy import SearchPolicy
 
 _MOVES = 64
 _SAMPLES = 256  # of a step whose outcomes are not listed
@@ -27,7 +27,7 @@ def _real(env: Env, state: Any, action: Array) -> tuple[Array, Any]:
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _compared(policy: Policy, env: Env, weights: Weights, state: Any, action: Array) -> Any:
+def _compared(policy: SearchPolicy, env: Env, weights: Weights, state: Any, action: Array) -> Any:
     """[outcomes] True and learned probabilities, and the real steps. Outcomes that look alike
     give theirs to the first of them.
     """
@@ -56,7 +56,9 @@ def _compared(policy: Policy, env: Env, weights: Weights, state: Any, action: Ar
     return zeros.at[same].add(odds), zeros.at[imagined].add(sigma), steps
 
 
-def outcome_distributions(task: Task, policy: Policy, weights: Weights, play: Play) -> Row | None:
+def outcome_distributions(
+    task: Task, policy: SearchPolicy, weights: Weights, play: Play
+) -> Row | None:
     """Each code counts for the real outcome whose state, reward and discount it imagines best.
 
     The examples go from the best to the worst. None if no move of `play` was random.

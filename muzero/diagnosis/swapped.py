@@ -1,4 +1,4 @@
-"""A world with parts of the true simulator swapped in. For diagnosis, not training."""
+"""Dynamics with parts of the true simulator swapped in. For diagnosis, not training."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,15 +9,15 @@ import jax.numpy as jnp
 from muzero.core.distributions import Distribution
 from muzero.core.types import Env, Leaf, Position, SearchModel
 from muzero.diagnosis.paired import PARTS, Pairing
-from muzero.dynamics.networked import World
+from muzero.dynamics.networked import Dynamics
 from muzero.networks.network import Network, Weights
-from muzero.planners.policy import Policy
+from muzero.planners.policy import SearchPolicy
 
 
 @dataclass(frozen=True)
-class SwappedWorld:
+class SwappedDynamics:
     network: Network
-    inner: World
+    inner: Dynamics
     simulator: Env  # with the policy's history
     parts: tuple[str, ...]
     measured_as: Distribution | None
@@ -41,11 +41,11 @@ class SwappedWorld:
         return self._pairing(weights).as_model()
 
 
-def swapped(policy: Policy, env: Env, gamma: float, measures: bool = False) -> Policy:
+def swapped(policy: SearchPolicy, env: Env, gamma: float, measures: bool = False) -> SearchPolicy:
     """Swap in what `search.truth` names. With `measures`, each node keeps the model's errors."""
     parts = tuple(part for part in PARTS if policy.settings.truth in (part, "all"))
     measured_as = policy.network.distribution if measures else None
-    world = SwappedWorld(
-        policy.network, policy.world, policy.history.wrap(env), parts, measured_as, gamma
+    dynamics = SwappedDynamics(
+        policy.network, policy.dynamics, policy.history.wrap(env), parts, measured_as, gamma
     )
-    return replace(policy, world=world)
+    return replace(policy, dynamics=dynamics)

@@ -21,7 +21,7 @@ from muzero.networks.network import Network, State, Weights
 _SURE = 0.9
 
 
-class World(Protocol):
+class Dynamics(Protocol):
     @property
     def simulator(self) -> Env | None:
         """The environment whose state a position must hold, if any."""
@@ -33,7 +33,7 @@ class World(Protocol):
 
 
 @dataclass(frozen=True)
-class LearnedWorld:
+class LearnedDynamics:
     network: Network
     discount: float  # γ, negative for two players
     prior_temperature: float = 1.0
@@ -76,7 +76,7 @@ class LearnedWorld:
 
 
 @dataclass(frozen=True)
-class SimulatedWorld:
+class SimulatedDynamics:
     """A leaf is worth (1 − λ) · the network's value + λ · a rollout by its policy."""
 
     network: Network

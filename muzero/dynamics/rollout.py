@@ -19,9 +19,9 @@ def random_rollout(env: Env, state: Any, seed: Array, horizon: int, gamma: float
     actions = actions_of(env)
 
     def pick(state: Any, time: Array) -> Array:
-        if not actions.listed:
+        if not actions.num_discrete:
             return actions.spread(random_shares(random_word(seed, time), actions.shape))
-        words = random_word(seed, time * actions.listed + jnp.arange(actions.listed))
+        words = random_word(seed, time * actions.num_discrete + jnp.arange(actions.num_discrete))
         draws = (words >> 1).astype(jnp.int32)
         return jnp.argmax(jnp.where(env.legal(state), draws, -1)).astype(jnp.int32)
 

@@ -53,7 +53,7 @@ class Sampling:
         proposal = None if leaf.logits is None else policy.tempered(leaf.logits, self.temperature)
         if proposal is not None:
             actions = policy.draw(proposal, leaf.legal, shares)
-        elif policy.actions.listed:
+        elif policy.actions.num_discrete:
             actions = policy.draw(jnp.zeros(leaf.legal.shape), leaf.legal, shares)
         else:
             actions = policy.actions.spread_legal(shares, leaf.legal[:, None])

@@ -30,7 +30,7 @@ def check_env(env: Any, episodes: int = 10) -> None:
 
 def _declarations(env: Env) -> Iterator[str]:
     has_vectors = not env.num_actions and env.action_space is not None
-    if has_vectors and actions_of(env).listed:
+    if has_vectors and actions_of(env).num_discrete:
         yield "for a Discrete action_space, set num_actions to its size"
     if has_vectors and offers(env, "legal"):
         yield "legal() needs num_actions: vectors of actions have no mask"
@@ -145,7 +145,7 @@ def _play(env: Env, episodes: int) -> Iterator[str]:
                 yield "observe() returned NaN or infinity"
             if env.pixel_max and not np.isin(observation, range(env.pixel_max + 1)).all():
                 yield "observe() returned other than whole numbers from 0 to pixel_max"
-            if not actions.listed:
+            if not actions.num_discrete:
                 action = actions.spread(random.random(actions.shape, np.float32))
             elif np.any(legal):
                 action = np.int32(random.choice(np.flatnonzero(legal)))

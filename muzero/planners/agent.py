@@ -16,7 +16,7 @@ from muzero.planners.base import Branch, Decision, Planner
 from muzero.planners.continued import ContinuedSearch
 from muzero.planners.observer import Observer
 from muzero.planners.outline import outline_tree
-from muzero.planners.policy import Policy, require_tree_memory
+from muzero.planners.policy import SearchPolicy, require_tree_memory
 from muzero.search.tree import Tree
 
 _NODES_PER_BATCH = 65_536
@@ -35,7 +35,7 @@ class SearchResult(NamedTuple):
 
 
 def _search(
-    policy: Policy, weights: Weights, key: Array, positions: Position
+    policy: SearchPolicy, weights: Weights, key: Array, positions: Position
 ) -> tuple[tuple[Array, Array | None], Tree | None]:
     searched = policy.search(weights, key, positions)
     return searched.table(policy.settings), searched.tree
@@ -72,7 +72,7 @@ class Agent(Planner):
     config: Any = None  # of the run that it comes from
 
     def __init__(
-        self, task: Task, policy: Policy, weights: Weights, env: Env | None = None
+        self, task: Task, policy: SearchPolicy, weights: Weights, env: Env | None = None
     ) -> None:
         """`env` is the simulator to plan on, where `task` has none of its own."""
         super().__init__(task)
@@ -169,7 +169,7 @@ class Agent(Planner):
             decision = _first_decision(found)
         if tree is None:
             raise UserError("drawing a tree needs a search, on backend=native")
-        env = self.policy.world.simulator and self.env
+        env = self.policy.dynamics.simulator and self.env
         names = env.outcome_name if env else "code {}".format
         return decision, outline_tree(tree, decision.action, self.task, names)
 
@@ -195,7 +195,7 @@ class Agent(Planner):
 
     def _inputs(self, positions: Sequence[Position]) -> tuple[Any, ...]:
         def recalled(position: Position) -> Position:
-            state = self._observer.state(position) if self.policy.world.simulator else None
+            state = self._observer.state(position) if self.policy.dynamics.simulator else None
             return self.policy.history.recalled(position._replace(state=state))
 
         if len(positions) > 1:

@@ -87,7 +87,7 @@ class Planner(ABC):
 class RandomPlanner(Planner):
     def plan(self, position: Position) -> Decision:
         random, actions = np.random.default_rng(self.next_key()), self.task.actions
-        if not actions.listed:
+        if not actions.num_discrete:
             action = actions.spread_legal(random.random(actions.shape, np.float32), position.legal)
             return Decision(action, None, 0, {}, {}, {0: action})
         choices = np.flatnonzero(position.legal)

@@ -11,7 +11,7 @@ from jax import Array
 
 from muzero.core.types import Position
 from muzero.networks.network import Weights
-from muzero.planners.policy import Policy, Searched, node_bytes, require_tree_memory
+from muzero.planners.policy import Searched, SearchPolicy, node_bytes, require_tree_memory
 from muzero.search.reuse import carried_over
 from muzero.search.tree import ROOT, Tree
 
@@ -22,7 +22,7 @@ _MOST_BYTES = 2**28
 
 @partial(jax.jit, static_argnums=(0, 1), donate_argnames="old")
 def _start(
-    policy: Policy,
+    policy: SearchPolicy,
     rows: tuple[int, int],
     weights: Weights,
     key: Array,
@@ -30,8 +30,8 @@ def _start(
     old: Any,
 ) -> tuple[Tree, Array]:
     def fresh() -> Tree:
-        root = policy.searcher.root(key, policy.world.leaf(weights, position))
-        return policy.searcher.plant(key, root, policy.world.model(weights), sum(rows))
+        root = policy.searcher.root(key, policy.dynamics.leaf(weights, position))
+        return policy.searcher.plant(key, root, policy.dynamics.model(weights), sum(rows))
 
     if old is None:
         return fresh(), jnp.int32(1)
@@ -40,9 +40,9 @@ def _start(
 
 @partial(jax.jit, static_argnums=0, donate_argnames="tree")
 def _go_on(
-    policy: Policy, weights: Weights, key: Array, tree: Tree, row: Array
+    policy: SearchPolicy, weights: Weights, key: Array, tree: Tree, row: Array
 ) -> tuple[Any, Tree, Array]:
-    model = policy.world.model(weights)
+    model = policy.dynamics.model(weights)
     result, tree = policy.searcher.resume(jax.random.fold_in(key, row), tree, row, model)
     root = jax.tree.map(lambda x: x[ROOT], tree.leaf)
     return (
@@ -53,7 +53,7 @@ def _go_on(
 
 
 class ContinuedSearch:
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: SearchPolicy) -> None:
         self.policy, s = policy, policy.settings
         wanted = min(s.seconds * _NODES_PER_SECOND, _MOST_BYTES / node_bytes(policy))
         self.passes = max(1, int(wanted // s.simulations))

@@ -6,7 +6,7 @@ from pydantic import Field
 from muzero.core.errors import UserError, require_extra
 from muzero.core.settings import Settings
 from muzero.core.types import Position, Task
-from muzero.envs.adapters.openspiel import OpenSpielLive
+from muzero.envs.adapters.openspiel import OpenSpielEnv
 from muzero.envs.host.cloned import ClonedEnv
 from muzero.planners.base import Decision, Planner
 
@@ -34,7 +34,7 @@ class MctsBot(Planner):
     def plan(self, position: Position) -> Decision:
         pyspiel, s = require_extra("pyspiel", "openspiel"), self.settings
         live = self.env.live(position.state.record)
-        assert isinstance(live, OpenSpielLive)
+        assert isinstance(live, OpenSpielEnv)
         seeds = np.random.default_rng(self.next_key()).integers(2**31, size=2).tolist()
         evaluator = pyspiel.RandomRolloutEvaluator(s.rollouts, seeds[0])
         bot = pyspiel.MCTSBot(

@@ -1,4 +1,4 @@
-"""A network, a world and a search: the one policy that both training and evaluation run."""
+"""A network, its dynamics and a planner: the one policy that both training and evaluation run."""
 
 import functools
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from jax import Array
 
 from muzero.core.errors import require_memory
 from muzero.core.types import Leaf, Position
-from muzero.dynamics.networked import World
+from muzero.dynamics.networked import Dynamics
 from muzero.dynamics.sampled import Drawn
 from muzero.envs.history import History
 from muzero.networks.network import Network, Weights
@@ -50,9 +50,9 @@ class Searched(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Policy:
+class SearchPolicy:
     network: Network
-    world: World
+    dynamics: Dynamics
     searcher: Searcher
     history: History
 
@@ -69,29 +69,29 @@ class Policy:
         progress: Any = None,
     ) -> Searched:
         """Choose a move in each of B positions. `progress` goes from 0 to 1 over a training run."""
-        root = self.searcher.root(key, self.world.leaf(weights, positions))
-        model = self.world.model(weights)
+        root = self.searcher.root(key, self.dynamics.leaf(weights, positions))
+        model = self.dynamics.model(weights)
         return Searched(root, *self.searcher.search(key, root, model, training, progress))
 
     def blank_position(self) -> Position:
         """A batch of one, for tracing."""
-        env, network = self.world.simulator, self.network
+        env, network = self.dynamics.simulator, self.network
         state = env.reset(jax.random.key(0)) if env else None
         one = Position(
-            state, jnp.zeros(network.inputs.shape), jnp.ones(network.actions.listed, bool)
+            state, jnp.zeros(network.inputs.shape), jnp.ones(network.actions.num_discrete, bool)
         )
         return jax.tree.map(lambda x: jnp.asarray(x)[None], one)
 
 
 @functools.lru_cache(64)
-def node_bytes(policy: Policy) -> int:
+def node_bytes(policy: SearchPolicy) -> int:
     def root(key: Array) -> Leaf:
-        leaf = policy.world.leaf(policy.network.init(key), policy.blank_position())
+        leaf = policy.dynamics.leaf(policy.network.init(key), policy.blank_position())
         return policy.searcher.root(key, leaf)
 
     return tree_bytes(jax.eval_shape(root, jax.ShapeDtypeStruct((2,), jnp.uint32)), 1)
 
 
-def require_tree_memory(policy: Policy, batch: int, simulations: int = 0) -> None:
+def require_tree_memory(policy: SearchPolicy, batch: int, simulations: int = 0) -> None:
     needed = 2 * batch * node_bytes(policy) * ((simulations or policy.settings.simulations) + 1)
     require_memory(needed, f"a search from {batch:,} positions", "the number of simulations")

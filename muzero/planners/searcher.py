@@ -1,4 +1,4 @@
-"""The search that `SearchSettings` describe, in any world."""
+"""The search that `SearchSettings` describe, on any dynamics."""
 
 import copy
 import math
@@ -39,7 +39,7 @@ class Searcher:
     @property
     def sampling(self) -> Sampling | None:
         s = self.settings
-        if not s.samples and self.distribution.actions.listed:
+        if not s.samples and self.distribution.actions.num_discrete:
             return None
         count = s.samples or DEFAULT_SAMPLES
         return Sampling(self.distribution, count, s.sample_temperature, s.correction)
@@ -74,7 +74,7 @@ class Searcher:
         """A leaf as search sees it. `sampled.in_slot` gives the action behind a result's slot."""
         if self.settings.rule != "none":
             return self.sampling.slots(key, leaf) if self.sampling else leaf
-        if self.distribution.actions.listed:
+        if self.distribution.actions.num_discrete:
             return leaf
         only = self.distribution.mode(self.distribution.masked(leaf.logits, leaf.legal))
         zero = jnp.zeros((len(leaf.value), 1))

@@ -17,7 +17,7 @@ from muzero.core.settings import SettingError, is_users
 from muzero.core.types import Env, Task
 from muzero.networks.network import AUXILIARY, Network, Weights
 from muzero.planners.agent import Agent
-from muzero.planners.policy import Policy
+from muzero.planners.policy import SearchPolicy
 from muzero.planners.settings import SearchSettings
 from muzero.runs.storage import arrays
 from muzero.runs.storage.folder import RunFolder
@@ -94,7 +94,7 @@ def _misfit(config: Config, task: Task, name: str) -> str:
 
 def fitted_policy(
     config: Config, task: Task, name: str, strict: bool = False
-) -> tuple[Policy, Env | None]:
+) -> tuple[SearchPolicy, Env | None]:
     """A run's policy for `task`, and its simulator. A Gymnasium task borrows the run's own.
 
     `strict` compares `task` with the run's environment, for when there are no weights to tell yet.
@@ -123,7 +123,12 @@ def _fitting(source: Source, network: Network, task: Task, ignored: re.Pattern[s
 
 
 def named_agent(
-    name: str, config: Config, task: Task, policy: Policy, weights: Weights, env: Env | None = None
+    name: str,
+    config: Config,
+    task: Task,
+    policy: SearchPolicy,
+    weights: Weights,
+    env: Env | None = None,
 ) -> Agent:
     agent = Agent(task, policy, weights, env)
     agent.name, agent.config = name, config

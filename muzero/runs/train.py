@@ -189,7 +189,7 @@ class _Run:
             "seed": self.config.seed,
             "finished": bool(state.iteration == self.trainer.iterations),
             "env_steps": int(state.iteration) * self.trainer.steps_per_iteration,
-            "episodes": int(state.tally.episodes),
+            "episodes": int(state.episode_stats.episodes),
             "train_return": rows[-1].get("return") if rows else None,
             "eval_return": evaluated[-1] if evaluated else None,
             "wall_seconds": self._seconds(),

@@ -12,7 +12,7 @@ from muzero.core.errors import UserError, available_memory, require_memory
 from muzero.core.types import Task
 from muzero.envs.jax_task import no_legal_action
 from muzero.networks.network import Network
-from muzero.planners.policy import Policy, require_tree_memory
+from muzero.planners.policy import SearchPolicy, require_tree_memory
 from muzero.training.devices import Devices
 from muzero.training.learner import Learner, LearnerState
 from muzero.training.losses import Loss
@@ -23,7 +23,7 @@ def _bytes(shapes: Any) -> int:
     return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes))
 
 
-def memory(learner: Learner, policy: Policy, roots: int, simulations: int) -> None:
+def memory(learner: Learner, policy: SearchPolicy, roots: int, simulations: int) -> None:
     """`roots` are searched at once."""
     # Resuming holds a second copy.
     needed = 2 * _bytes(learner.step) * learner.replay.capacity

@@ -124,10 +124,12 @@ class Learner:
         steps = ring.runs_from(
             replay.steps, starts, self.window, self.observed, self._masks, self.frames
         )
-        if replay.finals is None:
+        if replay.final_observations is None:
             return steps
         first = steps.truncated.argmax(0)
-        final, is_known = replay.finals.after_step(starts.row + first, starts.lane, replay.length)
+        final, is_known = replay.final_observations.after_step(
+            starts.row + first, starts.lane, replay.length
+        )
         is_renewed = is_known & (jnp.arange(self.window)[:, None] == first)
         fresh = self.network(weights, final)[1]
         return steps._replace(next_value=jnp.where(is_renewed, fresh, steps.next_value))
@@ -155,7 +157,7 @@ class Learner:
             steps = steps._replace(value=values)
         returns = value_targets(target, steps, values, self.gamma, n, horizon)
         steps, returns = self._looked_ahead(weights, key, real, steps, returns)
-        listed = network.actions.listed
+        listed = network.actions.num_discrete
         return Batch(
             steps.observation[: self.unroll + 1],
             over_steps(network.embedding, weights, real)[1 : self.unroll + 1],

@@ -34,7 +34,7 @@ def policy_loss(unroll: Unroll) -> Array:
     return unroll.mean(-(targets.policy * log_probs).sum(-1))
 
 
-def climbing_loss(unroll: Unroll, entropy_weight: float) -> Array:
+def actor_loss(unroll: Unroll, entropy_weight: float) -> Array:
     """−a · ∇Q / rms(∇Q) + α · ln π(a), for an action a drawn from the Gaussian policy.
 
     Dividing by the batch's slope frees α from the size of the rewards. The policy's spread then
@@ -143,8 +143,8 @@ def afterstate_loss(unroll: Unroll) -> Array:
 
 
 def built_in_losses(settings: LearnSettings, network: Network) -> list[Loss]:
-    climbing = partial(climbing_loss, entropy_weight=settings.entropy_weight)
-    policy = climbing if settings.policy == "gradient" else policy_loss
+    actor = partial(actor_loss, entropy_weight=settings.entropy_weight)
+    policy = actor if settings.policy == "gradient" else policy_loss
     terms = [Loss("policy", policy), Loss("value", value_loss, settings.value_weight)]
     if network.has_dynamics:
         terms.append(Loss("reward", reward_loss, settings.reward_weight))

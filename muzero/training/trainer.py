@@ -13,17 +13,17 @@ from muzero.core.errors import UserError
 from muzero.core.progress import warn
 from muzero.core.types import Task
 from muzero.networks.network import Weights
-from muzero.planners.policy import Policy
+from muzero.planners.policy import SearchPolicy
 from muzero.training import checks
 from muzero.training.acting.actors import Phase
 from muzero.training.acting.collect import Collector, HostCollector, JaxCollector
-from muzero.training.acting.episode_stats import Tally
+from muzero.training.acting.episode_stats import EpisodeStats
 from muzero.training.acting.reanalyse import reanalyse
 from muzero.training.devices import FIRST_AXIS, SECOND_AXIS, WHOLE, fetch
 from muzero.training.learner import LearnerState
 from muzero.training.optimizer import learning_rate
 from muzero.training.replay import ring
-from muzero.training.replay.finals import Finals
+from muzero.training.replay.final_observations import FinalObservations
 from muzero.training.replay.ring import Replay
 from muzero.training.settings import CollectSettings
 from muzero.training.stage import Stage, spans
@@ -40,7 +40,7 @@ class TrainState(NamedTuple):
     learner: LearnerState
     replay: Replay
     episodes: Any
-    tally: Tally
+    episode_stats: EpisodeStats
 
 
 class _Compiled(NamedTuple):
@@ -53,7 +53,7 @@ class _Compiled(NamedTuple):
 @dataclass
 class Trainer:
     task: Task
-    policy: Policy
+    policy: SearchPolicy
     stages: list[Stage]
     collect: CollectSettings
     seed: int
@@ -98,10 +98,14 @@ class Trainer:
         learner, replay, losses = self._update(compiled, span, done, learner, replay)
         learner = learner._replace(weights=compiled.stage.keep(learner.weights, progress))
 
-        tally = state.tally.after(seen.records)
-        report = {"env_steps": (done + 1) * self.steps_per_iteration, **tally.report(), **losses}
+        episode_stats = state.episode_stats.after(seen.records)
+        report = {
+            "env_steps": (done + 1) * self.steps_per_iteration,
+            **episode_stats.report(),
+            **losses,
+        }
         return TrainState(
-            np.array(done + 1), state.planned, learner, replay, episodes, tally
+            np.array(done + 1), state.planned, learner, replay, episodes, episode_stats
         ), report
 
     def _update(
@@ -154,7 +158,7 @@ class Trainer:
         return state._replace(
             learner=self._init(self._key(_INIT))._replace(weights=state.learner.weights),
             episodes=collector.start(self._key(_START, int(state.iteration))),
-            tally=state.tally.restarted(),
+            episode_stats=state.episode_stats.restarted(),
         )
 
     def _compile(self, stage: Stage) -> _Compiled:
@@ -188,7 +192,8 @@ class Trainer:
         if self.learner.targets.bootstrap != "network":
             return Replay(steps)
         return Replay(
-            steps, Finals.empty(steps.observation, self.task.max_steps, self.learner.frames)
+            steps,
+            FinalObservations.empty(steps.observation, self.task.max_steps, self.learner.frames),
         )
 
     def start(self, initial: Weights | None = None) -> TrainState:
@@ -212,7 +217,7 @@ class Trainer:
             learner=learner,
             replay=self.devices.put(replay, SECOND_AXIS),
             episodes=self._compiled[0].collector.start(self._key(_START)),
-            tally=Tally.empty(self.collect.envs),
+            episode_stats=EpisodeStats.empty(self.collect.envs),
         )
 
     def to_host(self, state: TrainState) -> TrainState:
@@ -221,7 +226,7 @@ class Trainer:
 
     def resume(self, saved: TrainState) -> TrainState:
         """Put a state from `to_host` back on the devices."""
-        steps, tally, done = saved.replay.steps, saved.tally, int(saved.iteration)
+        steps, episode_stats, done = saved.replay.steps, saved.episode_stats, int(saved.iteration)
         last = spans(self.stages, int(saved.planned), self.iterations)[-1]
         if done > self.iterations or not last:
             taken, least = (n * self.steps_per_iteration for n in (done, last.start))
@@ -232,10 +237,10 @@ class Trainer:
         if not (collector := self._compiled[0].collector).resumable:
             collector.start(self._key(_START, done))
             steps = ring.cut_episodes(steps, done * self.collect.steps, self.learner.gamma)
-            tally = tally.restarted()
+            episode_stats = episode_stats.restarted()
         return saved._replace(
             learner=self.devices.put(saved.learner, WHOLE),
             replay=self.devices.put(saved.replay._replace(steps=steps), SECOND_AXIS),
             episodes=self.devices.put(saved.episodes, FIRST_AXIS),
-            tally=tally,
+            episode_stats=episode_stats,
         )

@@ -12,14 +12,14 @@ import muzero
 from muzero.api.diagnose import Scope, examine
 from muzero.core.types import Edge, Leaf
 from muzero.diagnosis.paired import BEYOND, ENDED, GOING, ILLEGAL, PARTS, Pairing
-from muzero.dynamics.networked import SimulatedWorld
+from muzero.dynamics.networked import SimulatedDynamics
 from muzero.evaluation.statistics import paired_lead
 from tests import toys
 from tests.helpers import ROOT
 
 
 @dataclass(frozen=True)
-class Faulty(SimulatedWorld):
+class Faulty(SimulatedDynamics):
     """The true simulator as a model, but for a reward 0.5 too high on the third imagined step."""
 
     def leaf(self, weights, positions):
@@ -38,10 +38,10 @@ class Faulty(SimulatedWorld):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", [SimulatedWorld, Faulty])
+@pytest.mark.parametrize("kind", [SimulatedDynamics, Faulty])
 def test_the_simulator_has_no_errors_and_a_planted_fault_is_found_at_its_depth(kind):
     agent = muzero.load("pretrained/connect-four:simulations=100")
-    agent.policy = replace(agent.policy, world=kind(**vars(agent.policy.world)))
+    agent.policy = replace(agent.policy, dynamics=kind(**vars(agent.policy.dynamics)))
     found = examine(agent, Scope(depth=5), 2)
     assert found["search"]["illegal_share"] == found["search"]["beyond_end_share"] == 0
     for rows in (found["by_depth"], found["search"]["by_depth"][:5]):
@@ -94,10 +94,10 @@ def test_below_an_illegal_move_nothing_is_swapped():
 def test_all_swaps_together_are_alphazeros_search_and_none_is_muzeros():
     agent = muzero.load("pretrained/tictactoe:truth=all")
     task, plain = agent.task, muzero.load("pretrained/tictactoe")
-    simulated = SimulatedWorld(plain.policy.network, task.simulator, 1.0, 2.0)
+    simulated = SimulatedDynamics(plain.policy.network, task.simulator, 1.0, 2.0)
     zero, unswapped = (
-        muzero.Agent(task, replace(plain.policy, world=world), agent.weights)
-        for world in (simulated, replace(agent.policy.world, parts=()))
+        muzero.Agent(task, replace(plain.policy, dynamics=dynamics), agent.weights)
+        for dynamics in (simulated, replace(agent.policy.dynamics, parts=()))
     )
     episode = task.open()
     episode.reset(0)

@@ -10,7 +10,7 @@ import pytest
 
 import muzero
 from muzero.config.loading import load_config
-from muzero.envs.adapters.openspiel import OpenSpielLive, openspiel_env
+from muzero.envs.adapters.openspiel import OpenSpielEnv, openspiel_env
 from muzero.envs.adapters.pettingzoo import classic_games
 from muzero.envs.host import cloned
 from muzero.envs.names import make_task
@@ -119,7 +119,7 @@ def test_listed_and_sampled_chance_give_the_value_of_a_roll():
 
 
 def test_clones_and_playouts_leave_the_original_alone():
-    (live := OpenSpielLive(pyspiel.load_game("connect_four"))).reset(0)
+    (live := OpenSpielEnv(pyspiel.load_game("connect_four"))).reset(0)
     live.clone().step(3)
     assert {live.playout(seed) for seed in range(20)} >= {-1, 1}
     assert live.state.history() == []

@@ -8,7 +8,7 @@ import pytest
 from gymnasium import spaces
 
 import muzero
-from muzero.envs.host.vector import Fleet
+from muzero.envs.host.vector import VectorEnv
 from muzero.envs.names import make_task
 
 TINY = {
@@ -29,8 +29,8 @@ class Doors(gymnasium.Env):
     observation_space = spaces.Box(0, 1, (4,))
     action_space = spaces.Discrete(4)
 
-    def __init__(self, slip=tuple):
-        self.slip = slip
+    def __init__(self, error=tuple):
+        self.error = error
 
     def look(self):
         self.open = np.arange(4) == self.np_random.integers(4)
@@ -44,7 +44,7 @@ class Doors(gymnasium.Env):
     def step(self, action):
         reward, self.time = float(self.open[action]), self.time + 1
         found = self.look(), reward, self.time == 3, False, {"pid": os.getpid()}
-        return self.slip(found) if self.time == 2 else found
+        return self.error(found) if self.time == 2 else found
 
 
 class MaskedDoors(Doors):
@@ -93,9 +93,9 @@ def replaced(place, value):
         (replaced(4, {"action_mask": [0, 2, 3, 1]}), "more than 0 and 1"),
     ],
 )
-def test_a_slip_is_named_with_its_step(slip, words):
+def test_a_slip_is_named_with_its_step(error, words):
     with pytest.raises(muzero.UserError, match=words) as caught:
-        muzero.evaluate("random", Doors(slip))
+        muzero.evaluate("random", Doors(error))
     assert "step 2 of an episode" in str(caught.value)
 
 
@@ -153,13 +153,13 @@ def test_installed_packages_are_found_and_their_text_is_left_out(capsys):
 def test_processes_give_what_stepping_in_turn_gives():
     task, found = make_task(Doors), []
     for in_processes in (False, True):
-        fleet = Fleet(task, 3, in_processes)
-        rows = [[p.observation.tolist() for p in fleet.reset([1, 2, 3])]]
+        envs = VectorEnv(task, 3, in_processes)
+        rows = [[p.observation.tolist() for p in envs.reset([1, 2, 3])]]
         for time in range(4):
-            steps = fleet.step([0, 1, 2], [time, 5, 6])
+            steps = envs.step([0, 1, 2], [time, 5, 6])
             rows.append([(o.reward, o.discount, s and s.observation.tolist()) for o, s in steps])
         found.append(rows)
-        fleet.close()
+        envs.close()
     assert found[0] == found[1]
     assert [row[0][1] for row in found[0][1:]] == [1, 1, 0, 1]
 
@@ -167,13 +167,13 @@ def test_processes_give_what_stepping_in_turn_gives():
 @pytest.mark.parametrize(
     ("slip", "words"), [(replaced(1, None), "reward None"), (lambda _: os._exit(1), "has died")]
 )
-def test_a_fault_in_a_process_is_named(slip, words):
-    fleet = Fleet(make_task(lambda: Doors(slip)), 2, True)
-    fleet.reset([0, 0])
+def test_a_fault_in_a_process_is_named(error, words):
+    envs = VectorEnv(make_task(lambda: Doors(error)), 2, True)
+    envs.reset([0, 0])
     with pytest.raises(muzero.UserError, match=words):
         for _ in range(2):
-            fleet.step([0, 0], [0, 0])
-    fleet.close()
+            envs.step([0, 0], [0, 0])
+    envs.close()
 
 
 @pytest.mark.slow

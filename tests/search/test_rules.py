@@ -10,7 +10,7 @@ import pytest
 from muzero.core.types import Leaf
 from muzero.dynamics.simulator import simulator_model
 from muzero.search import backup as backups
-from muzero.search import loop, rowwise
+from muzero.search import interleaved, loop, rowwise
 from muzero.search.reuse import reroot
 from muzero.search.rules import qscale
 from muzero.search.rules.gumbel import Gumbel, halving_schedule

@@ -16,7 +16,7 @@ from muzero.core.distributions import SquashedGaussian
 from muzero.core.types import Position
 from muzero.networks.support import Support
 from muzero.training.acting.actors import Move, Phase, Turn, explore
-from muzero.training.losses import climbing_loss
+from muzero.training.losses import actor_loss
 from muzero.training.settings import CollectSettings
 from muzero.training.targets.lookahead import Lookahead, soft_greedy
 from tests.helpers import TINY
@@ -91,7 +91,7 @@ def test_climbing_finds_the_peak_and_keeps_a_spread_whatever_the_size_of_q(scale
                 importance=None,
                 schedule=schedule,
             )
-            return climbing_loss(unroll, 0.1 / schedule)
+            return actor_loss(unroll, 0.1 / schedule)
 
         return raw - jnp.array([0.03, 1]) * jax.grad(loss)(raw), None
 

@@ -15,7 +15,7 @@ from muzero.networks.encoding import BoardEncoding
 from muzero.networks.moments import Moments
 from muzero.networks.support import Support, squash
 from muzero.search.loop import Result
-from muzero.training.acting.actors import EVALUATION, Mixed, Move, Phase
+from muzero.training.acting.actors import EVALUATION, Move, Phase, PlayoutCap
 from muzero.training.acting.reanalyse import reanalyse
 from muzero.training.replay import ring
 from muzero.training.targets.returns import (
@@ -272,7 +272,7 @@ def test_quick_moves_have_their_share_teach_no_policy_and_are_left_out_of_evalua
         return lambda *_: Move(jnp.zeros(1), jnp.full((1, 2), 0.5), jnp.full(1, value), None)
 
     def moves(phase):
-        act = partial(Mixed(actor(1.0), actor(2.0), 0.75), None, turn=None, phase=phase)
+        act = partial(PlayoutCap(actor(1.0), actor(2.0), 0.75), None, turn=None, phase=phase)
         return jax.vmap(act)(jax.random.split(KEY, 2000))
 
     found = moves(Phase(0.0))

@@ -15,9 +15,9 @@ from jax import Array
 from muzero.core.chance import ChanceModel
 from muzero.core.errors import UserError
 from muzero.core.types import Edge, Leaf, Position
-from muzero.envs.adapters.gymnasium import GymLive, GymTask
+from muzero.envs.adapters.gymnasium import GymEnv, GymTask
 from muzero.envs.host.callback import call_host
-from muzero.envs.host.contract import Seen
+from muzero.envs.host.contract import TimeStep
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 # Never changed by a step, and slow to copy.
@@ -45,7 +45,7 @@ class Copies:
         self.shared: dict[int, Any] = {}
         self.untouched: list[tuple[Any, str]] = []
 
-    def adopt(self, live: GymLive) -> GymLive:
+    def adopt(self, live: GymEnv) -> GymEnv:
         """Copy the real environment, and give the copy random numbers of its own."""
         inner = live.env.unwrapped
         if isinstance(inner, gymnasium.utils.EzPickle) and not hasattr(inner, "__deepcopy__"):
@@ -68,7 +68,7 @@ class Copies:
                 self.shared[id(part)] = part
         return adopted
 
-    def _copy(self, live: GymLive) -> GymLive:
+    def _copy(self, live: GymEnv) -> GymEnv:
         return copy.deepcopy(live, dict(self.shared))
 
     def _keep(self, position: Position) -> int:
@@ -100,7 +100,7 @@ class Copies:
     def retain(self, handles: Iterable[int]) -> None:
         self.positions = {h: self.positions[h] for h in handles if h in self.positions}
 
-    def _advance(self, live: GymLive, action: Any, time: int, observes: bool = True) -> Seen:
+    def _advance(self, live: GymEnv, action: Any, time: int, observes: bool = True) -> TimeStep:
         decoded = self.task.decode(action)
         return self.task.checked(lambda: live.step(decoded), time + 1, observes)
 
@@ -108,7 +108,7 @@ class Copies:
         live, legal, actions = self._copy(start.state), start.legal, self.task.actions
         total, weight, steps = 0.0, 1.0, 0
         while steps != self.horizon:
-            if actions.listed:
+            if actions.num_discrete:
                 choices = legal.nonzero()[0]
                 action = choices[int(self.random.random() * len(choices))]
             else:

@@ -10,7 +10,7 @@ import numpy as np
 
 from muzero.core.actions import MultiChoice
 from muzero.envs.adapters.gym_sources import Source
-from muzero.envs.host.contract import HostTask, Live, Seen, Slip, mask_in
+from muzero.envs.host.contract import EnvError, HostEnv, HostTask, TimeStep, mask_in
 
 
 def _time_limit(env: gymnasium.Env) -> int | None:
@@ -32,19 +32,19 @@ def _unpacked(returned: Any, names: tuple[str, ...]) -> tuple[Any, ...]:
     if not isinstance(returned, tuple | list) or len(returned) != len(names):
         is_several = isinstance(returned, tuple)
         given = f"{len(returned)} values" if is_several else f"a {type(returned).__name__}"
-        raise Slip(f"{given}, where Gymnasium has {len(names)}: ({', '.join(names)})")
+        raise EnvError(f"{given}, where Gymnasium has {len(names)}: ({', '.join(names)})")
     if not isinstance(returned[-1], Mapping):
-        raise Slip(f"the info {returned[-1]!r:.60}, which is not a dict")
+        raise EnvError(f"the info {returned[-1]!r:.60}, which is not a dict")
     return tuple(returned)
 
 
 def _flag(value: Any, name: str) -> bool:
     if not isinstance(value, bool) and (np.size(value) != 1 or np.ravel(value)[0] not in (0, 1)):
-        raise Slip(f"{name} = {value!r:.60}, which is neither True nor False")
+        raise EnvError(f"{name} = {value!r:.60}, which is neither True nor False")
     return bool(value)
 
 
-class GymLive(Live):
+class GymEnv(HostEnv):
     def __init__(self, env: gymnasium.Env) -> None:
         self.env, self._has_method = env, env.has_wrapper_attr("action_masks")
 
@@ -55,16 +55,16 @@ class GymLive(Live):
             return mask() if callable(mask) else mask
         return mask_in(observation) if mask is None else mask
 
-    def reset(self, seed: int) -> Seen:
+    def reset(self, seed: int) -> TimeStep:
         observation, info = _unpacked(self.env.reset(seed=seed), ("observation", "info"))
-        return Seen(observation, self._mask(observation, info))
+        return TimeStep(observation, self._mask(observation, info))
 
-    def step(self, action: Any) -> Seen:
+    def step(self, action: Any) -> TimeStep:
         names = ("observation", "reward", "terminated", "truncated", "info")
         observation, reward, ended, cut, info = _unpacked(self.env.step(action), names)
         ended, cut = _flag(ended, "terminated"), _flag(cut, "truncated")
         mask = None if ended or cut else self._mask(observation, info)
-        return Seen(observation, mask, reward, float(not ended), cut)
+        return TimeStep(observation, mask, reward, float(not ended), cut)
 
     def picture(self) -> Any:
         return self.env.render()
@@ -75,11 +75,11 @@ class GymLive(Live):
 
 class GymTask(HostTask):
     def __init__(self, name: str, source: Source) -> None:
-        with closing(GymLive(source(False))) as live:
+        with closing(GymEnv(source(False))) as live:
             env = live.env
             super().__init__(
                 name,
-                lambda pictures: GymLive(source(pictures)),
+                lambda pictures: GymEnv(source(pictures)),
                 env.observation_space,
                 env.action_space,
                 max_steps=_time_limit(env),
@@ -88,7 +88,7 @@ class GymTask(HostTask):
                 # Such a mask can be large, so the replay has room for one only if one is given.
                 self.actions, masks = replace(self.actions, masked=True), []
 
-                def first() -> Seen:
+                def first() -> TimeStep:
                     masks.append((seen := live.reset(0)).mask)
                     return seen
 

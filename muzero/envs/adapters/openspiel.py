@@ -10,14 +10,14 @@ import numpy as np
 from muzero.core.errors import UserError, require_extra, unknown
 from muzero.core.progress import say
 from muzero.envs.host.cloned import ClonedEnv, ListedClonedEnv
-from muzero.envs.host.contract import Cloneable, Seen
+from muzero.envs.host.contract import Cloneable, TimeStep
 
 # Every node of a tree holds the moves so far, so room for chess's 17,695 would be dear.
 _LONGEST_GAME = 2000
 _MOST_LISTED = 64
 
 
-class OpenSpielLive(Cloneable):
+class OpenSpielEnv(Cloneable):
     state: Any
 
     def __init__(self, game: Any, lists_outcomes: bool = False) -> None:
@@ -29,7 +29,7 @@ class OpenSpielLive(Cloneable):
         twin.__dict__ = self.__dict__ | {"state": self.state.clone()}
         return twin
 
-    def _seen(self, reward: float = 0.0, mover: int = 0) -> Seen:
+    def _seen(self, reward: float = 0.0, mover: int = 0) -> TimeStep:
         """Planes go last. OpenSpiel seldom shows whose turn it is, so that is added."""
         state, mask = self.state, np.zeros(self._actions, bool)
         is_over = state.is_terminal()
@@ -42,7 +42,9 @@ class OpenSpielLive(Cloneable):
         else:
             observation = np.array([*numbers, player], np.float32)
         mask[state.legal_actions()] = True
-        return Seen(observation, mask, reward, 0.0 if is_over else 1.0 if player == mover else -1.0)
+        return TimeStep(
+            observation, mask, reward, 0.0 if is_over else 1.0 if player == mover else -1.0
+        )
 
     def _sample_chance(self, seed: int) -> None:
         generator = random.Random(seed) if self.state.is_chance_node() else None
@@ -50,12 +52,12 @@ class OpenSpielLive(Cloneable):
             outcomes, odds = zip(*self.state.chance_outcomes(), strict=True)
             self.state.apply_action(generator.choices(outcomes, odds)[0])
 
-    def reset(self, seed: int) -> Seen:
+    def reset(self, seed: int) -> TimeStep:
         self.state = self.game.new_initial_state()
         self._sample_chance(seed)
         return self._seen()
 
-    def step(self, action: Any, draw: int = 0) -> Seen:
+    def step(self, action: Any, draw: int = 0) -> TimeStep:
         state = self.state
         mover = state.current_player()
         before = state.player_return(mover)
@@ -149,7 +151,7 @@ def openspiel_env(name: str, options: Mapping[str, Any]) -> ClonedEnv:
     if is_random and may_list and game.max_chance_outcomes() <= _MOST_LISTED:
         outcomes = game.max_chance_outcomes() * _chance_moves_once(game)
     make = partial(ListedClonedEnv, outcomes) if outcomes else ClonedEnv
-    live = partial(OpenSpielLive, game, bool(outcomes))
+    live = partial(OpenSpielEnv, game, bool(outcomes))
     env = make(live, game.num_distinct_actions(), game.num_players(), steps, not is_random)
     if game.get_type().reward_model.name == "TERMINAL":
         env.best_return = game.max_utility()

@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 from muzero.core.errors import UserError, cause_of, require_extra, unknown
 from muzero.envs.builtin.board import stones_text
-from muzero.envs.host.contract import HostTask, Live, Seen, Slip, mask_in
+from muzero.envs.host.contract import EnvError, HostEnv, HostTask, TimeStep, mask_in
 
 # PettingZoo does not say which games hide something, so these are known by name.
 _HIDDEN_INFORMATION = ("hanabi", "gin_rummy", "leduc_holdem", "texas_holdem")
@@ -62,25 +62,25 @@ def _board(observation: Any) -> Any:
     return observation["observation"] if is_split else observation
 
 
-class PettingZooLive(Live):
+class PettingZooEnv(HostEnv):
     def __init__(self, env: Any) -> None:
         self.env = env
 
-    def _seen(self) -> Seen:
+    def _seen(self) -> TimeStep:
         player = self.env.agent_selection
         observation = self.env.observe(player)
         mask = self.env.infos[player].get("action_mask")
-        return Seen(observation, mask_in(observation) if mask is None else mask)
+        return TimeStep(observation, mask_in(observation) if mask is None else mask)
 
-    def reset(self, seed: int) -> Seen:
+    def reset(self, seed: int) -> TimeStep:
         self.env.reset(seed=seed)
         return self._seen()
 
-    def step(self, action: Any) -> Seen:
+    def step(self, action: Any) -> TimeStep:
         env, mover = self.env, self.env.agent_selection
         env.step(action)
         if len(env.possible_agents) == 2 and abs(sum(env.rewards.values())) > 1e-6:
-            raise Slip(f"the rewards {env.rewards}, and a game must be zero-sum")
+            raise EnvError(f"the rewards {env.rewards}, and a game must be zero-sum")
         discount = 1.0 if env.agent_selection == mover else -1.0
         return self._seen()._replace(
             reward=env.rewards[mover],
@@ -120,7 +120,7 @@ class PettingZooTask(HostTask):
         if seen[0] != seen[-1] or actions[0] != actions[-1]:
             raise UserError(f"the players of {name} have different spaces, and share one network")
         super().__init__(
-            name, lambda pictures: PettingZooLive(make(pictures)), seen[0], actions[0], len(players)
+            name, lambda pictures: PettingZooEnv(make(pictures)), seen[0], actions[0], len(players)
         )
 
     def encode(self, observation: Any) -> np.ndarray:

@@ -17,7 +17,7 @@ from muzero.core.chance import pick
 from muzero.core.kernel import random_word, write
 from muzero.core.types import Env, Step
 from muzero.envs.host.callback import call_host
-from muzero.envs.host.contract import Cloneable, Seen
+from muzero.envs.host.contract import Cloneable, TimeStep
 
 _KEPT = 30_000  # objects in each of two generations
 # The words of a record: two that hash the rest, the seed, the number of moves, then the moves.
@@ -79,7 +79,7 @@ class ClonedEnv(Env):
         self._recent[name] = live
         return live
 
-    def _fill(self, row: np.ndarray, seen: Seen) -> None:
+    def _fill(self, row: np.ndarray, seen: TimeStep) -> None:
         np.concatenate(((seen.reward, seen.discount), seen.mask, seen.observation), None, out=row)
 
     def _state(self, record: Array, row: Array) -> State:

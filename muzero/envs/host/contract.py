@@ -20,7 +20,7 @@ from muzero.envs.host.observations import Observations
 DEFAULT_TIME_LIMIT = 10_000
 
 
-class Seen(NamedTuple):
+class TimeStep(NamedTuple):
     """What follows a reset or a step, for the player to move."""
 
     observation: Any
@@ -30,18 +30,18 @@ class Seen(NamedTuple):
     truncated: bool = False
 
 
-class Slip(Exception):
+class EnvError(Exception):
     """Something that an environment returned wrongly, worded to follow "returned"."""
 
 
-class Live(ABC):
+class HostEnv(ABC):
     """One environment, under way."""
 
     @abstractmethod
-    def reset(self, seed: int) -> Seen: ...
+    def reset(self, seed: int) -> TimeStep: ...
 
     @abstractmethod
-    def step(self, action: Any) -> Seen: ...
+    def step(self, action: Any) -> TimeStep: ...
 
     def picture(self) -> Any:
         """[height, width, 3] uint8, or None."""
@@ -55,14 +55,14 @@ class Live(ABC):
         """Release whatever it holds."""
 
 
-class Cloneable(Live):
+class Cloneable(HostEnv):
     """One whose states can be copied, which makes it a simulator: see `ClonedEnv`."""
 
     @abstractmethod
     def clone(self) -> Self: ...
 
     @abstractmethod
-    def step(self, action: Any, draw: int = 0) -> Seen:
+    def step(self, action: Any, draw: int = 0) -> TimeStep:
         """`draw` decides all chance. Where outcomes are listed, it is the number of one."""
 
     @abstractmethod
@@ -79,7 +79,7 @@ class Cloneable(Live):
 
 
 class HostTask:
-    """A task whose episodes are `Live` environments. `make(pictures)` gives a new one each time."""
+    """A task that is played on a `HostEnv`. `make(pictures)` gives a new one each time."""
 
     simulator: Env | None = None
     rules = ""
@@ -87,7 +87,7 @@ class HostTask:
     def __init__(
         self,
         name: str,
-        make: Callable[[bool], Live],
+        make: Callable[[bool], HostEnv],
         observation_space: Any,
         action_space: Any,
         num_players: int = 1,
@@ -96,7 +96,7 @@ class HostTask:
         self.name, self.make, self.num_players = name, make, num_players
         self.max_steps, self._has_own_limit = max_steps or DEFAULT_TIME_LIMIT, bool(max_steps)
         self.action_space, self.actions = action_space, from_space(action_space, name)
-        self.num_actions = self.actions.listed
+        self.num_actions = self.actions.num_discrete
         self.observations = Observations(observation_space, name)
         self.observation_shape, self.image = self.observations.shape, self.observations.image
 
@@ -131,13 +131,13 @@ class HostTask:
     def _legal(self, mask: Any) -> np.ndarray:
         return np.ones(self.actions.mask_size, bool) if mask is None else self.actions.mask(mask)
 
-    def checked(self, call: Callable[[], Seen], time: int, observes: bool = True) -> Seen:
+    def checked(self, call: Callable[[], TimeStep], time: int, observes: bool = True) -> TimeStep:
         """What a reset (time 0) or a step gives, encoded, or an error that says when it failed."""
         when = f"at step {time:,} of an episode" if time else "at a reset"
         try:
             seen = call()
-        except Slip as slip:
-            raise UserError(f"{self.name} returned {slip}, {when}") from None
+        except EnvError as error:
+            raise UserError(f"{self.name} returned {error}, {when}") from None
         except UserError:
             raise
         except Exception as error:
@@ -148,7 +148,7 @@ class HostTask:
             if not np.isfinite(observation).all():
                 raise ValueError("a NaN or infinite observation")
             legal = self._legal(None if truncated or not seen.discount else seen.mask)
-            return Seen(observation, legal, _number(seen.reward), seen.discount, truncated)
+            return TimeStep(observation, legal, _number(seen.reward), seen.discount, truncated)
         except ValueError as error:
             raise UserError(f"{self.name} returned {error}, {when}") from None
 
@@ -171,7 +171,7 @@ def _number(reward: Any) -> float:
 class HostEpisode:
     position: Position
 
-    def __init__(self, task: HostTask, live: Live) -> None:
+    def __init__(self, task: HostTask, live: HostEnv) -> None:
         self.task, self.live = task, live
 
     def reset(self, seed: int) -> Position:

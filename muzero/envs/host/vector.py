@@ -55,7 +55,7 @@ class _Lane(gymnasium.Env):
         self.episode.close()
 
 
-class Fleet:
+class VectorEnv:
     def __init__(self, task: Task, count: int, in_processes: bool) -> None:
         self.name, lanes = task.name, [partial(_Lane, task)] * count
         with warnings.catch_warnings():

@@ -16,13 +16,16 @@ from muzero.training.trainer import Trainer, TrainState
 
 
 def save(folder: RunFolder, config: Config, state: TrainState, seconds: float) -> None:
-    steps, finals = state.replay
+    steps, final_observations = state.replay
     written = int(state.iteration) * config.shortened.steps
     steps = jax.tree.map(lambda x: x[:written], steps)
-    if finals is not None:
-        used = len(np.trim_zeros(np.asarray(finals.after).max(1), "b"))
-        finals = jax.tree.map(lambda x: x[:used], finals)
-    saved = {"state": state._replace(replay=Replay(steps, finals)), "seconds": np.array(seconds)}
+    if final_observations is not None:
+        used = len(np.trim_zeros(np.asarray(final_observations.after).max(1), "b"))
+        final_observations = jax.tree.map(lambda x: x[:used], final_observations)
+    saved = {
+        "state": state._replace(replay=Replay(steps, final_observations)),
+        "seconds": np.array(seconds),
+    }
     notes = {"config": json.dumps(config.fixed_keys())}
     arrays.save(folder.checkpoint, saved, folder.previous_checkpoint, notes)
 

@@ -19,11 +19,11 @@ _RENAMED = (
 # What version 1 did not store, and the number that stands for "unknown" in each.
 _ADDED = {
     "state/planned": 0,
-    "state/replay/finals/observation": 0,
-    "state/replay/finals/after": 0,
-    "state/tally/moves": np.nan,
-    "state/tally/lengths": np.nan,
-    "state/tally/rewarded": np.nan,
+    "state/replay/final_observations/observation": 0,
+    "state/replay/final_observations/after": 0,
+    "state/episode_stats/moves": np.nan,
+    "state/episode_stats/lengths": np.nan,
+    "state/episode_stats/rewarded": np.nan,
 }
 # These were flat on Gymnasium tasks. Boards and images were at first stored as floats.
 _OBSERVATIONS = re.compile(r"(moments/(mean|variance)|steps/observation)$")
@@ -47,3 +47,11 @@ def from_version_1(arrays: Mapping[str, Any], wanted: Mapping[str, Any]) -> dict
             array = array.reshape(wanted[name].shape).astype(wanted[name].dtype)
         migrated[name] = array
     return migrated
+
+
+def from_version_2(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    def renamed(name: str) -> str:
+        name = name.replace("state/tally/", "state/episode_stats/")
+        return name.replace("state/replay/finals/", "state/replay/final_observations/")
+
+    return {renamed(name): array for name, array in arrays.items()}

@@ -13,7 +13,7 @@ from muzero.core.actions import Actions
 from muzero.core.types import Leaf, Position
 from muzero.dynamics.sampled import by_action, in_slot
 from muzero.networks.network import Weights
-from muzero.planners.policy import Policy
+from muzero.planners.policy import SearchPolicy
 from muzero.search.loop import Result
 from muzero.search.rules.gumbel import improved_policy
 from muzero.search.rules.rule import draw_by_visits
@@ -76,14 +76,14 @@ def explore(
     chance_key, action_key = jax.random.split(key)
     legal, shape = turn.position.legal, move.action.shape
     if settings.random_hold > 1:
-        chance, noise = _of_spell(turn, settings.random_hold, (actions.listed or shape[-1],))
+        chance, noise = _of_spell(turn, settings.random_hold, (actions.num_discrete or shape[-1],))
     else:
         chance = jax.random.uniform(chance_key, turn.time.shape)
-        noise = jax.random.uniform(action_key, legal.shape if actions.listed else shape)
+        noise = jax.random.uniform(action_key, legal.shape if actions.num_discrete else shape)
     random = chance < share
     random |= turn.time < turn.seed % (settings.random_opening + 1)
     random &= phase.training
-    if not actions.listed:
+    if not actions.num_discrete:
         action = actions.spread_legal(noise, legal)
         return move._replace(
             action=jnp.where(random[:, None], action, move.action), explored=random
@@ -93,7 +93,7 @@ def explore(
 
 
 @dataclass(frozen=True)
-class Mixed:
+class PlayoutCap:
     """KataGo's playout cap: most moves are quick and teach only the value.
 
     All environments are quick at the same steps, since they are searched as one batch.
@@ -129,7 +129,7 @@ class _Root(NamedTuple):
 class SearchActor:
     """The actor of MuZero and AlphaZero."""
 
-    policy: Policy
+    policy: SearchPolicy
     settings: CollectSettings
     targets: TargetSettings
 
@@ -147,10 +147,10 @@ class SearchActor:
         value = found.value if self.targets.search_value == "root" else found.policy_value
         target, actions = self.policy_target(root, found), self.policy.network.actions
         move = Move(in_slot(root.state, action), target, value, jnp.zeros(value.shape, bool))
-        if not actions.listed:
+        if not actions.num_discrete:
             move = move._replace(candidates=root.state.actions)
         elif self.policy.searcher.sampling:
-            move = move._replace(policy=by_action(root.state, target, actions.listed))
+            move = move._replace(policy=by_action(root.state, target, actions.num_discrete))
         return explore(explore_key, move, turn, phase, self.settings, actions)
 
     def temperature(self, time: Array, progress: Array) -> Array:

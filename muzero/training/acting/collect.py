@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from muzero.core.types import Env, Episode, Position, Task
 from muzero.envs.history import History
-from muzero.envs.host.vector import Fleet
+from muzero.envs.host.vector import VectorEnv
 from muzero.networks.network import Weights
 from muzero.training.acting.actors import EVALUATION, Actor, Move, Phase, Turn
 from muzero.training.devices import FIRST_AXIS, SECOND_AXIS, WHOLE, Devices, fetch
@@ -162,7 +162,7 @@ class HostCollector:
         devices: Devices,
     ) -> None:
         self.task, self.history, self.settings, self.devices = task, history, settings, devices
-        self.fleet: Fleet | None = None
+        self.envs: VectorEnv | None = None
         self.turns: list[Turn] = []
         self.random = np.random.default_rng(0)
 
@@ -173,9 +173,9 @@ class HostCollector:
 
     def start(self, key: Array) -> Any:
         self.random = np.random.default_rng(np.asarray(key))
-        self.fleet = self.fleet or Fleet(self.task, self.settings.envs, self.settings.processes)
+        self.envs = self.envs or VectorEnv(self.task, self.settings.envs, self.settings.processes)
         seeds = self._seeds()
-        self.turns = [Turn(p, 0, s) for p, s in zip(self.fleet.reset(seeds), seeds, strict=True)]
+        self.turns = [Turn(p, 0, s) for p, s in zip(self.envs.reset(seeds), seeds, strict=True)]
         return ()
 
     def _seeds(self) -> list[int]:
@@ -219,9 +219,9 @@ class HostCollector:
     def _step(self, weights: Weights, key: Array, step: int, phase: Phase) -> Experience:
         turn = self._batch(self.turns)
         move = jax.tree.map(np.asarray, self._act(weights, key, np.int32(step), turn, phase))
-        assert self.fleet is not None
+        assert self.envs is not None
         seeds, outcomes = self._seeds(), []
-        for lane, (outcome, start) in enumerate(self.fleet.step(move.action, seeds)):
+        for lane, (outcome, start) in enumerate(self.envs.step(move.action, seeds)):
             position, time, seed = self.turns[lane]
             position = position.then(move.action[lane], outcome.position)
             outcomes.append(outcome._replace(position=position))
@@ -235,5 +235,5 @@ class HostCollector:
         return Experience(record, self._positions(reached).observation)
 
     def close(self) -> None:
-        if self.fleet:
-            self.fleet.close()
+        if self.envs:
+            self.envs.close()

@@ -9,7 +9,7 @@ from muzero.training.replay.ring import Record
 RECENT_EPISODES = 20
 
 
-class Tally(NamedTuple):
+class EpisodeStats(NamedTuple):
     running: np.ndarray  # [envs]
     side: np.ndarray  # [envs] +1 where the first player is to move
     moves: np.ndarray  # [envs] so far; NaN where unknown
@@ -19,18 +19,18 @@ class Tally(NamedTuple):
     rewarded: np.ndarray  # [] steps with a reward other than 0; NaN where unknown
 
     @classmethod
-    def empty(cls, envs: int) -> "Tally":
+    def empty(cls, envs: int) -> "EpisodeStats":
         rings = np.zeros(RECENT_EPISODES), np.full(RECENT_EPISODES, np.nan)
         return cls(
             np.zeros(envs), np.ones(envs), np.zeros(envs), *rings, np.array(0), np.array(0.0)
         )
 
-    def restarted(self) -> "Tally":
+    def restarted(self) -> "EpisodeStats":
         """With the episodes under way dropped."""
         fresh = self.empty(len(self.running))
         return self._replace(running=fresh.running, side=fresh.side, moves=fresh.moves)
 
-    def after(self, records: Record) -> "Tally":
+    def after(self, records: Record) -> "EpisodeStats":
         running, side, moves, recent, lengths, episodes, rewarded = (np.array(x) for x in self)
         for reward, discount, truncated in zip(
             records.reward, records.discount, records.truncated, strict=True
@@ -44,7 +44,7 @@ class Tally(NamedTuple):
                 running[lane], side[lane], moves[lane] = 0, 1, 0
                 episodes += 1
         rewarded += np.count_nonzero(records.reward)
-        return Tally(running, side, moves, recent, lengths, episodes, rewarded)
+        return EpisodeStats(running, side, moves, recent, lengths, episodes, rewarded)
 
     def report(self) -> dict[str, float]:
         report: dict[str, float] = {"episodes": int(self.episodes)}

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from muzero.core.actions import Actions
-from muzero.training.replay.finals import Finals
+from muzero.training.replay.final_observations import FinalObservations
 
 LEAST_PRIORITY = 1e-3
 
@@ -50,17 +50,21 @@ def blank_step(observation: Any, actions: Actions, samples: int = 0) -> Record:
         reward=field(),
         discount=field(),
         truncated=field(dtype=bool),
-        policy=field(actions.listed or samples),
+        policy=field(actions.num_discrete or samples),
         value=field(),
         explored=field(dtype=bool),
         next_value=field(),
-        candidates=None if actions.listed else field(samples, *actions.shape, dtype=actions.dtype),
+        candidates=None
+        if actions.num_discrete
+        else field(samples, *actions.shape, dtype=actions.dtype),
     )
 
 
 class Replay(NamedTuple):
     steps: Record  # [length, lanes, ...]
-    finals: Finals | None = None  # where targets bootstrap from the current network
+    final_observations: FinalObservations | None = (
+        None  # where targets bootstrap from the current network
+    )
 
     @property
     def length(self) -> int:
@@ -74,16 +78,18 @@ def empty_steps(length: int, lanes: int, step: Record) -> Record:
 
 def add(replay: Replay, written: Array, records: Record, reached: Array) -> Replay:
     """Store [T, lanes] records after the `written` rows added so far, over the oldest."""
-    steps, finals = replay
+    steps, final_observations = replay
     if steps.priority is not None:
         # New steps come first, since nothing is known of their error.
         highest = jnp.maximum(steps.priority.max(), LEAST_PRIORITY)
         records = records._replace(priority=jnp.full(records.reward.shape, highest))
     rows = (written + jnp.arange(len(records.reward))) % replay.length
     steps = jax.tree.map(lambda old, new: old.at[rows].set(new.astype(old.dtype)), steps, records)
-    if finals is not None:
-        finals = finals.with_steps(written, replay.length, records.truncated, reached)
-    return Replay(steps, finals)
+    if final_observations is not None:
+        final_observations = final_observations.with_steps(
+            written, replay.length, records.truncated, reached
+        )
+    return Replay(steps, final_observations)
 
 
 class Starts(NamedTuple):

@@ -64,7 +64,7 @@ class Lookahead:
     def __call__(
         self, network: Network, weights: Weights, key: Array, state: State, legal: Array
     ) -> Improved:
-        outputs, listed = network.predict(weights, state)[0], network.actions.listed
+        outputs, listed = network.predict(weights, state)[0], network.actions.num_discrete
         batch = len(outputs)
         if not listed:
             shares = jax.random.uniform(key, (batch, self.samples, *network.actions.shape))

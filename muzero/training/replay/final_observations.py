@@ -12,12 +12,12 @@ from jax import Array
 _LONGEST_BLOCK = 16
 
 
-class Finals(NamedTuple):
+class FinalObservations(NamedTuple):
     observation: Array  # [blocks, lanes, ...]
     after: Array  # [blocks, lanes] 1 + the row of the truncated step; 0 for none
 
     @classmethod
-    def empty(cls, observations: Array, max_steps: int, frames: int = 1) -> "Finals":
+    def empty(cls, observations: Array, max_steps: int, frames: int = 1) -> "FinalObservations":
         """For a replay whose observations are [length, lanes, ...], stacked by `frames`."""
         length, *rest = observations.shape
         rest[-1] *= frames
@@ -29,14 +29,16 @@ class Finals(NamedTuple):
     def _block(self, rows: Array, length: int) -> Array:
         return rows % length // -(-length // len(self.after))
 
-    def with_steps(self, written: Array, length: int, truncated: Array, reached: Array) -> "Finals":
+    def with_steps(
+        self, written: Array, length: int, truncated: Array, reached: Array
+    ) -> "FinalObservations":
         """Note the [T, lanes] steps that follow row `written` of a ring of `length` rows."""
         rows, lanes = written + jnp.arange(len(truncated))[:, None], jnp.arange(truncated.shape[1])
         block = self._block(rows, length)
         after = self.after.at[block, lanes].max(jnp.where(truncated, rows + 1, 0))
         block = jnp.where(after[block, lanes] == rows + 1, block, len(after))
         reached = reached.astype(self.observation.dtype)
-        return Finals(self.observation.at[block, lanes].set(reached, mode="drop"), after)
+        return FinalObservations(self.observation.at[block, lanes].set(reached, mode="drop"), after)
 
     def after_step(self, row: Array, lane: Array, length: int) -> tuple[Array, Array]:
         """[B, ...] The observations that these steps reached, and [B] whether they are known."""
