@@ -8,58 +8,28 @@ import gymnasium
 
 from muzero.core.errors import UserError, unknown
 from muzero.core.importing import import_from_working_directory, import_named
-from muzero.core.settings import Settings, parse_options, parse_value
+from muzero.core.settings import parse_options, parse_value
 from muzero.core.types import Env, Task
 from muzero.envs.adapters import gym_sources
 from muzero.envs.adapters.gymnasium import GymTask
 from muzero.envs.adapters.openspiel import openspiel_env
 from muzero.envs.adapters.pettingzoo import PettingZooTask, classic, is_pettingzoo
 from muzero.envs.adapters.pgx import PgxEnv
-from muzero.envs.builtin.cartpole import CartPole, CartPoleWithoutVelocities
-from muzero.envs.builtin.connect_four import ConnectFour
-from muzero.envs.builtin.game_2048 import Game2048
-from muzero.envs.builtin.hex import Hex
-from muzero.envs.builtin.pendulum import Pendulum
-from muzero.envs.builtin.pig import Pig
-from muzero.envs.builtin.tictactoe import TicTacToe
+from muzero.envs.builtin.catalog import BUILT_IN
 from muzero.envs.check import check_env
 from muzero.envs.jax_task import JaxTask
 
-
-class HexOptions(Settings):
-    size: int = 5
-    swap: bool = False
-
-
-class CartPoleOptions(Settings):
-    velocities: bool = True
-
-
-class PigOptions(Settings):
-    goal: int = 100
-
-
-def _cartpole(velocities: bool) -> Env:
-    return CartPole() if velocities else CartPoleWithoutVelocities()
-
-
-_BUILT_IN: dict[str, tuple[Callable[..., Env], type[Settings]]] = {
-    "cartpole": (_cartpole, CartPoleOptions),
-    "pendulum": (Pendulum, Settings),
-    "tictactoe": (TicTacToe, Settings),
-    "connect-four": (ConnectFour, Settings),
-    "hex": (Hex, HexOptions),
-    "pig": (Pig, PigOptions),
-    "2048": (Game2048, Settings),
-}
 ENVIRONMENTS = {
-    "cartpole": "CartPole-v1, in JAX. With velocities=false, both are hidden",
+    "cartpole": "CartPole-v1, in JAX. Options: start=wide, length, mass, force, velocities=false",
     "pendulum": "Pendulum-v1, in JAX",
     "tictactoe": "Tic-tac-toe",
     "connect-four": "Connect Four",
     "hex:size=5": "Hex, sizes 2 to 13, with swap=true as an option",
     "pig:goal=20": "Pig, the dice game. The goal is 100 unless given",
     "2048": "2048",
+    "cube": "The 2×2×2 cube. With scramble=K it starts at most K moves from the goal",
+    "slide:size=3": "The sliding puzzle, sizes 2 to 6. It takes scramble too",
+    "sokoban:size=7,boxes=2": "Sokoban. Options: scramble, split=test, shortest=N, levels=FILE",
     "gym:ID": "Any Gymnasium environment, such as gym:FrozenLake-v1:is_slippery=false",
     "atari:NAME": "An Atari game with the usual preprocessing, such as atari:Pong",
     "openspiel:NAME": "An OpenSpiel game, such as openspiel:breakthrough:rows=6,columns=6",
@@ -91,6 +61,9 @@ def make_task(env: EnvSpec) -> Task:
     if kind == "py":
         target, options = _with_options(rest)
         return _from_object(functools.partial(import_named(target), **options), f"py:{rest}")
+    if "levels" in rest.lower():
+        # The name of a file keeps its case, and the file may have changed since it was last read.
+        return _built_in.__wrapped__(kind, rest)
     return _built_in(kind, rest.lower())
 
 
@@ -144,15 +117,14 @@ def _built_in(kind: str, rest: str) -> Task:
     name = f"{kind}:{rest}" if rest else kind
     if kind == "pgx":
         return JaxTask(name, PgxEnv(rest))
-    if kind not in _BUILT_IN:
+    if kind not in BUILT_IN:
         if not rest and "-v" in kind:
             raise UserError(f"unknown environment {kind!r}. A Gymnasium id needs the prefix gym:")
         raise unknown(
-            "environment", kind, [*_BUILT_IN, *(x for x in ENVIRONMENTS if x[-1].isupper())]
+            "environment", kind, [*BUILT_IN, *(x for x in ENVIRONMENTS if x[-1].isupper())]
         )
-    make, options = _BUILT_IN[kind]
     try:
-        return JaxTask(name, make(**options.parse(parse_options(rest)).model_dump()))
+        return JaxTask(name, BUILT_IN[kind].parse(parse_options(rest)).make())
     except UserError as error:
         raise UserError(f"{name}: {error}") from None
 

@@ -1,6 +1,7 @@
 """CartPole, with the physics and limits of Gymnasium's CartPole-v1."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +12,9 @@ from PIL import Image, ImageDraw
 from muzero.core.types import Env, Step
 
 GRAVITY = 9.8
-POLE_MASS, TOTAL_MASS = 0.1, 1.1
-HALF_POLE = 0.5
-FORCE = 10.0
+CART_MASS = 1.0
+# From some of these starts the pole cannot be saved.
+WIDE_START = np.array([2.0, 1.5, 0.15, 1.5], np.float32)
 SECONDS_PER_STEP = 0.02
 TRACK_LIMIT = 2.4
 ANGLE_LIMIT = math.radians(12)
@@ -25,17 +26,25 @@ class CartPole(Env):
     num_actions = 2
     max_steps = 500
 
+    def __init__(
+        self, is_wide: bool = False, length: float = 0.5, mass: float = 0.1, force: float = 10.0
+    ) -> None:
+        """As in Gymnasium, `length` is half the pole's. `mass` is the pole's too."""
+        self.is_wide, self.length, self.mass, self.force = is_wide, length, mass, force
+
     def reset(self, key: Array) -> Array:
-        return jax.random.uniform(key, (4,), minval=-0.05, maxval=0.05)
+        most: Any = WIDE_START if self.is_wide else 0.05
+        return jax.random.uniform(key, (4,), minval=-most, maxval=most)
 
     def step(self, state: Array, action: Array, key: Array) -> Step:
         _, velocity, angle, spin = state
         sin, cos = jnp.sin(angle), jnp.cos(angle)
-        force = jnp.where(action == 1, FORCE, -FORCE)
-        push = (force + POLE_MASS * HALF_POLE * spin**2 * sin) / TOTAL_MASS
-        inertia = HALF_POLE * (4 / 3 - POLE_MASS * cos**2 / TOTAL_MASS)
+        length, mass, total = self.length, self.mass, self.mass + CART_MASS
+        force = jnp.where(action == 1, self.force, -self.force)
+        push = (force + mass * length * spin**2 * sin) / total
+        inertia = length * (4 / 3 - mass * cos**2 / total)
         spin_rate = (GRAVITY * sin - cos * push) / inertia
-        acceleration = push - POLE_MASS * HALF_POLE * spin_rate * cos / TOTAL_MASS
+        acceleration = push - mass * length * spin_rate * cos / total
         state = state + SECONDS_PER_STEP * jnp.stack([velocity, acceleration, spin, spin_rate])
         fallen = (jnp.abs(state[0]) > TRACK_LIMIT) | (jnp.abs(state[2]) > ANGLE_LIMIT)
         return Step(state, jnp.float32(1), 1 - fallen.astype(jnp.float32))
@@ -56,7 +65,7 @@ class CartPole(Env):
     def picture(self, state: Array) -> np.ndarray:
         position, _, angle, _ = np.asarray(state).tolist()
         metre, ground = 90, 140
-        x, pole = 240 + metre * position, 2 * HALF_POLE * metre
+        x, pole = 240 + metre * position, min(2 * self.length * metre, ground)
         image = Image.new("RGB", (480, 180), "white")
         draw = ImageDraw.Draw(image)
         draw.line((240 - metre * TRACK_LIMIT, ground, 240 + metre * TRACK_LIMIT, ground), "gray", 2)

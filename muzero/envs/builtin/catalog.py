@@ -1,0 +1,110 @@
+"""The built-in environments by name, each with its options."""
+
+from abc import abstractmethod
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from muzero.core.errors import UserError
+from muzero.core.settings import AnyCase, Settings
+from muzero.core.types import Env
+from muzero.envs.builtin.cartpole import CartPole, CartPoleWithoutVelocities
+from muzero.envs.builtin.connect_four import ConnectFour
+from muzero.envs.builtin.game_2048 import Game2048
+from muzero.envs.builtin.hex import Hex
+from muzero.envs.builtin.pendulum import Pendulum
+from muzero.envs.builtin.pig import Pig
+from muzero.envs.builtin.puzzles.cube import Cube
+from muzero.envs.builtin.puzzles.levels import read_levels
+from muzero.envs.builtin.puzzles.slide import Slide
+from muzero.envs.builtin.puzzles.sokoban import ListedSokoban, RandomSokoban
+from muzero.envs.builtin.tictactoe import TicTacToe
+
+
+class Options(Settings):
+    @abstractmethod
+    def make(self) -> Env: ...
+
+
+def _with_no_options(kind: type[Env]) -> type[Options]:
+    class NoOptions(Options):
+        def make(self) -> Env:
+            return kind()
+
+    return NoOptions
+
+
+class _CartPole(Options):
+    velocities: bool = True
+    start: Annotated[Literal["narrow", "wide"], AnyCase] = "narrow"
+    length: float = Field(default=0.5, gt=0)
+    mass: float = Field(default=0.1, gt=0)
+    force: float = Field(default=10.0, gt=0)
+
+    def make(self) -> Env:
+        kind = CartPole if self.velocities else CartPoleWithoutVelocities
+        return kind(self.start == "wide", self.length, self.mass, self.force)
+
+
+class _Hex(Options):
+    size: int = 5
+    swap: bool = False
+
+    def make(self) -> Env:
+        return Hex(self.size, self.swap)
+
+
+class _Pig(Options):
+    goal: int = 100
+
+    def make(self) -> Env:
+        return Pig(self.goal)
+
+
+class _Cube(Options):
+    scramble: int | None = Field(default=None, ge=1, le=1000)
+
+    def make(self) -> Env:
+        return Cube(self.scramble or 0)
+
+
+class _Slide(_Cube):
+    size: int = Field(default=3, ge=2, le=6)
+
+    def make(self) -> Env:
+        return Slide(self.size, self.scramble or 0)
+
+
+class _Sokoban(_Cube):
+    size: int = Field(default=7, ge=5, le=16)
+    boxes: int = Field(default=2, ge=1)
+    split: Annotated[Literal["train", "test"], AnyCase] = "train"
+    shortest: int | None = Field(default=None, ge=1)
+    levels: str = ""
+
+    def make(self) -> Env:
+        if self.levels:
+            if others := sorted(self.model_fields_set - {"levels"}):
+                raise UserError(
+                    f"{others[0]} is for new levels, and levels= reads them from a file"
+                )
+            return ListedSokoban(read_levels(Path(self.levels).expanduser()))
+        if self.shortest and self.split == "train" and "split" in self.model_fields_set:
+            raise UserError("shortest picks levels with the solver, so it gives test levels only")
+        made = RandomSokoban(self.size, self.boxes, self.scramble or 0, self.split == "test")
+        return made.taking(self.shortest) if self.shortest else made
+
+
+BUILT_IN: dict[str, type[Options]] = {
+    "cartpole": _CartPole,
+    "pendulum": _with_no_options(Pendulum),
+    "tictactoe": _with_no_options(TicTacToe),
+    "connect-four": _with_no_options(ConnectFour),
+    "hex": _Hex,
+    "pig": _Pig,
+    "2048": _with_no_options(Game2048),
+    "cube": _Cube,
+    "slide": _Slide,
+    "sokoban": _Sokoban,
+}
