@@ -10,29 +10,43 @@ if TYPE_CHECKING:
     from muzero.core.errors import UserError
     from muzero.core.types import Env, Step
     from muzero.envs.check import check_env
+    from muzero.envs.host.contract import HostEnv, TimeStep
     from muzero.envs.names import make_env
     from muzero.experiments.report import report
     from muzero.experiments.reproduce import reproduce
     from muzero.experiments.run import experiment
     from muzero.experiments.tuning.tune import tune
+    from muzero.networks.heads import Heads
     from muzero.networks.model import Model
     from muzero.planners.agent import Agent
+    from muzero.planners.contract import Plan, PlanningModel
     from muzero.runs.planner_names import load
     from muzero.runs.train import train
     from muzero.search.rules.rule import Rule
     from muzero.search.tree import Node
+    from muzero.training.acting.recorded import Trajectory
     from muzero.training.losses import Loss
+    from muzero.training.targets.bonus import Bonus
+    from muzero.training.targets.maker import TargetMaker
     from muzero.training.unroll import Unroll
 
 __version__ = "0.1.0"
 __all__ = [
     "Agent",
+    "Bonus",
     "Env",
+    "Heads",
+    "HostEnv",
     "Loss",
     "Model",
     "Node",
+    "Plan",
+    "PlanningModel",
     "Rule",
     "Step",
+    "TargetMaker",
+    "TimeStep",
+    "Trajectory",
     "Unroll",
     "UserError",
     "analyze",
@@ -56,6 +70,12 @@ __all__ = [
 # Imported on first use, so that `--help` is quick and a worker can choose its core before JAX
 # loads.
 _HOMES = {
+    "envs.host.contract": ("HostEnv", "TimeStep"),
+    "training.acting.recorded": ("Trajectory",),
+    "training.targets.bonus": ("Bonus",),
+    "training.targets.maker": ("TargetMaker",),
+    "networks.heads": ("Heads",),
+    "planners.contract": ("Plan", "PlanningModel"),
     "envs.check": ("check_env",),
     "core.errors": ("UserError",),
     "networks.model": ("Model",),

@@ -8,6 +8,7 @@ import flax.linen as nn
 from muzero.assembly import part_checks
 from muzero.assembly.parts import Parts, blaming
 from muzero.config.schema import Config
+from muzero.core.actions import Box
 from muzero.core.distributions import distribution_for
 from muzero.core.errors import require_memory, unknown
 from muzero.core.settings import SettingError, is_users
@@ -21,12 +22,14 @@ from muzero.networks.architectures.lines import LinesModel
 from muzero.networks.architectures.spatial import SpatialModel
 from muzero.networks.chance import ChanceCodes
 from muzero.networks.encoding import BoardEncoding
-from muzero.networks.heads import ValuePrefix
+from muzero.networks.heads import Heads
 from muzero.networks.inputs import Inputs
 from muzero.networks.model import Model, TorsoModel, VectorModel
 from muzero.networks.network import Network
+from muzero.networks.prefix import ValuePrefix
 from muzero.networks.support import Support
 from muzero.networks.torsos import Flattened, ImageEncoder, ResidualMlp, ResNet, Windows
+from muzero.networks.transitions import ByChance, LearnedDiscount, SummedRewards, Transition
 
 _TORSOS = ("mlp", "resnet", "board", "windows", "conv", "auto")
 _MOST_CELLS = 400
@@ -106,7 +109,7 @@ def _torso(kind: str, parts: Parts, task: Task, history: History) -> nn.Module:
         return BoardTorso(size.width, size.blocks, size.channels)
     if kind == "mlp":
         return ResidualMlp(size.width, size.blocks)
-    torso = parts.make("network.torso", size.torso.strip(), size)
+    torso = parts.make("network.torso", size)
     with blaming("network.torso", size.torso):
         part_checks.require_kind(torso, nn.Module, "a Flax module")
     return torso if task.simulator else Flattened(torso, (size.history,) * history.is_kept)
@@ -146,6 +149,29 @@ def _encoding(name: str, task: Task) -> BoardEncoding | None:
     return BoardEncoding(name, env.transposed_actions() if isinstance(env, Hex) else None)
 
 
+def _heads(parts: Parts, policy_size: int) -> Heads:
+    size = parts.config.network
+    if not size.heads:
+        return Heads(policy_size, size.value_bins)
+    heads = parts.make("network.heads", size, policy_size=policy_size, bins=size.value_bins)
+    with blaming("network.heads", size.heads):
+        part_checks.require_kind(heads, Heads, "a muzero.Heads")
+    return heads
+
+
+def _transition(config: Config, model: Model, heads: Heads, is_grid: bool) -> Transition:
+    size, step = config.network, Transition(model)
+    if config.model == "stochastic":
+        codes = ChanceCodes(size.chance_codes, size.width, size.blocks, size.value_bins)
+        step = ByChance(model, codes)
+    if size.learned_discount:
+        step = LearnedDiscount(model, step, heads)
+    if size.value_prefix:
+        prefix = ValuePrefix(size.width if is_grid else size.latent, config.targets.unroll)
+        step = SummedRewards(model, step, prefix)
+    return step
+
+
 def make_network(parts: Parts, task: Task, history: History) -> Network:
     config, size = parts.config, parts.config.network
     shape, learned = history.shape(task.observation_shape), config.is_learned
@@ -163,7 +189,7 @@ def make_network(parts: Parts, task: Task, history: History) -> Network:
     if size.layout in ("spatial", "lines"):
         model = _whole_model(config, task, shape)
     elif size.model:
-        model = parts.make("network.model", size.model, size)
+        model = parts.make("network.model", size)
     elif is_grid:
         flips = task.num_players == 2 and size.encoding in ("native", "mover")
         # With chance g takes two steps to a move, and would flip the board twice.
@@ -184,20 +210,21 @@ def make_network(parts: Parts, task: Task, history: History) -> Network:
             "network.separate_policy", "network.separate_policy needs the learned vector model"
         )
 
-    memory, bins = size.width if is_grid else size.latent, size.action_bins
-    codes = ChanceCodes(size.chance_codes, size.width, size.blocks, size.value_bins)
+    in_bins = isinstance(task.actions, Box) and size.box_policy == "bins"
+    is_gaussian = isinstance(task.actions, Box) and not in_bins
+    distribution = distribution_for(
+        task.actions, size.action_bins if in_bins else 0, size.least_std if is_gaussian else 0
+    )
+    heads = _heads(parts, 1 if isinstance(model, CellModel) else distribution.size)
     network = Network(
         model,
         Inputs(shape, size.normalize_observations, encoding, **image),
-        distribution_for(task.actions, bins * (size.box_policy == "bins"), size.least_std),
+        distribution,
         Support(size.value_limit, size.value_bins, is_log=size.value_spacing == "log"),
-        learned,
-        ValuePrefix(memory, config.targets.unroll) if size.value_prefix else None,
-        codes if config.model == "stochastic" else None,
-        size.learned_discount,
+        heads,
+        _transition(config, model, heads, is_grid) if learned else None,
         size.learned_legality,
         size.scale_rewards,
-        isinstance(model, CellModel),
     )
     if size.model:
         with blaming("network.model", size.model):
@@ -205,4 +232,7 @@ def make_network(parts: Parts, task: Task, history: History) -> Network:
     elif kind == "own":
         with blaming("network.torso", size.torso):
             part_checks.try_torso(network)
+    if size.heads:
+        with blaming("network.heads", size.heads):
+            part_checks.try_heads(network)
     return network

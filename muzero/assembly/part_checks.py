@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import flax.linen as nn
 import jax
@@ -11,10 +11,12 @@ import jax.numpy as jnp
 from muzero.core.errors import UserError, cause_of
 from muzero.networks.model import Model
 from muzero.networks.network import AUXILIARY, RESERVED_NAMES, Network
+from muzero.planners.contract import Plan
 from muzero.planners.policy import SearchPolicy
 from muzero.search.tree import ROOT, Node, new_tree
 from muzero.training.learner import Learner
 from muzero.training.losses import Loss, term_value
+from muzero.training.targets.maker import Improved
 
 _BATCH = 3  # unlike any other axis is likely to be
 _FUNCTIONS = ("represent", "dynamics", "predict")
@@ -94,11 +96,94 @@ def try_torso(network: Network) -> None:
     _trace(network.init)
 
 
+def try_heads(network: Network) -> None:
+    def run(key: Any) -> None:
+        weights, bins = network.init(key), network.support.bins
+        state = network.represent(weights, jnp.zeros((_BATCH, *network.inputs.shape)))
+        policy, value = network.predict(weights, state)
+        _require_shape("policy()", policy, (_BATCH, network.distribution.size))
+        _require_shape("value()", value, (_BATCH, *value.shape[1:-1][:1], bins))
+        _require_shape("combine()", network.value_of(weights, value), (_BATCH,))
+        if network.has_dynamics:
+            reward = network.dynamics(weights, state, network.actions.random(key, (_BATCH,)))[1]
+            _require_shape("reward()", reward, (_BATCH, bins))
+
+    _trace(run)
+
+
 def try_rule(policy: SearchPolicy) -> None:
     def run(key: Any) -> None:
         weights = policy.network.init(key)
         for training in (True, False):
             policy.search(weights, key, policy.blank_position(), training)
+
+    _trace(run)
+
+
+def try_planner(policy: SearchPolicy) -> None:
+    actions = policy.network.actions
+
+    def run(key: Any) -> None:
+        positions = jax.tree.map(lambda x: x.repeat(_BATCH, 0), policy.blank_position())
+        plan = policy.plan(policy.network.init(key), key, positions, jnp.ones((), bool), 0.0)[0]
+        require_kind(plan, Plan, "a muzero.Plan")
+        _require_shape("its action", plan.action, (_BATCH, *actions.shape))
+        _require_shape("its value", plan.value, (_BATCH,))
+        if actions.num_discrete and not jnp.issubdtype(plan.action.dtype, jnp.integer):
+            raise UserError(f"its action must be a whole number, not {plan.action.dtype}")
+        count = actions.num_discrete
+        if plan.candidates is not None or not count:
+            count = jnp.shape(plan.policy)[-1]
+            _require_shape("its candidates", plan.candidates, (_BATCH, count, *actions.shape))
+        for name in ("policy", "visits", "q"):
+            if name == "policy" or getattr(plan, name) is not None:
+                _require_shape(f"its {name}", getattr(plan, name), (_BATCH, count))
+
+    _trace(run)
+
+
+def try_maker(learner: Learner) -> None:
+    maker, rows, actions = learner.maker, learner.unroll + 1, learner.network.actions
+    if odd := set(maker.reads) - {"policy", "value"}:
+        raise UserError(f"reads may name 'policy' and 'value', not {odd.pop()!r}")
+
+    def checked(*given: Any) -> Improved:
+        made = Improved(*maker(*given))
+        count = actions.num_discrete or jnp.shape(made.policy)[-1]
+        _require_shape("its value", made.value, (rows, _BATCH))
+        _require_shape("its policy", made.policy, (rows, _BATCH, count))
+        if not actions.num_discrete:
+            _require_shape("its candidates", made.candidates, (rows, _BATCH, count, *actions.shape))
+        return made
+
+    def run(key: Any) -> None:
+        weights, watched = learner.network.init(key), replace(learner, maker=cast(Any, checked))
+        watched.make_batch(weights, key, learner.blank_window(_BATCH))
+        _require_shape("policy_loss()", maker.policy_loss(learner.blank_unroll(weights, key)), ())
+
+    _trace(run)
+
+
+def try_bonus(learner: Learner) -> None:
+    bonus, network = learner.bonus, learner.network
+    assert bonus is not None
+
+    def run(key: Any) -> None:
+        state = bonus.init(key, network.inputs.shape)
+        steps = jnp.zeros((_BATCH, *network.inputs.shape)), network.actions.random(key, (_BATCH,))
+        if _layout(later := bonus.update(state, *steps)) != _layout(state):
+            raise UserError(f"update() turns the state from {_layout(state)} into {_layout(later)}")
+        _require_shape("its result", bonus(state, *steps, jnp.zeros(())), (_BATCH,))
+
+    _trace(run)
+
+
+def try_optimizer(learner: Learner) -> None:
+    optimizer = learner.optimizer.transformation
+
+    def run(key: Any) -> None:
+        params = learner.network.init(key).params
+        optimizer.update(params, optimizer.init(params), params)
 
     _trace(run)
 

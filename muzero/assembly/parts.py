@@ -15,6 +15,12 @@ from muzero.envs.names import make_task
 _PASSED_BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 # Their factories take the section of the config as their first argument, whatever it is called.
 _SECTION_FIRST = ("network.torso", "search.rule")
+_KINDS = {
+    "learn.losses": "loss",
+    "targets.value": "value target",
+    "targets.maker": "target maker",
+    "network.heads": "heads module",
+}
 
 
 def given_object(config: Config, key: str, name: str) -> Any:
@@ -42,7 +48,7 @@ def blaming(key: str, name: str) -> Iterator[None]:
     except SettingError:
         raise
     except Exception as error:
-        kind = {"learn.losses": "loss", "targets.value": "value target"}.get(key, key.split(".")[1])
+        kind = _KINDS.get(key, key.split(".")[1])
         cause = str(error) if isinstance(error, UserError) else cause_of(error)
         raise SettingError(key, f"the {kind} {name} fails ({cause})") from error
 
@@ -61,26 +67,38 @@ class Parts:
         self.config = config
         self.unused = set(config.user)
 
-    def make(self, key: str, name: str, section: Any) -> Any:
-        """`section` is the table of the config that `key` is in."""
+    def make(self, key: str, section: Any, name: str = "", **offered: Any) -> Any:
+        """The part that `key` names. `section` is the table of the config that `key` is in.
+
+        A factory with an argument named in `offered` gets that value. A function there is called
+        for it, so that a setting counts as read only if it is taken.
+        """
+        name = name or self.config.part_name(key).strip()
         with blaming(key, name):
             if not name.startswith(OBJECT):
-                return self._call(key, import_named(name.partition(":")[2]), section)
+                return self._call(key, import_named(name.partition(":")[2]), section, offered)
             given = given_object(self.config, key, name)
-            return self._call(key, given, section) if inspect.isclass(given) else given
+            is_factory = inspect.isclass(given) or (key == "learn.optimizer" and callable(given))
+            return self._call(key, given, section, offered) if is_factory else given
 
-    def _call(self, key: str, factory: Callable[..., Any], section: Any) -> Any:
+    def _call(
+        self, key: str, factory: Callable[..., Any], section: Any, offered: Mapping[str, Any]
+    ) -> Any:
         parameters, first = _parameters(factory), []
         if key in _SECTION_FIRST and (parameters or not inspect.isclass(factory)):
             first, parameters = [section], parameters[1:]
-        return factory(*first, **self._arguments(parameters, section))
+        return factory(*first, **self._arguments(parameters, section, offered))
 
-    def _arguments(self, parameters: list[inspect.Parameter], section: Any) -> Mapping[str, Any]:
+    def _arguments(
+        self, parameters: list[inspect.Parameter], section: Any, offered: Mapping[str, Any]
+    ) -> Mapping[str, Any]:
         user, arguments = self.config.user, {}
         for parameter in parameters:
             name = parameter.name
             if name == "settings":
                 arguments[name] = section
+            elif name in offered:
+                arguments[name] = offered[name]() if callable(offered[name]) else offered[name]
             elif name == "user" or parameter.kind is parameter.VAR_KEYWORD:
                 taken = {key.lower() for key in arguments}
                 rest = {key: value for key, value in user.items() if key not in taken}

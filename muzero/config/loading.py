@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ _CONDITIONS = [
     "vector_model",
     "gaussian",
 ]
+_KEYS = dict(Config.described())
 
 
 def presets() -> dict[str, str]:
@@ -111,15 +113,18 @@ def _merged(layers: list[dict[str, Any]], holds: Mapping[str, Any]) -> dict[str,
                 raise unknown("condition", condition, _CONDITIONS)
             if inner in ("", "env"):
                 raise UserError(f"{key}: a condition takes a table of keys other than env")
+            if inner not in _KEYS and inner.split(".")[0] != "user":
+                raise SettingError(key, f"{key}: {unknown('key', inner, _KEYS)}")
             if holds.get(condition):
                 values[inner] = layer[key]
     return values
 
 
-def _for_its_task(layers: list[dict[str, Any]]) -> dict[str, Any]:
+def _conditions(layers: list[dict[str, Any]]) -> dict[str, Any]:
+    """Which of them hold."""
     values = _merged(layers, {})
     if "env" not in values or not any(key.startswith("when.") for x in layers for key in x):
-        return values
+        return {}
     task = make_task(str(env) if isinstance(env := values["env"], int | float | None) else env)
     holds = {
         "no_simulator": task.simulator is None,
@@ -138,7 +143,14 @@ def _for_its_task(layers: list[dict[str, Any]]) -> dict[str, Any]:
         "vector_model": learned and has("network.layout", "vector") and has("network.model", ""),
         "gaussian": learned and holds["continuous"] and has("network.box_policy", "gaussian"),
     }
-    return _merged(layers, holds)
+    return holds
+
+
+def _chosen(config: Config, own: Mapping[str, Any], base: Mapping[str, Any]) -> set[str]:
+    def differs(key: str) -> bool:
+        return bool(attrgetter(key)(config) != base.get(key, _KEYS[key].default))
+
+    return {key for key in own if key in _KEYS and differs(key)}
 
 
 def _name_objects(values: dict[str, Any]) -> dict[str, Any]:
@@ -170,7 +182,12 @@ def load_config(
     """Resolve a preset's name, a TOML file or a mapping, with overrides by dotted key."""
     values, path = (dotted(source), None) if isinstance(source, Mapping) else _read(source)
     changes = dotted(overrides or {})
-    values = _for_its_task([*_layers(values, path), changes])
+    # A run's own config holds every key, so it does not show which ones a user chose.
+    is_stored = all(key in values for key, field in _KEYS.items() if not field.json_schema_extra)
+    is_given = is_stored or not (path or isinstance(source, Mapping))
+    layers = [*_layers(values, path), changes]
+    holds, first_own = _conditions(layers), -1 if is_given else -2
+    values = _merged(layers, holds)
     objects = _name_objects(values)
     if unset := [key for key, value in values.items() if value is None]:
         raise SettingError(unset[0], f"{unset[0]} = None, which a config file cannot hold")
@@ -184,4 +201,6 @@ def load_config(
         raise UserError(f"{path}{f', line {line}' if line else ''}: {error}") from None
     check_version(config.format_version, FORMAT_VERSION, path or "the config")
     config.objects.update(objects)
+    own, base = _merged(layers[first_own:], holds), _merged(layers[:first_own], holds)
+    config.chosen.update(_chosen(config, own, base))
     return config

@@ -10,6 +10,7 @@ from pydantic import Field, JsonValue, PrivateAttr, model_validator
 
 from muzero.core.settings import (
     AnyCase,
+    Needs,
     Seed,
     SettingError,
     Settings,
@@ -33,10 +34,16 @@ FORMAT_VERSION = 1
 PART_KEYS = (
     "network.model",
     "network.torso",
+    "network.heads",
+    "search.planner",
     "search.rule",
     "search.backup",
+    "collect.source",
+    "targets.maker",
     "targets.value",
+    "targets.bonus",
     "learn.losses",
+    "learn.optimizer",
 )
 # Keys that may differ when a run is resumed.
 _ADJUSTABLE = ("steps", "checkpoint_seconds", "monitor")
@@ -50,6 +57,8 @@ _OF_SELF_PLAY = (
 
 
 class MonitorSettings(Settings):
+    needs = (Needs("monitor.times"),)
+
     times: int = Field(default=0, ge=0, le=10_000)
     """How often in a run the agent is evaluated, without noise. That only feeds its curves."""
     episodes: int = added(10, ge=1, le=100_000)
@@ -99,6 +108,12 @@ class Config(Settings):
     alphago: AlphaGoSettings = AlphaGoSettings()
 
     _objects: dict[str, Any] = PrivateAttr(default_factory=dict)
+    _chosen: set[str] = PrivateAttr(default_factory=set)
+
+    @property
+    def chosen(self) -> set[str]:
+        """The dotted keys that the user set to something other than the preset has."""
+        return self._chosen
 
     @property
     def objects(self) -> dict[str, Any]:
@@ -166,7 +181,8 @@ class Config(Settings):
             refuse(("learn.policy",), "= 'gradient' needs targets.lookahead above 0")
         if self.alphago.enabled:
             refuse(
-                _OF_SELF_PLAY, "needs self-play with search, which AlphaGo's pipeline has none of"
+                (*_OF_SELF_PLAY, "collect.source"),
+                "needs self-play with search, which AlphaGo's pipeline has none of",
             )
 
     @property

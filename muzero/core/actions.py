@@ -51,6 +51,10 @@ class Actions(ABC):
         """[mask_size] bool, from an environment's mask. Raises ValueError."""
         raise ValueError("an action_mask, which real-valued actions cannot have")
 
+    def allowed(self, action: Any, legal: Any) -> Any:
+        """[B] Whether each action is legal under its mask."""
+        return np.ones(len(action), bool)
+
     def spread_legal(self, shares: Any, legal: Any) -> Any:
         """As `spread`, for vectors, with one mask [..., mask_size] for each."""
         return self.spread(shares)
@@ -101,6 +105,9 @@ class Choice(Actions):
 
     def mask(self, given: Any) -> np.ndarray:
         return _mask(given, self.count)
+
+    def allowed(self, action: Any, legal: Any) -> Any:
+        return legal[np.arange(len(action)), action]
 
     def features(self, action: Any) -> Any:
         return (action[..., None] == np.arange(self.count, dtype=np.int32)).astype(np.float32)
@@ -183,6 +190,12 @@ class MultiChoice(_Vector):
         for row, own in zip(rows, np.split(flat, self.sizes.cumsum()[:-1]), strict=True):
             row[: len(own)] = _mask(own, len(own))
         return rows.ravel()
+
+    def allowed(self, action: Any, legal: Any) -> Any:
+        if not legal.shape[-1]:
+            return super().allowed(action, legal)
+        places = np.arange(len(self.low)) * self.sizes.max() - np.array(self.low, np.int32)
+        return legal[np.arange(len(action))[:, None], action + places].all(-1)
 
     def spread_legal(self, shares: Any, legal: Any) -> Any:
         if not legal.shape[-1]:

@@ -3,7 +3,9 @@
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Self, get_args
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, get_args
 
 import pydantic
 
@@ -55,10 +57,48 @@ class SettingError(UserError):
         self.key = key
 
 
+class Needs:
+    """Marks a key that acts only if another has one of `values`, or with none given, is on.
+
+    It only words the warning about a key that was never read.
+    """
+
+    def __init__(self, key: str, *values: Any) -> None:
+        self.key, self.values = key, values
+
+    def is_met(self, value: Any) -> bool:
+        return value in self.values if self.values else bool(value)
+
+
+Reads = set[tuple[type, str, str]]  # a section's class, a key in it, and the value read
+_reads: ContextVar[Reads | None] = ContextVar("reads", default=None)
+
+
+@contextmanager
+def recording(reads: Reads | None) -> Iterator[None]:
+    """Add to `reads` every setting that is read. With None, reads such as checks do not count."""
+    token = _reads.set(reads)
+    try:
+        yield
+    finally:
+        _reads.reset(token)
+
+
 class Settings(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
     )
+
+    needs: ClassVar[tuple[Needs, ...]] = ()
+    """What most keys of this section depend on."""
+
+    if not TYPE_CHECKING:
+
+        def __getattribute__(self, name: str) -> Any:
+            value = super().__getattribute__(name)
+            if (reads := _reads.get()) is not None and name in type(self).model_fields:
+                reads.add((type(self), name, "" if isinstance(value, Settings) else repr(value)))
+            return value
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:

@@ -11,6 +11,7 @@ from jax import Array
 from muzero.core.types import Env, Task, count_outcomes
 from muzero.diagnosis.model_errors import Play, Row, evenly
 from muzero.networks.network import Weights
+from muzero.networks.transitions import expected_discount
 from muzero.planners.policy import SearchPolicy
 
 _MOVES = 64
@@ -49,7 +50,7 @@ def _compared(policy: SearchPolicy, env: Env, weights: Weights, state: Any, acti
     draws = ((jnp.cumsum(sigma) - sigma / 2).clip(0, 1 - 2**-24) * 2**24).astype(jnp.uint32) << 8
     starts, actions = jax.tree.map(lambda x: jnp.repeat(x, len(draws), 0), (start, action[None]))
     after, reward = network.state_and_reward(weights, starts, actions, draws)
-    discount = network.expected_discount(after) if network.learns_discount else None
+    discount = expected_discount(after) if network.learns_discount else None
     imagined = jax.vmap(nearest)(network.embedding(weights, after), reward, discount)
     same = jax.vmap(nearest)(network.embedding(weights, real), steps.reward, steps.discount)
     zeros = jnp.zeros(len(odds))

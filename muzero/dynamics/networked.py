@@ -14,11 +14,8 @@ from muzero.core.types import Edge, Env, Leaf, Position, SearchModel
 from muzero.dynamics.learned import learned_model
 from muzero.dynamics.rollout import policy_rollout
 from muzero.dynamics.simulator import simulator_model
-from muzero.networks.heads import DISCOUNTS
 from muzero.networks.network import Network, State, Weights
-
-# Search stops at an end, or drops an illegal move, only where the model is this sure of it.
-_SURE = 0.9
+from muzero.networks.transitions import SURE
 
 
 class Dynamics(Protocol):
@@ -59,18 +56,13 @@ class LearnedDynamics:
         return ChanceModel(step, chance.codes, estimates=True) if chance else step
 
     def _with_what_is_learned(self, weights: Weights, edge: Edge, leaf: Leaf) -> tuple[Edge, Leaf]:
-        network, step = self.network, leaf.state.step
-        if network.learns_discount:
-            ends = jax.nn.softmax(step["discount"])[:, DISCOUNTS.index(0)] > _SURE
-            discount = abs(self.discount) * network.expected_discount(leaf.state)
-            edge = edge._replace(discount=jnp.where(ends, 0, discount), terminal=ends)
-        if network.chance:
-            expected = network.support_of(weights).decode(step["afterstate"])
-            edge = edge._replace(odds=jax.nn.softmax(step["chance"]), expected=expected)
+        network = self.network
+        assert network.transition is not None
+        edge = network.transition.edge(edge, leaf.state, network.support_of(weights))
         if network.learns_legality:
             logits = network.legality(weights, leaf.state)
             # The likeliest action always stays, so that search has one.
-            least = jnp.minimum(math.log((1 - _SURE) / _SURE), logits.max(-1, keepdims=True))
+            least = jnp.minimum(math.log((1 - SURE) / SURE), logits.max(-1, keepdims=True))
             leaf = leaf._replace(legal=logits >= least)
         return edge, leaf
 

@@ -1,5 +1,6 @@
 """From the name of an environment to the object."""
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +18,7 @@ from muzero.envs.adapters.pettingzoo import PettingZooTask, classic, is_pettingz
 from muzero.envs.adapters.pgx import PgxEnv
 from muzero.envs.builtin.catalog import BUILT_IN
 from muzero.envs.check import check_env
+from muzero.envs.host.contract import HostEnv, own_task
 from muzero.envs.jax_task import JaxTask
 
 ENVIRONMENTS = {
@@ -78,7 +80,7 @@ def _with_options(text: str) -> tuple[str, dict[str, Any]]:
 
 
 def _from_object(given: Any, name: str = "") -> Task:
-    is_factory = callable(given) and not isinstance(given, Env | gymnasium.Env)
+    is_factory = callable(given) and not isinstance(given, Env | HostEnv | gymnasium.Env)
 
     def make() -> Any:
         try:
@@ -101,6 +103,12 @@ def _from_object(given: Any, name: str = "") -> Task:
         if is_factory:
             return GymTask(name, gym_sources.made_by(make, env, name))
         return GymTask(name, gym_sources.copies_of(env, name))
+    if isinstance(env, HostEnv):
+        return own_task(
+            name or type(env).__name__,
+            env,
+            make if is_factory else functools.partial(copy.deepcopy, env),
+        )
     check_env(env)
     return JaxTask(name or type(env).__name__, env)
 

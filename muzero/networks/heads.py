@@ -1,11 +1,8 @@
-"""What is put on top of any model: its heads, and EfficientZero's value prefix."""
+"""The heads: from a model's features to its policy, value and reward."""
 
 from functools import partial
-from typing import Any, NamedTuple
 
 import flax.linen as nn
-import jax
-import jax.numpy as jnp
 from jax import Array
 
 # The classes of a learned discount: the opponent moves next, the end, the same player moves next.
@@ -13,6 +10,8 @@ DISCOUNTS = (-1.0, 0.0, 1.0)
 
 
 class Heads(nn.Module):
+    """One linear layer for each output. A subclass overrides those that it wants otherwise."""
+
     policy_size: int
     bins: int
 
@@ -23,48 +22,27 @@ class Heads(nn.Module):
         self.value_head, self.reward_head = head(self.bins), head(self.bins)
         self.discount_head = head(len(DISCOUNTS))
 
+    def policy(self, features: Array) -> Array:
+        """[B, n] -> [B, policy_size]"""
+        return self.policy_head(features)
+
+    def value(self, features: Array) -> Array:
+        """[B, n] -> logits [B, bins], or [B, N, bins] for an ensemble of N values."""
+        return self.value_head(features)
+
+    @nn.nowrap
+    def combine(self, values: Array) -> Array:
+        """[B, N] -> [B] An ensemble's values, as the one that search and targets use."""
+        return values.mean(-1)
+
     def reward(self, features: Array) -> Array:
+        """[B, n] -> logits [B, bins]"""
         return self.reward_head(features)
 
     def discount(self, features: Array) -> Array:
+        """[B, n] -> logits [B, 3]: the opponent moves next, the end, the same player moves next."""
         return self.discount_head(features)
 
-    def legality(self, features: Any) -> Array:
-        return self.legality_head(features[0] if isinstance(features, tuple) else features)
-
-    def predict(self, features: Any) -> tuple[Array, Array]:
-        for_policy, for_value = features if isinstance(features, tuple) else (features, features)
-        # With features [B, A, n] of each action, the policy's head gives one number for each.
-        policy = self.policy_head(for_policy).reshape(len(for_policy), -1)
-        return policy, self.value_head(for_value)
-
-
-class Prefix(NamedTuple):
-    """The value prefix since it last started afresh."""
-
-    memory: tuple[Array, Array]  # [B, size] the LSTM's
-    total: Array  # [B] of the rewards
-    steps: Array  # [B]
-
-
-class ValuePrefix(nn.Module):
-    """An LSTM over the reward's features, so that the head can give a sum of `steps` rewards."""
-
-    size: int
-    steps: int
-
-    @nn.nowrap
-    def start(self, batch: int) -> Prefix:
-        blank = jnp.zeros((batch, self.size))
-        return Prefix((blank, blank), blank[:, 0], blank[:, 0].astype(int))
-
-    @nn.compact
-    def __call__(self, prefix: Prefix, features: Array) -> tuple[Prefix, Array]:
-        goes_on = prefix.steps < self.steps
-        prefix = jax.tree.map(lambda x: (x.T * goes_on).T, prefix)
-        memory, earlier = nn.OptimizedLSTMCell(
-            self.size, recurrent_kernel_init=nn.initializers.lecun_normal(), name="summing"
-        )(prefix.memory, features)
-        # Through the LSTM alone, the newest reward is learned much more slowly.
-        joined = jnp.concatenate([features, earlier], -1)
-        return Prefix(memory, prefix.total, prefix.steps + 1), joined
+    def legality(self, features: Array) -> Array:
+        """[B, n] -> [B, A] The logit that each action is legal."""
+        return self.legality_head(features)

@@ -12,11 +12,12 @@ from jax import Array
 from muzero.core.actions import Actions
 from muzero.core.distributions import Distribution
 from muzero.networks.chance import ChanceCodes, Happened
-from muzero.networks.heads import DISCOUNTS, Heads, Prefix, ValuePrefix
+from muzero.networks.heads import Heads
 from muzero.networks.inputs import Inputs
 from muzero.networks.model import Model
 from muzero.networks.moments import Moments, RewardSizes
 from muzero.networks.support import Support
+from muzero.networks.transitions import Call, State, Transition
 
 # Among the parameters: those of loss terms, which only training needs.
 AUXILIARY = "auxiliary"
@@ -42,32 +43,16 @@ class Weights(NamedTuple):
     prepared: Any = None  # from `Network.prepare`, and never stored
 
 
-class State(NamedTuple):
-    latent: Any  # the model's own state
-    transposed: Any = None  # [B] where the encoding turns the board for one player
-    prefix: Prefix | None = None
-    step: Any = (
-        None  # logits [B, ...] about the step that led here, by name: its discount, its chance
-    )
-
-
-# (module, its method's name, arguments) -> result
-_Call = Callable[..., Any]
-
-
 @dataclass(frozen=True)
 class Network:
     model: Model
     inputs: Inputs
     distribution: Distribution
     support: Support
-    has_dynamics: bool = True
-    prefix: ValuePrefix | None = None
-    chance: ChanceCodes | None = None
-    learns_discount: bool = False
+    heads: Heads
+    transition: Transition | None = None  # none where search has the simulator
     learns_legality: bool = False
     scales_rewards: bool = False
-    features_by_action: bool = False
 
     def __hash__(self) -> int:
         # jit needs a hash, and a user's model may have a field with none, such as a list.
@@ -78,62 +63,49 @@ class Network:
         return self.distribution.actions
 
     @property
-    def _heads(self) -> Heads:
-        return Heads(1 if self.features_by_action else self.distribution.size, self.support.bins)
+    def has_dynamics(self) -> bool:
+        return self.transition is not None
+
+    @property
+    def chance(self) -> ChanceCodes | None:
+        return self.transition.chance if self.transition else None
+
+    @property
+    def learns_discount(self) -> bool:
+        return bool(self.transition and self.transition.learns_discount)
 
     def support_of(self, weights: Weights) -> Support:
         sizes = weights.moments.rewards
         return self.support if sizes is None else replace(self.support, unit=sizes.unit)
 
-    def _represent(self, call: _Call, moments: Moments, observation: Array) -> State:
+    def _represent(self, call: Call, moments: Moments, observation: Array) -> State:
         seen, transposed = self.inputs.prepare(moments, observation)
-        prefix = self.prefix.start(len(seen)) if self.prefix else None
-        step = self.chance.blank(len(seen)) if self.chance else {}
-        if self.learns_discount:
-            step["discount"] = jnp.zeros((len(seen), len(DISCOUNTS)))
-        return State(call(self.model, "represent", seen), transposed, prefix, step)
+        state = State(call(self.model, "represent", seen), transposed, step={})
+        return self.transition.start(state, len(seen)) if self.transition else state
 
     def _dynamics(
-        self, call: _Call, state: State, action: Array, draws: Any, happened: Any
+        self, call: Call, state: State, action: Array, draws: Any, happened: Any
     ) -> tuple[State, Array]:
+        assert self.transition is not None
         chosen = self.inputs.turn(self.actions.features(action), state.transposed)
-        step: dict[str, Array] = {}
-        if self.chance:
-            latent, features, step = self._by_chance(call, state.latent, chosen, draws, happened)
-        else:
-            latent, features = call(self.model, "dynamics", state.latent, chosen)
-        if self.learns_discount:
-            step["discount"] = call(self._heads, "discount", features)
-        prefix = None
-        if self.prefix:
-            prefix, features = call(self.prefix, "__call__", state.prefix, features)
+        state, features = self.transition.step(call, state, chosen, draws, happened)
         transposed = jax.tree.map(jnp.logical_not, state.transposed)
-        return State(latent, transposed, prefix, step), call(self._heads, "reward", features)
+        return state._replace(transposed=transposed), call(self.heads, "reward", features)
 
-    def _by_chance(
-        self, call: _Call, latent: Any, action: Array, draws: Any, happened: Any
-    ) -> tuple[Any, Array, dict[str, Array]]:
-        """g by the action, and again by a code. Each time the other's place holds zeros."""
-        assert self.chance is not None
-        only_action = jnp.pad(action, ((0, 0), (0, self.chance.codes)))
-        after, moved = call(self.model, "dynamics", latent, only_action)
-        judged = jax.tree.leaves(call(self.model, "predict", after))[-1]
-        draws = jnp.zeros(len(action), jnp.uint32) if draws is None else draws
-        features, embedding = (
-            jnp.concatenate([judged, moved], -1),
-            call(self.model, "embedding", after),
-        )
-        code, step = call(self.chance, "__call__", features, embedding, draws, happened)
-        only_code = jnp.pad(code, ((0, 0), (action.shape[1], 0)))
-        latent, drawn = call(self.model, "dynamics", after, only_code)
-        return latent, jnp.concatenate([moved, drawn], -1), step
+    def _features(self, call: Call, state: State) -> tuple[Array, Array]:
+        """For the policy, and for the value."""
+        features = call(self.model, "predict", state.latent)
+        return features if isinstance(features, tuple) else (features, features)
 
-    def _legality(self, call: _Call, state: State) -> Array:
-        logits = call(self._heads, "legality", call(self.model, "predict", state.latent))
+    def _legality(self, call: Call, state: State) -> Array:
+        logits = call(self.heads, "legality", self._features(call, state)[0])
         return self.inputs.turn(logits, state.transposed)
 
-    def _predict(self, call: _Call, state: State) -> tuple[Array, Array]:
-        raw, value = call(self._heads, "predict", call(self.model, "predict", state.latent))
+    def _predict(self, call: Call, state: State) -> tuple[Array, Array]:
+        for_policy, for_value = self._features(call, state)
+        # With features [B, A, n] of each action, the policy's head gives one number for each.
+        raw = call(self.heads, "policy", for_policy).reshape(len(for_policy), -1)
+        value = call(self.heads, "value", for_value)
         return self.inputs.turn(self.distribution.from_raw(raw), state.transposed), value
 
     def init(self, key: Array) -> Weights:
@@ -189,12 +161,8 @@ class Network:
         """[B, A] The logit that each action is legal."""
         return self._legality(_applying(weights), state)
 
-    def expected_discount(self, state: State) -> Array:
-        """[B] Of the step that led to an imagined state, without γ."""
-        return jax.nn.softmax(state.step["discount"]) @ jnp.array(DISCOUNTS)
-
     def predict(self, weights: Weights, state: State) -> tuple[Array, Array]:
-        """state -> (policy outputs [B, P], value logits [B, bins])"""
+        """state -> (policy outputs [B, P], value logits [B, bins] or [B, N, bins])"""
         return self._predict(_applying(weights), state)
 
     def embedding(self, weights: Weights, state: State) -> Array:
@@ -205,22 +173,25 @@ class Network:
     ) -> tuple[State, Array]:
         """`dynamics`, with the reward [B] as a number."""
         state, logits = self.dynamics(weights, state, action, draws)
-        total = self.support_of(weights).decode(logits)
-        if state.prefix is None:
-            return state, total
-        return state._replace(prefix=state.prefix._replace(total=total)), total - state.prefix.total
+        assert self.transition is not None
+        return self.transition.reward(state, self.support_of(weights).decode(logits))
+
+    def value_of(self, weights: Weights, logits: Array) -> Array:
+        """[B] The number that `predict`'s value logits stand for."""
+        values = self.support_of(weights).decode(logits)
+        return self.heads.combine(values) if values.ndim > 1 else values
 
     def policy_and_value(self, weights: Weights, state: State) -> tuple[Array, Array]:
         """`predict`, with the value [B] as a number."""
         outputs, logits = self.predict(weights, state)
-        return outputs, self.support_of(weights).decode(logits)
+        return outputs, self.value_of(weights, logits)
 
     def __call__(self, weights: Weights, observation: Array) -> tuple[Array, Array]:
         """observation -> (policy outputs [B, P], value [B])"""
         return self.policy_and_value(weights, self.represent(weights, observation))
 
 
-def _applying(weights: Weights) -> _Call:
+def _applying(weights: Weights) -> Call:
     variables = {"params": weights.params, **(weights.prepared or {})}
     return lambda module, method, *arguments: module.apply(variables, *arguments, method=method)
 
@@ -230,3 +201,23 @@ def over_steps(function: Callable[..., Any], weights: Any, inputs: Any) -> Any:
     leading = jax.tree.leaves(inputs)[0].shape[:2]
     outputs = function(weights, jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), inputs))
     return jax.tree.map(lambda x: x.reshape(*leading, *x.shape[1:]), outputs)
+
+
+@dataclass(frozen=True)
+class BoundNetwork:
+    """A network with its weights, on batches of B. A state is a pytree of [B, ...]."""
+
+    network: Network
+    weights: Weights
+
+    def represent(self, observation: Array) -> State:
+        """h"""
+        return self.network.represent(self.weights, observation)
+
+    def dynamics(self, state: State, action: Array) -> tuple[State, Array]:
+        """g: the next state, and the reward [B]."""
+        return self.network.state_and_reward(self.weights, state, action)
+
+    def predict(self, state: State) -> tuple[Array, Array]:
+        """f: the policy's outputs [B, P], and the value [B]."""
+        return self.network.policy_and_value(self.weights, state)

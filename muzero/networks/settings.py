@@ -4,24 +4,34 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from muzero.core.settings import AnyCase, Settings, added, part_name
+from muzero.core.settings import AnyCase, Needs, Settings, added, part_name
 from muzero.core.types import LONGEST_HISTORY
+
+_BINS = Needs("network.box_policy", "bins")
 
 
 class NetworkSettings(Settings):
+    needs = (Needs("network.model", ""), Needs("network.layout", "vector"))
+
     model: Annotated[str, part_name("")] = added("")
     """h, g and f of your own, as `py:MODULE:FACTORY`. If empty, `layout` and `torso` describe them.
     """
     torso: str = "mlp"
     """What reads the observation: `mlp`; `board`, `resnet` or `windows` for boards; `conv` for
     images; `auto` for `conv` or `mlp` as fits; or your own as `py:MODULE:FACTORY`."""
+    heads: Annotated[str, part_name("")] = added("")
+    """Heads of your own, as `py:MODULE:FACTORY`. If empty, each is one linear layer."""
     width: int = Field(default=64, ge=1, le=8192)
     """Units in each hidden layer."""
     blocks: int = Field(default=0, ge=0, le=64)
     """Residual blocks in the torso and, with a learned model, in dynamics and prediction."""
-    channels: int = Field(default=32, ge=1, le=1024)
+    channels: Annotated[int, Needs("network.torso", "board", "resnet", "windows", "conv")] = Field(
+        default=32, ge=1, le=1024
+    )
     """Channels of the torsos and layouts for boards and images."""
-    latent: int = Field(default=32, ge=2, le=8192)
+    latent: Annotated[int, Needs("model", "learned", "stochastic")] = Field(
+        default=32, ge=2, le=8192
+    )
     """Size of the learned state, in the `vector` layout."""
     layout: Annotated[Literal["vector", "grid", "spatial", "lines", "auto"], AnyCase] = added(
         "vector"
@@ -30,7 +40,7 @@ class NetworkSettings(Settings):
     dynamics have one hidden layer, and a convolution reads reward, value and policy off it. `auto`
     is a grid wherever one is possible. `spatial` is for images: h and g are convolutions.
     `lines` is for a board of one-hot cells, whose pieces move along rows and columns."""
-    cell_size: int = added(4, ge=1, le=64)
+    cell_size: Annotated[int, Needs("network.layout", "grid")] = added(4, ge=1, le=64)
     """Numbers for each cell, in the `grid` layout."""
     most_channels: int = added(4, ge=1, le=4096)
     """A Gymnasium image has its channels first if that axis is the shortest, and at most this long.
@@ -60,9 +70,9 @@ class NetworkSettings(Settings):
     """With each of those observations, also show the action that led to it."""
     box_policy: Annotated[Literal["gaussian", "bins"], AnyCase] = added("gaussian")
     """For continuous actions: a squashed Gaussian, or a categorical per dimension."""
-    action_bins: int = added(7, ge=2, le=1024)
+    action_bins: Annotated[int, _BINS] = added(7, ge=2, le=1024)
     """Evenly spaced values of each dimension in that categorical, the bounds included."""
-    least_std: float = added(0.1, gt=0, lt=1)
+    least_std: Annotated[float, Needs("network.box_policy", "gaussian")] = added(0.1, gt=0, lt=1)
     """Least standard deviation of the Gaussian, before it is squashed. The most is 1."""
     value_prefix: bool = added(False)
     """An LSTM predicts the sum of the rewards so far, starting afresh every `targets.unroll` steps.
@@ -72,5 +82,5 @@ class NetworkSettings(Settings):
     and a game may have extra turns."""
     learned_legality: bool = added(False)
     """The model predicts the legal moves, and search keeps to them below the root."""
-    chance_codes: int = added(32, ge=2, le=1024)
+    chance_codes: Annotated[int, Needs("model", "stochastic")] = added(32, ge=2, le=1024)
     """Stochastic MuZero: the most outcomes that a move can have in the model."""

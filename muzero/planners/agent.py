@@ -17,6 +17,7 @@ from muzero.planners.continued import ContinuedSearch
 from muzero.planners.observer import Observer
 from muzero.planners.outline import outline_tree
 from muzero.planners.policy import SearchPolicy, require_tree_memory
+from muzero.planners.table import Table, decision_of
 from muzero.search.tree import Tree
 
 _NODES_PER_BATCH = 65_536
@@ -38,7 +39,7 @@ def _search(
     policy: SearchPolicy, weights: Weights, key: Array, positions: Position
 ) -> tuple[tuple[Array, Array | None], Tree | None]:
     searched = policy.search(weights, key, positions)
-    return searched.table(policy.settings), searched.tree
+    return searched.table(), searched.tree
 
 
 _with_tree = jax.jit(_search, static_argnums=0)
@@ -51,6 +52,14 @@ def _call(network: Network, method: str, is_batch: bool, weights: Weights, *inpu
         return getattr(network, method)(weights, *inputs)
     batch = jax.tree.map(lambda x: x[None], inputs)
     return jax.tree.map(lambda x: x[0], getattr(network, method)(weights, *batch))
+
+
+def _is_traced(tree: Any) -> bool:
+    return any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(tree))
+
+
+def _fetched(array: Array) -> Any:
+    return array if _is_traced(array) else np.asarray(array)[()]
 
 
 def _stacked(items: Sequence[Any]) -> Any:
@@ -70,6 +79,7 @@ class Agent(Planner):
 
     name = "agent"
     config: Any = None  # of the run that it comes from
+    is_snapshot = False  # of a run that is still training
 
     def __init__(
         self, task: Task, policy: SearchPolicy, weights: Weights, env: Env | None = None
@@ -77,14 +87,26 @@ class Agent(Planner):
         """`env` is the simulator to plan on, where `task` has none of its own."""
         super().__init__(task)
         require_tree_memory(policy, 1)
-        self.policy, self.weights = policy, jax.device_put(weights)
+        self.policy, self._weights = policy, jax.device_put(weights)
         self.env = task.simulator or env
         self._observer = Observer(task, policy.history, self.env)
-        lasts = policy.settings.reuse or policy.settings.seconds
-        self._continued = ContinuedSearch(policy) if lasts else None
+        self._continued = ContinuedSearch(policy) if policy.lasts else None
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def weights(self) -> Weights:
+        return self._weights
+
+    @weights.setter
+    def weights(self, weights: Weights) -> None:
+        if self.is_snapshot:
+            raise UserError(
+                "row.agent is a copy, so assigning to its weights would not change the run. "
+                "Call row.set_params(params)"
+            )
+        self._weights = weights
 
     def reset(self, seed: int = 0, *, ended: Any = None) -> None:
         """Forget the last episode, or in a batch those where `ended` [B] is true."""
@@ -112,24 +134,41 @@ class Agent(Planner):
         return _stacked(found) if is_batch else found[0]
 
     def represent(self, observation: Any) -> State:
-        """h: the model's state, a pytree whose `latent` is what the model itself returned."""
+        """h: the model's state, a pytree whose `latent` is what the model itself returned.
+
+        Like `dynamics` and `predict`, it works under `jit`, `vmap` and `jax.export`. It then takes
+        the float array that the network sees, with any history stacked on its last axis.
+        """
+        if _is_traced(observation):
+            return self._network("represent", *self._observer.traced(observation))
         encoded, is_batch = self._observer.encoded(observation)
         positions = self._observer.positions(encoded, [None] * len(encoded))
         seen = [self.policy.history.recalled(position).observation for position in positions]
         return self._network("represent", is_batch, np.stack(seen) if is_batch else seen[0])
 
-    def dynamics(self, state: State, action: Any) -> tuple[State, Any]:
+    def dynamics(self, state: State, action: Any, key: Array | None = None) -> tuple[State, Any]:
         """g: the imagined next state, and the reward of the player who moved.
 
-        A Stochastic MuZero draws the outcome anew at each call.
+        A Stochastic MuZero draws the outcome anew at each call, or from `key` if it is given.
         """
         if not self.policy.network.has_dynamics:
             raise UserError(f"{self} plans on the simulator, so it has no learned dynamics")
         batch = self._batch_of(state)
-        draws = np.random.default_rng(self.next_key()).integers(2**32, size=batch, dtype=np.uint32)
-        action = self.task.encode_action(action, batch)
+        is_traced = _is_traced((state, action, key))
+        if key is not None:
+            draws: Any = jax.random.bits(key, batch, jnp.uint32)
+        elif is_traced and self.policy.network.chance:
+            raise UserError("under jit or vmap, a stochastic model needs dynamics(..., key=key)")
+        else:
+            draws = np.random.default_rng(self.next_key()).integers(
+                2**32, size=batch, dtype=np.uint32
+            )
+        if _is_traced(action):
+            action = self._observer.traced_action(action, batch)
+        else:
+            action = self.task.encode_action(action, batch)
         state, reward = self._network("state_and_reward", bool(batch), state, action, draws)
-        return state, np.asarray(reward)[()]
+        return state, _fetched(reward)
 
     def predict(self, state: State) -> tuple[np.ndarray, Any]:
         """f: the policy and the value. The policy is probabilities where actions are discrete, and
@@ -137,7 +176,7 @@ class Agent(Planner):
         """
         outputs, value = self._network("policy_and_value", bool(self._batch_of(state)), state)
         policy = jax.nn.softmax(outputs) if self.task.num_actions else outputs
-        return np.asarray(policy), np.asarray(value)[()]
+        return _fetched(policy), _fetched(value)
 
     def plan(self, position: Position) -> Decision:
         if self._continued is None:
@@ -168,7 +207,7 @@ class Agent(Planner):
             found, tree = _with_tree(*self._inputs([position]))
             decision = _first_decision(found)
         if tree is None:
-            raise UserError("drawing a tree needs a search, on backend=native")
+            raise UserError("drawing a tree needs planner=mcts with a search, on backend=native")
         env = self.policy.dynamics.simulator and self.env
         names = env.outcome_name if env else "code {}".format
         return decision, outline_tree(tree, decision.action, self.task, names)
@@ -212,10 +251,11 @@ class Agent(Planner):
         return np.asarray(tables), [None] * len(positions) if drawn is None else np.asarray(drawn)
 
     def _plan_all(self, positions: Sequence[Position]) -> list[Decision]:
-        return list(map(_decision, *self._tables(positions)))
+        return list(map(decision_of, *self._tables(positions)))
 
     def _result(self, table: np.ndarray, drawn: Any) -> SearchResult:
-        decision, rows, count = _decision(table, drawn), table[2:6], self.task.num_actions
+        decision, found, count = decision_of(table, drawn), Table(*table), self.task.num_actions
+        rows = np.array([found.prior, found.weights, found.visits, found.q])
         if count and drawn is not None:
             rows = np.array([np.bincount(drawn, row, count) for row in rows], np.float32)
         prior, policy, visits, q = rows
@@ -231,16 +271,4 @@ class Agent(Planner):
 
 
 def _first_decision(found: Any) -> Decision:
-    return _decision(*jax.tree.map(lambda x: np.asarray(x)[0], found))
-
-
-def _decision(table: np.ndarray, drawn: np.ndarray | None) -> Decision:
-    action, value, prior, weights, visits, q, legal, *proofs = table
-    if not np.isfinite(value[0]):
-        raise UserError("the network's value is NaN. Does the observation hold NaN?")
-    moves = {"prior": prior}
-    if visits.any():
-        moves |= {"policy": weights, "visits": visits.astype(int), "q": np.where(visits, q, np.nan)}
-    decision = Decision(int(action[0]), float(value[0]), int(visits.sum()), moves, {})
-    decision = decision.with_proofs(q, proofs[0], proofs[1][0]) if proofs else decision
-    return decision if drawn is None else decision.among(drawn, legal)
+    return decision_of(*jax.tree.map(lambda x: np.asarray(x)[0], found))

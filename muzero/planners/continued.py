@@ -12,6 +12,7 @@ from jax import Array
 from muzero.core.types import Position
 from muzero.networks.network import Weights
 from muzero.planners.policy import Searched, SearchPolicy, node_bytes, require_tree_memory
+from muzero.planners.table import Table
 from muzero.search.reuse import carried_over
 from muzero.search.tree import ROOT, Tree
 
@@ -45,11 +46,8 @@ def _go_on(
     model = policy.dynamics.model(weights)
     result, tree = policy.searcher.resume(jax.random.fold_in(key, row), tree, row, model)
     root = jax.tree.map(lambda x: x[ROOT], tree.leaf)
-    return (
-        Searched(root, result, None).table(policy.settings),
-        tree,
-        row + policy.settings.simulations,
-    )
+    table = Searched(root, result._replace(value=policy.searcher.value(result)), None).table()
+    return table, tree, row + policy.settings.simulations
 
 
 class ContinuedSearch:
@@ -72,7 +70,7 @@ class ContinuedSearch:
             (table, drawn), tree, row = _go_on(self.policy, weights, key, tree, row)
             table, now = np.asarray(table), time.monotonic()
             # One more pass must bring the total nearer to the time allowed.
-            if now + (now - before) / 2 > started + s.seconds or Searched.is_solved(table):
+            if now + (now - before) / 2 > started + s.seconds or Table(*table[0]).is_solved:
                 break
         self.tree = tree
         return (table, drawn), done * s.simulations

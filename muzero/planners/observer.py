@@ -1,9 +1,11 @@
 """From observations as an environment gives them to the positions that an agent plans in."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from muzero.core.errors import UserError
@@ -48,6 +50,25 @@ class Observer:
                 f"expected observations of shape {task.observation_shape}, got {odd[0]}"
             )
         return encoded, several is not None
+
+    def traced(self, observation: Any) -> tuple[bool, Any]:
+        """Whether a traced observation is a batch, and the array for the network."""
+        shape, given = self.history.shape(self.task.observation_shape), jnp.shape(observation)
+        for is_batch in (False, True):
+            if len(given) >= is_batch and math.prod(given[is_batch:]) == math.prod(shape):
+                # [1, n] is a batch of one.
+                is_batch |= given == (1, *shape)
+                return is_batch, jnp.float32(observation).reshape(*given[:is_batch], *shape)
+        raise UserError(
+            f"under jit or vmap, represent() takes arrays of shape {shape}, not {given}"
+        )
+
+    def traced_action(self, action: Any, batch: tuple[int, ...]) -> Any:
+        """Its value cannot be checked. Discrete actions are numbered from 0."""
+        actions = self.task.actions
+        if jnp.size(action) != math.prod((*batch, *actions.shape)):
+            raise UserError(f"expected actions of shape {(*batch, *actions.shape)}")
+        return jnp.asarray(action, actions.dtype).reshape((*batch, *actions.shape))
 
     def legal(self, observation: Any, is_batch: bool, mask: Any) -> Sequence[Any]:
         task = self.task

@@ -1,7 +1,7 @@
 """A network, its dynamics and a planner: the one policy that both training and evaluation run."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -14,39 +14,53 @@ from muzero.dynamics.networked import Dynamics
 from muzero.dynamics.sampled import Drawn
 from muzero.envs.history import History
 from muzero.networks.network import Network, Weights
+from muzero.planners.contract import Plan, PlannerPart, PlanningModel
 from muzero.planners.searcher import Searcher
 from muzero.planners.settings import SearchSettings
+from muzero.planners.table import Table
 from muzero.search.loop import Result
 from muzero.search.tree import Tree, mask_logits, tree_bytes
 
 
 class Searched(NamedTuple):
+    """A plan by slots, as it is shown. Only tree search has a tree."""
+
     root: Leaf
     result: Result
     tree: Tree | None
 
-    def table(self, settings: SearchSettings) -> tuple[Array, Array | None]:
-        """The results as one array [B, rows, A], since each array fetched costs time.
+    @classmethod
+    def of(cls, plan: Plan, root: Leaf) -> "Searched":
+        if plan.details is not None:
+            slots, result, tree = plan.details
+            return cls(slots, result._replace(value=plan.value), tree)
+        zeros = jnp.zeros_like(plan.policy)
+        figures = [plan.policy, *(zeros if x is None else x for x in (plan.visits, plan.q))]
+        action = plan.action
+        if plan.candidates is not None:
+            # The move played need not be among the candidates, so it gets the first slot.
+            slots = jnp.concatenate([plan.action[:, None], plan.candidates], 1)
+            figures = [jnp.pad(x, ((0, 0), (1, 0))) for x in figures]
+            action, everywhere = jnp.zeros(len(slots), int), jnp.ones(slots.shape[:2], bool)
+            root = Leaf(Drawn(root.state, slots), None, root.value, everywhere)
+        return cls(root, Result(action, figures[0], plan.value, *figures[1:]), None)
 
-        Also the drawn actions, if any.
-        """
+    def table(self) -> tuple[Array, Array | None]:
+        """A packed `Table`, and the drawn actions if there are any."""
         root, found, _ = self
-        prior = jax.nn.softmax(mask_logits(root.logits, root.legal))
-        value = found.value
-        if (settings.rule, settings.backup) == ("gumbel", "mean"):
-            # Halving spends most simulations on moves that it drops, so their mean is far too low.
-            is_exact = False if found.solved is None else found.solved
-            value = jnp.where(is_exact, value, found.policy_value)
-        single = (found.action[:, None], value[:, None])
-        rows = [*single, prior, found.weights, found.visits, found.q, root.legal]
-        if found.solved is not None:
-            rows += [found.proved, found.solved[:, None]]
-        drawn = root.state.actions if isinstance(root.state, Drawn) else None
-        return jnp.stack(jnp.broadcast_arrays(*rows), 1), drawn
-
-    @staticmethod
-    def is_solved(table: Any) -> bool:
-        return bool(table[:, 8:].any())
+        logits = jnp.zeros(root.legal.shape) if root.logits is None else root.logits
+        table = Table(
+            found.action[:, None],
+            found.value[:, None],
+            jax.nn.softmax(mask_logits(logits, root.legal)),
+            found.weights,
+            found.visits,
+            found.q,
+            root.legal,
+            found.proved,
+            None if found.solved is None else found.solved[:, None],
+        )
+        return table.packed(), root.state.actions if isinstance(root.state, Drawn) else None
 
 
 @dataclass(frozen=True)
@@ -55,30 +69,43 @@ class SearchPolicy:
     dynamics: Dynamics
     searcher: Searcher
     history: History
+    planner: PlannerPart | None = field(default=None, hash=False)  # in place of the searcher
 
     @property
     def settings(self) -> SearchSettings:
         return self.searcher.settings
 
-    def search(
+    @property
+    def lasts(self) -> bool:
+        """Whether play goes on with one tree, for a time or to the next move."""
+        return self.planner is None and bool(self.settings.reuse | (self.settings.seconds > 0))
+
+    def with_settings(self, **changes: Any) -> "SearchPolicy":
+        settings = self.settings.model_copy(update=changes)
+        return replace(self, searcher=replace(self.searcher, settings=settings))
+
+    def plan(
         self,
         weights: Weights,
         key: Array,
         positions: Position,
         training: Any = False,
         progress: Any = None,
-    ) -> Searched:
+    ) -> tuple[Plan, Leaf]:
         """Choose a move in each of B positions. `progress` goes from 0 to 1 over a training run."""
-        root = self.searcher.root(key, self.dynamics.leaf(weights, positions))
-        model = self.dynamics.model(weights)
-        return Searched(root, *self.searcher.search(key, root, model, training, progress))
+        root, step = self.dynamics.leaf(weights, positions), self.dynamics.model(weights)
+        model = PlanningModel(step, self.network.distribution, self.settings, training, progress)
+        return (self.planner or self.searcher)(key, root, model), root
+
+    def search(self, weights: Weights, key: Array, positions: Position, *when: Any) -> Searched:
+        return Searched.of(*self.plan(weights, key, positions, *when))
 
     def blank_position(self) -> Position:
         """A batch of one, for tracing."""
         env, network = self.dynamics.simulator, self.network
         state = env.reset(jax.random.key(0)) if env else None
         one = Position(
-            state, jnp.zeros(network.inputs.shape), jnp.ones(network.actions.num_discrete, bool)
+            state, jnp.zeros(network.inputs.shape), jnp.ones(network.actions.mask_size, bool)
         )
         return jax.tree.map(lambda x: jnp.asarray(x)[None], one)
 

@@ -12,7 +12,8 @@ from jax import Array, lax
 
 from muzero.core.distributions import Distribution
 from muzero.core.types import Leaf, SearchModel
-from muzero.dynamics.sampled import DEFAULT_SAMPLES, Drawn, Sampling
+from muzero.dynamics.sampled import DEFAULT_SAMPLES, Drawn, Sampling, in_slot
+from muzero.planners.contract import Plan, PlanningModel
 from muzero.planners.settings import SearchSettings
 from muzero.search import loop
 from muzero.search.backup import Backup, mean
@@ -45,6 +46,13 @@ class Searcher:
         return Sampling(self.distribution, count, s.sample_temperature, s.correction)
 
     @property
+    def chooses_moves(self) -> bool:
+        """Whether the rule's own move is played in training, and not one drawn by visits."""
+        if self.own_rule is None:
+            return self.settings.rule == "gumbel"
+        return type(self.own_rule).decide is not Rule.decide
+
+    @property
     def completed_q(self) -> qscale.QScale:
         s = self.settings
         return partial(
@@ -59,16 +67,37 @@ class Searcher:
             rule = copy.copy(self.own_rule)
             object.__setattr__(rule, "training", training)  # It may be a frozen dataclass.
             return rule
-        s, noise, limit = self.settings, 1.0 * training, self.value_limit
+        s, noise = self.settings, 1.0 * training
         if s.rule == "gumbel":
             return Gumbel(s.considered, noise, self.completed_q)
         scales: dict[str, qscale.QScale] = {
             "siblings": qscale.by_siblings,
-            "limits": partial(qscale.by_bounds, min_value=-limit, max_value=limit),
+            "limits": partial(
+                qscale.by_bounds, min_value=-self.value_limit, max_value=self.value_limit
+            ),
             "tree": qscale.by_tree,
         }
-        fraction = s.dirichlet_fraction and noise * s.dirichlet_fraction
-        return Puct(s.c_init, s.c_base, fraction, s.dirichlet_alpha, 0.0, scales[s.q_range])
+        fraction = (
+            0.0 if training is False else s.dirichlet_fraction and noise * s.dirichlet_fraction
+        )
+        alpha = s.dirichlet_alpha if training is not False and s.dirichlet_fraction else 1.0
+        return Puct(s.c_init, s.c_base, fraction, alpha, 0.0, scales[s.q_range])
+
+    def __call__(self, key: Array, leaf: Leaf, model: PlanningModel) -> Plan:
+        root = self.root(key, leaf)
+        found, tree = self.search(key, root, model.step, model.training, model.progress)
+        candidates = root.state.actions if isinstance(root.state, Drawn) else None
+        action, value = in_slot(root.state, found.action), self.value(found)
+        details = (root, found, tree)
+        return Plan(action, found.weights, value, candidates, found.visits, found.q, details)
+
+    def value(self, found: loop.Result) -> Array:
+        """[B] The value to report."""
+        if (self.settings.rule, self.backup) != ("gumbel", mean):
+            return found.value
+        # Halving spends most simulations on moves that it drops, so their mean is far too low.
+        is_exact = False if found.solved is None else found.solved
+        return jnp.where(is_exact, found.value, found.policy_value)
 
     def root(self, key: Array, leaf: Leaf) -> Leaf:
         """A leaf as search sees it. `sampled.in_slot` gives the action behind a result's slot."""
@@ -110,7 +139,7 @@ class Searcher:
     def _limits(self, progress: Any = None) -> loop.Limits:
         s = self.settings
         wait: Any = s.expand_after
-        if s.first_expand_after and progress is not None:
+        if progress is not None and s.first_expand_after:
             wait = jnp.round(s.first_expand_after + progress * (wait - s.first_expand_after))
         best = self.best_return if s.solver else None
         return loop.Limits(s.max_depth or None, wait, best, min(s.leaves, s.simulations))

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 import jax
 
-from muzero.assembly.build import make_policy, plain
 from muzero.assembly.parts import task_of
+from muzero.assembly.policy import make_policy, plain
+from muzero.assembly.unread import explained, unread_in_play
 from muzero.config.loading import load_config
 from muzero.config.schema import PART_KEYS, Config
 from muzero.core.errors import UserError, unknown
 from muzero.core.progress import warn
-from muzero.core.settings import SettingError, is_users
+from muzero.core.settings import Reads, SettingError, is_users, recording
 from muzero.core.types import Env, Task
 from muzero.networks.network import AUXILIARY, Network, Weights
 from muzero.planners.agent import Agent
@@ -35,6 +36,7 @@ class Source(NamedTuple):
     name: str
     config: Config
     weights: Path | Weights
+    changed: tuple[str, ...] = ()  # the keys that options set otherwise than the run has them
 
 
 def pretrained() -> list[str]:
@@ -76,12 +78,27 @@ def stored(
         raise unknown("part", odd[0], PART_KEYS)
     config = load_config(folder.config, parts)
     try:
-        return Source(name, with_options(config, options), folder.weights_at(options.get("at")))
+        playing = with_options(config, options)
+        changed = tuple(
+            f"search.{key}" for key, value in playing.search if value != getattr(config.search, key)
+        )
+        return Source(name, playing, folder.weights_at(options.get("at")), changed)
     except UserError as error:
         raise UserError(f"{name}: {error}") from None
 
 
+def require_plain(agent: Agent) -> None:
+    """Commands play a fresh copy of an agent, which would lack any method that was replaced."""
+    for name in ("act", "search", "plan", "choose", "represent", "dynamics", "predict"):
+        if name in vars(agent) or getattr(type(agent), name) is not getattr(Agent, name):
+            raise UserError(
+                f"this agent has its own {name}(), which would not be used. To change how it "
+                "plays, give it a planner: see search.planner in docs/extending.md"
+            )
+
+
 def in_memory(agent: Agent) -> Source:
+    require_plain(agent)
     return Source(agent.name, agent.config, agent.weights)
 
 
@@ -136,7 +153,12 @@ def named_agent(
 
 
 def make_agent(source: Source, task: Task) -> Agent:
-    policy, simulator = fitted_policy(source.config, task, source.name)
+    with recording(reads := Reads()):
+        policy, simulator = fitted_policy(source.config, task, source.name)
+    # Every planner has a budget, and tracing to show that would delay the commonest option.
+    changed = [key for key in source.changed if key != "search.simulations"]
+    for key in unread_in_play(source.config, policy, changed, reads):
+        warn(f"{source.name}: {explained(source.config, key)}")
     weights = _fitting(source, policy.network, task, _ONLY_FOR_TRAINING)
     return named_agent(source.name, source.config, task, policy, weights, simulator)
 

@@ -2,9 +2,11 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+import jax
 import numpy as np
 
 from muzero.core.errors import UserError
@@ -15,16 +17,39 @@ _LEAST_STEPS = 2000
 _LEAST_ENTROPY = 0.01
 
 
+@dataclass
+class RunView:
+    """What callbacks can reach of a run, and the parameters that one of them has set."""
+
+    make_agent: Callable[[], Agent]
+    initial_params: Callable[[int], Any]
+    warn: Callable[[str], None]
+    new_params: Any = None
+
+
 class Metrics(dict[str, Any]):
     """One row of metrics.jsonl: a plain dict, with the agent as it was then beside it."""
 
-    def __init__(self, row: Mapping[str, Any], make_agent: Callable[[], Agent]) -> None:
+    def __init__(self, row: Mapping[str, Any], run: RunView) -> None:
         super().__init__(row)
-        self._make_agent = make_agent
+        self._run = run
 
     @functools.cached_property
     def agent(self) -> Agent:
-        return self._make_agent()
+        return self._run.make_agent()
+
+    def initial_params(self, seed: int) -> Any:
+        """Newly drawn parameters, shaped as `agent.weights.params`."""
+        return self._run.initial_params(seed)
+
+    def set_params(self, params: Any) -> None:
+        """Training goes on from `params`, with a new optimiser and target network."""
+        if jax.process_count() > 1:
+            raise UserError("callbacks run in the first process alone, so they cannot set_params")
+        old = self.agent.weights.params
+        if _shapes(params) != _shapes(old):
+            raise UserError("set_params() takes a tree shaped as row.agent.weights.params")
+        self._run.new_params = jax.tree.map(lambda x, like: np.asarray(x, like.dtype), params, old)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
@@ -34,19 +59,23 @@ Callback = Callable[[Metrics], Any]
 """It may return True to save and end the run, or a dict of numbers to add to the row."""
 
 
-def run_callbacks(
-    callbacks: Sequence[Callback], row: dict[str, Any], make_agent: Callable[[], Agent]
-) -> bool:
+def _shapes(tree: Any) -> Any:
+    return jax.tree.structure(tree), list(map(np.shape, jax.tree.leaves(tree)))
+
+
+def run_callbacks(callbacks: Sequence[Callback], row: dict[str, Any], run: RunView) -> bool:
     """Add to `row` what the callbacks return, and say whether one asked to stop."""
     stop = False
     for callback in callbacks:
-        answer = callback(Metrics(row, make_agent))
-        stop |= answer is True or answer is np.True_
+        answer = callback(Metrics(row, run))
+        if isinstance(answer, bool | np.bool_ | np.ndarray | jax.Array):
+            stop |= np.shape(answer) == () and np.result_type(answer) == np.bool_ and bool(answer)
         for name, value in answer.items() if isinstance(answer, dict) else ():
             number = np.asarray(value)[()] if np.ndim(value) == 0 else value
             if not (isinstance(name, str) and isinstance(number, Real)):
                 raise UserError(f"a callback returned {name!r}: {value!r:.40}, which is no metric")
-            row.setdefault(name, float(number))
+            if row.setdefault(name, float(number)) != number and number == number:
+                run.warn(f"a callback returned the metric {name!r}, whose name is taken. Rename it")
     return stop
 
 

@@ -21,6 +21,7 @@ from muzero.planners.base import Planner, RandomPlanner
 from muzero.planners.expectimax import Expectimax, ExpectimaxSettings
 from muzero.planners.openspiel_bot import MctsBot, MctsBotSettings
 from muzero.planners.uct import Uct, UctSettings
+from muzero.planners.untrained import MppiSettings, mppi
 from muzero.runs import agents
 from muzero.runs.storage.folder import RunFolder
 
@@ -31,6 +32,7 @@ PLANNERS: dict[str, tuple[type[Settings], str]] = {
     "alphabeta": (AlphaBetaSettings, "Minimax with pruning, move ordering and a table"),
     "expectimax": (ExpectimaxSettings, "Every move and outcome, exactly or to a depth"),
     "uct": (UctSettings, "Monte Carlo tree search with random rollouts"),
+    "mppi": (MppiSettings, "Weighted random sequences of actions on the simulator"),
     "mctsbot": (MctsBotSettings, "OpenSpiel's own MCTSBot, on its games"),
 }
 
@@ -107,6 +109,8 @@ def choose_task(env: EnvSpec | None, *specs: PlannerSpec) -> Task:
 
 def make_planner(spec: PlannerSpec, task: Task) -> Planner:
     """Always a new one, so that an agent that was passed in keeps its own history."""
+    if isinstance(spec, Agent):
+        agents.require_plain(spec)
     if isinstance(spec, Agent) and spec.task is task:
         return agents.named_agent(spec.name, spec.config, task, spec.policy, spec.weights, spec.env)
     if source := trained_source(spec):
@@ -120,6 +124,8 @@ def make_planner(spec: PlannerSpec, task: Task) -> Planner:
         return AlphaBeta(task, settings)
     if isinstance(settings, ExpectimaxSettings):
         return Expectimax(task, settings)
+    if isinstance(settings, MppiSettings):
+        return mppi(task, settings)
     if isinstance(settings, MctsBotSettings):
         return MctsBot(task, settings)
     return Uct(task, settings) if isinstance(settings, UctSettings) else RandomPlanner(task)

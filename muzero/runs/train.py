@@ -3,15 +3,14 @@
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from muzero.assembly.build import make_trainer
-from muzero.assembly.parts import Parts, given_object
+from muzero.assembly.parts import given_object
 from muzero.config.loading import load_config
 from muzero.config.schema import Config
 from muzero.core.errors import UserError
@@ -22,13 +21,13 @@ from muzero.envs.names import EnvSpec
 from muzero.networks.network import Weights
 from muzero.planners.agent import Agent
 from muzero.runs import agents, provenance
-from muzero.runs.callbacks import Callback, Symptoms, clipping_warning, run_callbacks
-from muzero.runs.monitor import Monitor
+from muzero.runs.assembled import Assembled
+from muzero.runs.callbacks import Callback, RunView, Symptoms, clipping_warning, run_callbacks
 from muzero.runs.planner_names import trained_source
 from muzero.runs.process import deferred_signals, in_first_process
 from muzero.runs.storage import arrays, checkpoints
 from muzero.runs.storage.folder import SUMMARY_VERSION, MetricLog, Row, RunFolder
-from muzero.training.devices import highest_on_any_host
+from muzero.training.devices import WHOLE, highest_on_any_host
 from muzero.training.trainer import Trainer, TrainState
 
 LOGGED_ROWS = 200
@@ -69,17 +68,17 @@ def train(
         raise UserError(f"a callback must be a function of one row of metrics, not {odd[0]!r:.60}")
     folder = RunFolder(Path(out or f"runs/{name.lower()}-{config.seed}").expanduser())
     with ExitStack() as stack:
-        parts = Parts(config)
-        trainer = stack.enter_context(closing(make_trainer(config, parts)))
-        for key in sorted(parts.unused):
-            warn(f"no part takes user.{key}. It is stored with the run, and changes nothing")
+        assembled = stack.enter_context(closing(Assembled(config)))
+        trainer = assembled.trainer
+        for message in assembled.warnings():
+            warn(message)
         simulator = trainer.task.simulator
         if config.model == "learned" and simulator and not simulator.deterministic:
             warn(
                 f"{config.env} is random, and the model imagines one outcome. Try model=stochastic"
             )
         initial = None if resume and folder.latest_checkpoint() else first_weights(config, trainer)
-        run = _Run(config, trainer, folder, started, callbacks)
+        run = _Run(assembled, folder, started, callbacks)
         if jax.process_index() == 0:
             stack.enter_context(locked(folder.path))
         in_first_process(lambda: folder.check_usable(config, resume))
@@ -106,16 +105,18 @@ def first_weights(config: Config, trainer: Trainer) -> Weights | None:
 class _Run:
     def __init__(
         self,
-        config: Config,
-        trainer: Trainer,
+        assembled: Assembled,
         folder: RunFolder,
         started: float,
         callbacks: Sequence[Callback],
     ) -> None:
+        config, trainer = assembled.config, assembled.trainer
         self.config, self.trainer, self.folder, self.started = config, trainer, folder, started
         self.writes = jax.process_index() == 0
         self.log: MetricLog | None = None
-        self.monitor = Monitor(config.monitor, trainer, folder if self.writes else None)
+        self.warn_once = cache(warn)
+        self.monitor = assembled.monitor
+        self.monitor.folder = folder if self.writes else None
         task = trainer.task
         symptoms = Symptoms(config.steps, task.num_actions > 1, task.num_players == 2)
         watching: list[Callback] = [
@@ -140,7 +141,7 @@ class _Run:
 
             while state.iteration < trainer.iterations and not (signalled or ended):
                 state, row = trainer.iterate(state)
-                ended = self._report(state, row, bar)
+                state, ended = self._report(state, row, bar)
                 signalled = highest_on_any_host(max(signals, default=0))
                 if highest_on_any_host(
                     time.monotonic() - saved_at > self.config.checkpoint_seconds
@@ -153,28 +154,36 @@ class _Run:
             raise Interrupted(signalled, self.folder.path)
         return summary
 
-    def _report(self, state: TrainState, row: Row, bar: Bar) -> bool:
-        """Show the row, and at intervals log it. True if a callback ends the run."""
+    def _report(self, state: TrainState, row: Row, bar: Bar) -> tuple[TrainState, bool]:
+        """Show the row, and at intervals log it. Callbacks may set weights, or end the run."""
         bar.update(row["env_steps"], f"return {row['return']:.3g}" if "return" in row else "")
         done, iterations = int(state.iteration), self.trainer.iterations
         is_logged = done % max(1, iterations // LOGGED_ROWS) == 0 or done == iterations
         if not (is_logged or self.monitor.is_due(row["env_steps"])):
-            return False
+            return state, False
         row["wall_seconds"] = self._seconds()
+        run = RunView(
+            partial(self._agent, state.learner.weights), self.trainer.initial_params, self.warn_once
+        )
         try:
-            stop = run_callbacks(self.callbacks, row, partial(self._agent, state.learner.weights))
+            stop = run_callbacks(self.callbacks, row, run)
         except Exception:
             if jax.process_count() == 1:
                 self._save(state)
             raise
         if self.log:
             self.log.add(row)
-        return bool(highest_on_any_host(stop))
+        if run.new_params is not None:
+            params = self.trainer.devices.put(run.new_params, WHOLE)
+            state = state._replace(learner=self.trainer.with_params(state.learner, params))
+        return state, bool(highest_on_any_host(stop))
 
     def _agent(self, weights: Weights) -> Agent:
         trainer, name = self.trainer, str(self.folder.path)
         local = jax.tree.map(lambda x: np.asarray(x.addressable_data(0)), weights)
-        return agents.named_agent(name, self.config, trainer.task, trainer.policy, local)
+        agent = agents.named_agent(name, self.config, trainer.task, trainer.policy, local)
+        agent.is_snapshot = True
+        return agent
 
     def _seconds(self) -> float:
         return round(time.monotonic() - self.started, 2)

@@ -11,8 +11,7 @@ from muzero.core.chance import ChanceModel, pick
 from muzero.core.kernel import fused, map_lanes, read
 from muzero.core.types import Leaf, SearchModel
 from muzero.search import solver
-from muzero.search.backup import Backup, mean
-from muzero.search.climb import back_up
+from muzero.search.backup import Backup, back_up, mean
 from muzero.search.rules.rule import Rule
 from muzero.search.select import descend
 from muzero.search.tree import (

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 from pydantic import Field
 
-from muzero.core.settings import Settings
+from muzero.core.settings import Needs, Settings
 from muzero.core.types import Env, Leaf, actions_of
 from muzero.dynamics.rollout import rollout_evaluator
 from muzero.dynamics.simulator import simulator_model
@@ -32,6 +32,8 @@ from muzero.training.unroll import Batch
 
 
 class AlphaGoSettings(Settings):
+    needs = (Needs("alphago.enabled"), Needs("alphago.games", ""))
+
     enabled: bool = False
     """Train by AlphaGo's pipeline instead of by self-play with search."""
     games: str = ""

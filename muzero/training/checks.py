@@ -44,7 +44,7 @@ def update_memory(learner: Learner, state: LearnerState, replay: Replay) -> None
     each = 4 * (9 * units * cells + 4 * math.prod(shape))
     if learner.settings.batch_size * learner.observed * each < available_memory() / 2:
         return
-    given = np.zeros(2, np.int32), np.zeros(2, np.uint32), np.float32(0)
+    given = np.zeros(2, np.int32), np.zeros(2, np.uint32), np.zeros(2, np.float32)
     if found := jax.jit(alone.learn).lower(state, replay, *given).compile().memory_analysis():
         require_memory(found.temp_size_in_bytes + 2 * _bytes(state), what, remedy)
 

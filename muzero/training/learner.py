@@ -1,7 +1,8 @@
-"""Store experience and take gradient steps on it."""
+"""From a window of stored steps to a gradient step. The methods are in the order of that path."""
 
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,15 +11,17 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from muzero.networks.moments import Moments, RewardSizes
-from muzero.networks.network import AUXILIARY, Network, State, Weights, over_steps
+from muzero.networks.network import AUXILIARY, BoundNetwork, Network, Weights, over_steps
 from muzero.training import losses
 from muzero.training.devices import Devices
 from muzero.training.losses import Loss
-from muzero.training.optimizer import optimizer
+from muzero.training.optimizer import Optimizer, built_in, without_frozen
 from muzero.training.replay import ring
 from muzero.training.replay.ring import Experience, Record, Replay, Starts, Symmetries
 from muzero.training.settings import LearnSettings, ReplaySettings, TargetSettings
-from muzero.training.targets.lookahead import Lookahead
+from muzero.training.targets.bonus import Bonus
+from muzero.training.targets.maker import Improved, SearchTargets, TargetMaker, Window
+from muzero.training.targets.network import TargetNetwork
 from muzero.training.targets.returns import (
     ValueTarget,
     lambda_return,
@@ -34,6 +37,8 @@ Metrics = dict[str, Array]
 class LearnerState(NamedTuple):
     weights: Weights
     optimizer: Any
+    target: Any = None  # the target network's parameters
+    bonus: Any = None  # the state of the bonus on rewards
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,19 +49,30 @@ class Learner:
     settings: LearnSettings
     targets: TargetSettings
     replay: ReplaySettings
-    gamma: float
+    discount: float  # γ, negative for two players
     devices: Devices
     step: Record  # the shapes of one stored step
     symmetries: Symmetries | None = None
-    own_losses: tuple[Loss, ...] = ()
-    own_value_target: ValueTarget | None = None
     frames: int = 1  # stored frames that are stacked to make one observation
-    lookahead: Lookahead | None = None
+    maker: TargetMaker = field(default_factory=SearchTargets)
+    target_network: TargetNetwork = field(default_factory=TargetNetwork)
+    own_value_target: ValueTarget | None = None
+    own_losses: tuple[Loss, ...] = ()
+    bonus: Bonus | None = None
+    make_optimizer: Callable[[LearnSettings], Optimizer] = built_in
+
+    @cached_property
+    def optimizer(self) -> Optimizer:
+        return self.make_optimizer(self.settings)
+
+    @property
+    def gamma(self) -> float:
+        return abs(self.discount)
 
     @property
     def terms(self) -> tuple[Loss, ...]:
-        built_in = losses.built_in_losses(self.settings, self.network)
-        return losses.with_own(built_in, self.own_losses)
+        standard = losses.built_in_losses(self.settings, self.network, self.maker.policy_loss)
+        return losses.with_own(standard, self.own_losses)
 
     @property
     def unroll(self) -> int:
@@ -69,29 +85,31 @@ class Learner:
 
     @property
     def observed(self) -> int:
-        """How many of them the network has to look at."""
-        return self.window if self.targets.bootstrap == "network" else self.unroll + 1
-
-    @property
-    def _masks(self) -> int:
-        return self.unroll + 1 if self.network.learns_legality or self.lookahead else 1
-
-    def blank_unroll(self, weights: Weights, key: Array) -> Unroll:
-        """Of two positions, for tracing."""
-        steps = ring.empty_steps(self.window, 2, self.step._replace(state=None))
-        seen = jnp.zeros((self.window, 2, *self.network.inputs.shape))
-        steps = steps._replace(observation=seen, legal=steps.legal[: self._masks])
-        return self._unrolled(weights, self.make_batch(weights, key, steps))
-
-    def _unrolled(self, weights: Weights, batch: Batch) -> Unroll:
-        discount = self.lookahead.discount if self.lookahead else None
-        return unroll(self.network, weights, batch, discount)
+        """How many of their observations are needed."""
+        return self.window if self.targets.bootstrap == "network" or self.bonus else self.unroll + 1
 
     def init(self, key: Array) -> LearnerState:
         weights = self.network.init(key)
         if own := losses.parameters_of(self.terms, key, partial(self.blank_unroll, weights, key)):
             weights = weights._replace(params=weights.params | {AUXILIARY: own})
-        return LearnerState(weights, optimizer(self.settings).init(weights.params))
+        shape = self.network.inputs.shape
+        bonus = self.bonus.init(jax.random.fold_in(key, 1), shape) if self.bonus else None
+        return self.starting_from(weights)._replace(bonus=bonus)
+
+    def starting_from(self, weights: Weights) -> LearnerState:
+        """With a new optimiser, and a target network that equals `weights`."""
+        fresh = self.optimizer.transformation.init(weights.params)
+        return LearnerState(weights, fresh, self.target_network.at_rest(weights.params))
+
+    def blank_window(self, batch: int) -> Record:
+        """For tracing."""
+        steps = ring.empty_steps(self.window, batch, self.step._replace(state=None))
+        seen = jnp.zeros((self.window, batch, *self.network.inputs.shape))
+        return steps._replace(observation=seen, legal=steps.legal[: self.unroll + 1])
+
+    def blank_unroll(self, weights: Weights, key: Array) -> Unroll:
+        batch = self.make_batch(weights, key, self.blank_window(2))
+        return unroll(self.network, weights, batch, self.discount)
 
     def store(
         self, weights: Weights, replay: Replay, written: Array, experience: Experience
@@ -119,10 +137,58 @@ class Learner:
             moments = moments._replace(rewards=moments.rewards.merged(sizes))
         return moments, replay
 
+    def count(self, bonus: Any, experience: Experience) -> Any:
+        """The state of the bonus, once it has seen this experience."""
+        assert self.bonus is not None
+        new = (experience.records.observation, experience.records.action)
+        return self.bonus.update(
+            bonus, *(lax.collapse(self.devices.gathered(x), 0, 2) for x in new)
+        )
+
+    def learn(
+        self, state: LearnerState, replay: Replay, usable: Array, key: Array, clock: Array
+    ) -> tuple[LearnerState, Metrics, Array | None]:
+        """One iteration's gradient steps, their mean metrics, and the replay's new priorities.
+
+        `clock` holds the learning rate, and the run's progress from 0 to 1.
+        """
+        updates, size = self.settings.updates, self.settings.batch_size // self.devices.count
+        stored, follow, (rate, progress) = replay.steps, self.target_network, clock
+        envs = stored.reward.shape[1] * self.devices.count
+
+        def step(
+            state: LearnerState, given: tuple[Array, Starts | None]
+        ) -> tuple[LearnerState, Any]:
+            keys, starts = given
+            starts = starts or ring.uniform_starts(stored, usable, keys[0], size, self.window)
+            target = state.weights._replace(params=state.target)
+            steps = self.with_bonus(state.bonus, self.sample(target, replay, starts), progress)
+            batch = self.make_batch(target, keys[1], steps, (usable[1] - starts.row) * envs)
+            if starts.chance is not None:
+                weight = ring.importance(starts.chance, self.replay.priority_correction)
+                batch = batch._replace(weight=weight)
+            state, found = self.update(state, batch, rate)
+            moved = follow.after_update(state.target, state.weights.params)
+            return state._replace(target=moved), found
+
+        keys, starts = jax.random.split(self.devices.own_key(key), (updates, 2)), None
+        if alpha := self.replay.priority:
+            # Drawn for all updates at once, since each draw reads every priority.
+            starts = ring.prioritised_starts(
+                stored, usable, keys[0, 0], (updates, size), self.window, alpha
+            )
+        state = state._replace(target=follow.at_start(state.target, state.weights.params))
+        state, (metrics, errors) = lax.scan(step, state, (keys, starts))
+        # The last step's loss cannot show a NaN that the step itself put into the weights.
+        zero_or_nan = 0 * ravel_pytree(state.weights.params)[0].sum()
+        means = {name: values.mean() + zero_or_nan for name, values in metrics.items()}
+        state = state._replace(target=follow.at_rest(state.target))
+        return state, means, ring.with_errors(stored, starts, errors) if starts else None
+
     def sample(self, weights: Weights, replay: Replay, starts: Starts) -> Record:
         """[window, B] Stored steps. The first truncation of each is valued by `weights`."""
         steps = ring.runs_from(
-            replay.steps, starts, self.window, self.observed, self._masks, self.frames
+            replay.steps, starts, self.window, self.observed, self.unroll + 1, self.frames
         )
         if replay.final_observations is None:
             return steps
@@ -134,58 +200,62 @@ class Learner:
         fresh = self.network(weights, final)[1]
         return steps._replace(next_value=jnp.where(is_renewed, fresh, steps.next_value))
 
+    def with_bonus(self, state: Any, steps: Record, progress: Array) -> Record:
+        if self.bonus is None:
+            return steps
+        seen, action = (lax.collapse(x, 0, 2) for x in (steps.observation, steps.action))
+        bonus = self.bonus(state, seen.astype(jnp.float32), action, progress)
+        return steps._replace(reward=steps.reward + bonus.reshape(steps.reward.shape))
+
     def make_batch(self, weights: Weights, key: Array, steps: Record, age: Any = 0) -> Batch:
         """[window, B] stored steps, `age` environment steps old -> inputs and targets."""
-        settings, network = self.targets, self.network
+        settings, network, rows = self.targets, self.network, self.unroll + 1
         if self.symmetries:
             key, symmetry_key = jax.random.split(key)
             steps = self.symmetries.applied(symmetry_key, steps)
-        real, values = over_steps(network.represent, weights, steps.observation), steps.value
+        real, searched = over_steps(network.represent, weights, steps.observation), steps.value
         overestimated = None
         if network.has_dynamics:
             # Imagined rewards can add up to more than any real return, which is no cause to warn.
             support = network.support_of(weights)
-            overestimated = (steps.explored & support.outside(values)).any(0, keepdims=True)
-            values = jnp.clip(values, -support.limit * support.unit, support.limit * support.unit)
-        if settings.bootstrap == "network":
-            values = over_steps(network.policy_and_value, weights, real)[1]
-        n, horizon = settings.n_step, None
-        if settings.shorten_every:
-            horizon = jnp.maximum(n - age // settings.shorten_every, 1)
-        target = self.own_value_target or partial(lambda_return, lam=settings.td_lambda)
-        if self.lookahead:
-            steps = steps._replace(value=values)
-        returns = value_targets(target, steps, values, self.gamma, n, horizon)
-        steps, returns = self._looked_ahead(weights, key, real, steps, returns)
-        listed = network.actions.num_discrete
-        return Batch(
-            steps.observation[: self.unroll + 1],
-            over_steps(network.embedding, weights, real)[1 : self.unroll + 1],
-            unroll_targets(key, steps, returns, network.actions, self.gamma),
-            overestimated=overestimated,
-            draws=jax.random.bits(jax.random.fold_in(key, 1), returns[1:].shape, jnp.uint32),
-            later_moves=later_moves(steps, listed) if listed else None,
-        )
+            overestimated = (steps.explored & support.outside(searched)).any(0, keepdims=True)
+            searched = jnp.clip(searched, *(x * support.limit * support.unit for x in (-1, 1)))
 
-    def _looked_ahead(
-        self, weights: Weights, key: Array, real: State, steps: Record, returns: Array
-    ) -> tuple[Record, Array]:
-        """With the lookahead's policy in place of the stored one, and its share of the returns."""
-        if not self.lookahead:
-            return steps, returns
-        rows, share = len(returns), self.targets.lookahead
-        look = partial(self.lookahead, self.network, weights, jax.random.fold_in(key, 2))
-        given = jax.tree.map(lambda x: x[:rows], (real, steps.legal))
-        found = over_steps(lambda _, given: look(*given), None, given)
-        mixed = found.value if share == 1 else share * found.value + (1 - share) * returns
-        returns = jnp.where(steps.explored[:rows], found.value, mixed)
-        return steps._replace(policy=found.policy, candidates=found.candidates), returns
+        @cache
+        def bootstrap() -> Array:
+            if settings.bootstrap == "search":
+                return searched
+            return over_steps(network.policy_and_value, weights, real)[1]
+
+        def returns(values: Any = None, stopped: Any = None) -> Array:
+            n, horizon = settings.n_step, None
+            if settings.shorten_every:
+                horizon = jnp.maximum(n - age // settings.shorten_every, 1)
+            target = self.own_value_target or partial(lambda_return, lam=settings.td_lambda)
+            given = steps if stopped is None else steps._replace(value=stopped)
+            values = bootstrap() if values is None else values
+            return value_targets(target, given, values, self.gamma, n, horizon)
+
+        inputs = steps._replace(observation=steps.observation[:rows])
+        window = Window(inputs, jax.tree.map(lambda x: x[:rows], real), returns, bootstrap)
+        bound = BoundNetwork(network, weights)
+        wanted = Improved(*self.maker(bound, jax.random.fold_in(key, 2), window))
+        steps = steps._replace(policy=wanted.policy, candidates=wanted.candidates)
+        discrete = network.actions.num_discrete
+        return Batch(
+            inputs.observation,
+            over_steps(network.embedding, weights, real)[1:rows],
+            unroll_targets(key, steps, wanted.value, network.actions, self.gamma),
+            overestimated=overestimated,
+            draws=jax.random.bits(jax.random.fold_in(key, 1), wanted.value[1:].shape, jnp.uint32),
+            later_moves=later_moves(steps, discrete) if discrete else None,
+        )
 
     def loss(
         self, weights: Weights, batch: Batch, schedule: Any = 1.0
     ) -> tuple[Array, tuple[Metrics, Array]]:
         """Σ weight · term. Also the metrics, and [B] the error of the first value."""
-        found = replace(self._unrolled(weights, batch), schedule=schedule)
+        found = replace(unroll(self.network, weights, batch, self.discount), schedule=schedule)
         support = self.network.support_of(weights)
         own, targets = weights.params.get(AUXILIARY, {}), found.targets
         terms = {f"{term.name}_loss": losses.term_value(term, own, found) for term in self.terms}
@@ -194,7 +264,8 @@ class Learner:
         if batch.overestimated is not None:
             clipped &= ~batch.overestimated
         metrics = {"loss": total, **terms, "clipped_targets": clipped.mean()}
-        errors = jnp.abs(support.decode(found.value_logits[0]) - targets.value[0]) / support.unit
+        value = self.network.value_of(weights, found.value_logits[0])
+        errors = jnp.abs(value - targets.value[0]) / support.unit
         return total, (metrics | losses.policy_metrics(found), errors)
 
     def update(
@@ -202,46 +273,15 @@ class Learner:
     ) -> tuple[LearnerState, tuple[Metrics, Array]]:
         """One gradient step. Also gives its metrics, and [B] the errors of the values."""
         weights, params = state.weights, state.weights.params
-        schedule = rate / self.settings.learning_rate
+        schedule = rate / self.optimizer.first_rate
         gradients, (metrics, errors) = jax.grad(
             lambda params: self.loss(weights._replace(params=params), batch, schedule), has_aux=True
         )(params)
-        gradients, metrics = self.devices.mean((gradients, metrics))
+        gradients, metrics = self.devices.mean((without_frozen(gradients), metrics))
         metrics["grad_norm"] = jnp.linalg.norm(ravel_pytree(gradients)[0])
-        changes, moved = optimizer(self.settings).update(gradients, state.optimizer, params)
-        params = jax.tree.map(lambda old, change: old + rate * change, params, changes)
-        return LearnerState(weights._replace(params=params), moved), (metrics, errors)
-
-    def learn(
-        self, state: LearnerState, replay: Replay, usable: Array, key: Array, rate: Array
-    ) -> tuple[LearnerState, Metrics, Array | None]:
-        """One iteration's gradient steps, their mean metrics, and the replay's new priorities."""
-        updates, size = self.settings.updates, self.settings.batch_size // self.devices.count
-        stored, before = replay.steps, state.weights
-        envs = stored.reward.shape[1] * self.devices.count
-
-        def step(
-            state: LearnerState, given: tuple[Array, Starts | None]
-        ) -> tuple[LearnerState, Any]:
-            keys, starts = given
-            starts = starts or ring.uniform_starts(stored, usable, keys[0], size, self.window)
-            # A lookahead by the newest weights would chase its own errors.
-            weights = before if self.lookahead else state.weights
-            steps = self.sample(weights, replay, starts)
-            batch = self.make_batch(weights, keys[1], steps, (usable[1] - starts.row) * envs)
-            if starts.chance is not None:
-                weight = ring.importance(starts.chance, self.replay.priority_correction)
-                batch = batch._replace(weight=weight)
-            return self.update(state, batch, rate)
-
-        keys, starts = jax.random.split(self.devices.own_key(key), (updates, 2)), None
-        if alpha := self.replay.priority:
-            # Drawn for all updates at once, since each draw reads every priority.
-            starts = ring.prioritised_starts(
-                stored, usable, keys[0, 0], (updates, size), self.window, alpha
-            )
-        state, (metrics, errors) = lax.scan(step, state, (keys, starts))
-        # The last step's loss cannot show a NaN that the step itself put into the weights.
-        zero_or_nan = 0 * ravel_pytree(state.weights.params)[0].sum()
-        means = {name: values.mean() + zero_or_nan for name, values in metrics.items()}
-        return state, means, ring.with_errors(stored, starts, errors) if starts else None
+        changes, moved = self.optimizer.transformation.update(gradients, state.optimizer, params)
+        params = jax.tree.map(
+            lambda old, change: old + rate * change, params, without_frozen(changes)
+        )
+        state = state._replace(weights=weights._replace(params=params), optimizer=moved)
+        return state, (metrics, errors)

@@ -1,7 +1,6 @@
 """The loss: a weighted sum of named terms, each a function of the unroll."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -57,9 +56,12 @@ def actor_loss(unroll: Unroll, entropy_weight: float) -> Array:
 
 
 def value_loss(unroll: Unroll) -> Array:
-    """The cross-entropy with the two-hot target."""
+    """The cross-entropy with the two-hot target. An ensemble's members count equally."""
     wanted = unroll.support.encode(unroll.targets.value)
-    losses = optax.softmax_cross_entropy(unroll.value_logits, wanted)
+    if unroll.value_logits.ndim > wanted.ndim:
+        losses = -(wanted[:, :, None] * jax.nn.log_softmax(unroll.value_logits)).sum(-1).mean(-1)
+    else:
+        losses = optax.softmax_cross_entropy(unroll.value_logits, wanted)
     return unroll.mean(losses, unroll.targets.value_known)
 
 
@@ -131,7 +133,10 @@ def diversity_loss(unroll: Unroll) -> Array:
 
 
 def foresight_loss(unroll: Unroll) -> Array:
-    """The afterstate's squared distance from the next state. Codes are then left only chance."""
+    """The afterstate's squared distance from the next state.
+
+    The afterstate then explains what the action did, so the code need only explain the randomness.
+    """
     return unroll.mean(unroll.extras["unforeseen"][..., 0])
 
 
@@ -142,9 +147,9 @@ def afterstate_loss(unroll: Unroll) -> Array:
     return unroll.mean(losses, _seen_through(unroll))
 
 
-def built_in_losses(settings: LearnSettings, network: Network) -> list[Loss]:
-    actor = partial(actor_loss, entropy_weight=settings.entropy_weight)
-    policy = actor if settings.policy == "gradient" else policy_loss
+def built_in_losses(
+    settings: LearnSettings, network: Network, policy: Callable[[Unroll], Array]
+) -> list[Loss]:
     terms = [Loss("policy", policy), Loss("value", value_loss, settings.value_weight)]
     if network.has_dynamics:
         terms.append(Loss("reward", reward_loss, settings.reward_weight))
@@ -191,15 +196,15 @@ def term_value(term: Loss, parameters: dict[str, Any], unroll: Unroll) -> Any:
 
 
 def policy_metrics(unroll: Unroll) -> dict[str, Array]:
-    """The entropy of the policy at real positions, and KL(the search's policy ‖ it)."""
+    """The entropy of the policy at real positions, and KL(its target ‖ it)."""
     outputs, wanted = unroll.policy_outputs[0], jnp.maximum(unroll.targets.policy[0], 0)
     if unroll.targets.candidates is None:
         log_probs = jax.nn.log_softmax(outputs)
     else:
         drawn = unroll.distribution.log_prob(outputs, unroll.targets.candidates[0])
         log_probs = jax.nn.log_softmax(drawn)
-    gaps = jnp.where(wanted > 0, wanted * (jnp.log(wanted) - log_probs), 0)
-    return {
-        "policy_entropy": unroll.distribution.entropy(outputs).mean(),
-        "policy_kl": gaps.sum(-1).mean(),
-    }
+    metrics = {"policy_entropy": unroll.distribution.entropy(outputs).mean()}
+    if wanted.shape[-1] > 1:  # A single candidate leaves nothing to compare.
+        gaps = jnp.where(wanted > 0, wanted * (jnp.log(wanted) - log_probs), 0)
+        metrics["policy_kl"] = gaps.sum(-1).mean()
+    return metrics

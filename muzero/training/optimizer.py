@@ -1,17 +1,36 @@
 """The optimiser and the schedule of its learning rate."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import optax
 
 from muzero.training.settings import LearnSettings
 
+FROZEN = "frozen"
 
-def learning_rate(settings: LearnSettings, progress: float) -> float:
-    first, share = settings.learning_rate, settings.final_rate
-    return first * (share + (1 - share) * (1 + math.cos(math.pi * progress)) / 2)
+
+class Optimizer(NamedTuple):
+    """Steps are multiplied by a rate that the trainer gives, so no schedule is compiled in."""
+
+    transformation: optax.GradientTransformation
+    first_rate: float
+
+
+def schedule(settings: LearnSettings, progress: float) -> float:
+    """The learning rate as a share of its first value."""
+    share = settings.final_rate
+    return share + (1 - share) * (1 + math.cos(math.pi * progress)) / 2
+
+
+def without_frozen(changes: Any) -> Any:
+    """Zeros for every parameter that has a name starting with "frozen" on its path."""
+
+    def masked(path: Any, x: Any) -> Any:
+        return 0 * x if any(str(getattr(k, "key", "")).startswith(FROZEN) for k in path) else x
+
+    return jax.tree.map_with_path(masked, changes)
 
 
 def _muon(weight_decay: float) -> optax.GradientTransformation:
@@ -30,10 +49,15 @@ def _muon(weight_decay: float) -> optax.GradientTransformation:
     )
 
 
-def optimizer(settings: LearnSettings) -> optax.GradientTransformation:
-    """With a rate of 1. The caller scales the steps, so the schedule is never compiled in."""
+def built_in(settings: LearnSettings) -> Optimizer:
     clip = optax.clip_by_global_norm(settings.max_grad_norm)
     if settings.optimizer == "muon":
-        return optax.chain(clip, _muon(settings.weight_decay))
+        return Optimizer(optax.chain(clip, _muon(settings.weight_decay)), settings.learning_rate)
     # As one vector it compiles to a few kernels, rather than a few for every layer.
-    return optax.flatten(optax.chain(clip, optax.adamw(1.0, weight_decay=settings.weight_decay)))
+    adamw = optax.chain(clip, optax.adamw(1.0, weight_decay=settings.weight_decay))
+    return Optimizer(optax.flatten(adamw), settings.learning_rate)
+
+
+def clipped(settings: LearnSettings, own: optax.GradientTransformation) -> Optimizer:
+    """A user's optimiser, which has its learning rate in it."""
+    return Optimizer(optax.chain(optax.clip_by_global_norm(settings.max_grad_norm), own), 1.0)

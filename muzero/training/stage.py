@@ -20,8 +20,8 @@ class Stage:
     """Learn only from the last iteration's steps."""
     keep: Callable[[Any, float], Weights] = lambda weights, progress: weights
     """Applied after each iteration."""
-    thorough: Actor | None = None
-    """For Reanalyse, if `actor` makes some moves without a full search."""
+    reanalyser: Actor | None = None
+    """Searches stored positions again, if the targets have a use for that."""
 
 
 def spans(stages: Sequence[Stage], planned: int, iterations: int) -> list[range]:

@@ -1,7 +1,8 @@
 """One iteration of the one training loop: collect, add to replay, update."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,20 +12,21 @@ import numpy as np
 
 from muzero.core.errors import UserError
 from muzero.core.progress import warn
+from muzero.core.settings import recording
 from muzero.core.types import Task
 from muzero.networks.network import Weights
 from muzero.planners.policy import SearchPolicy
 from muzero.training import checks
-from muzero.training.acting.actors import Phase
-from muzero.training.acting.collect import Collector, HostCollector, JaxCollector
+from muzero.training.acting.actors import Phase, Turn
+from muzero.training.acting.collect import Collector
 from muzero.training.acting.episode_stats import EpisodeStats
 from muzero.training.acting.reanalyse import reanalyse
-from muzero.training.devices import FIRST_AXIS, SECOND_AXIS, WHOLE, fetch
+from muzero.training.devices import FIRST_AXIS, SECOND_AXIS, WHOLE, Devices, fetch
 from muzero.training.learner import LearnerState
-from muzero.training.optimizer import learning_rate
+from muzero.training.optimizer import schedule
 from muzero.training.replay import ring
 from muzero.training.replay.final_observations import FinalObservations
-from muzero.training.replay.ring import Replay
+from muzero.training.replay.ring import Experience, Replay
 from muzero.training.settings import CollectSettings
 from muzero.training.stage import Stage, spans
 
@@ -58,6 +60,7 @@ class Trainer:
     collect: CollectSettings
     seed: int
     steps: int
+    make_collector: Callable[[Stage], Collector]
 
     def __post_init__(self) -> None:
         self.learner = self.stages[0].learner
@@ -65,16 +68,46 @@ class Trainer:
         self.steps_per_iteration = self.collect.envs * self.collect.steps
         self.iterations = self.steps // self.steps_per_iteration
         self._length = self.replay.capacity // self.collect.envs
-        self._reanalysed = min(math.ceil(self.replay.reanalyse * self.collect.steps), self._length)
+        self._warmup, self._reanalysed = self.replay.warmup, 0
+        if self.stages[0].reanalyser:
+            wanted = math.ceil(self.replay.reanalyse * self.collect.steps)
+            self._reanalysed = min(wanted, self._length)
         self._init = self.devices.compile(self.learner.init, WHOLE, WHOLE)
-        roots = self.collect.envs * max(1, self._reanalysed)
-        shapes = jax.eval_shape(self._init, self._key(_INIT))
-        checks.memory(self.learner, self.policy, roots, self.collect.simulations)
-        checks.update_memory(self.learner, shapes, jax.eval_shape(self._empty_replay))
+        self._restart = self.devices.compile(self.learner.starting_from, WHOLE, WHOLE)
+        self._count = self.devices.compile(self.learner.count, (WHOLE, SECOND_AXIS), WHOLE)
+        self._shapes = jax.eval_shape(self._init, self._key(_INIT))
+        with recording(None):
+            roots = self.collect.envs * max(1, self._reanalysed)
+            checks.memory(self.learner, self.policy, roots, self.collect.simulations)
+            checks.update_memory(self.learner, self._shapes, jax.eval_shape(self._empty_replay))
         self._compiled = list(map(self._compile, self.stages))
         self._store = self.devices.compile(
             self.learner.store, (WHOLE, SECOND_AXIS, WHOLE, SECOND_AXIS), (WHOLE, SECOND_AXIS), (1,)
         )
+
+    def trace(self) -> None:
+        """Go through all that an iteration does, on shapes alone."""
+        key, weights, replay = (
+            self._key(_INIT),
+            self._shapes.weights,
+            jax.eval_shape(self._empty_replay),
+        )
+        usable, clock = np.zeros(2, np.int32), np.zeros(2, np.float32)
+
+        def act_and_store(stage: Stage, weights: Weights, key: Any, replay: Replay) -> None:
+            turn = Turn(self.policy.blank_position(), jnp.zeros(1, int), jnp.zeros(1, jnp.uint32))
+            stage.actor(weights, key, turn, Phase(jnp.zeros(()), jnp.ones((), bool)))
+            seen = jnp.zeros((1, self.collect.envs, *self.learner.network.inputs.shape))
+            steps = ring.empty_steps(1, self.collect.envs, self.learner.step)
+            alone = replace(stage.learner, devices=Devices())
+            alone.store(
+                weights, replay, jnp.int32(0), Experience(steps._replace(observation=seen), seen)
+            )
+
+        for stage, _, learn, _ in self._compiled:
+            schedule(stage.learner.settings, 0)
+            jax.eval_shape(partial(act_and_store, stage), weights, key, replay)
+            jax.eval_shape(learn, self._shapes, replay, usable, key, clock)
 
     def iterate(self, state: TrainState) -> tuple[TrainState, Report]:
         """The next state and its metrics. The replay of `state` is used up."""
@@ -94,6 +127,8 @@ class Trainer:
         written = np.int32(done * self.collect.steps)
         moments, replay = self._store(weights, state.replay, written, experience)
         learner = state.learner._replace(weights=weights._replace(moments=moments))
+        if self.learner.bonus:
+            learner = learner._replace(bonus=self._count(learner.bonus, experience))
 
         learner, replay, losses = self._update(compiled, span, done, learner, replay)
         learner = learner._replace(weights=compiled.stage.keep(learner.weights, progress))
@@ -118,7 +153,7 @@ class Trainer:
         oldest = max(span.start * rows, written - min(kept, self._length))
         if written > self._length:
             oldest += stage.learner.frames - 1  # their earlier frames have been overwritten
-        if written - oldest < window or written * self.collect.envs < self.replay.warmup:
+        if written - oldest < window or written * self.collect.envs < self._warmup:
             if done == span[-1]:
                 warn("a stage of training ends with no update. Raise steps, or lower replay.warmup")
             return learner, replay, {}
@@ -127,14 +162,21 @@ class Trainer:
             key, phase = self._key(_REANALYSE, done), Phase(np.float32(progress))
             steps = compiled.reanalyse(learner.weights, replay.steps, usable, key, phase)
             replay = replay._replace(steps=steps)
-        rate = learning_rate(stage.learner.settings, progress)
+        share = schedule(stage.learner.settings, progress)
+        clock = np.array(
+            [stage.learner.optimizer.first_rate * share, done / self.iterations], np.float32
+        )
         learner, metrics, priority = compiled.learn(
-            learner, replay, usable, self._key(_LEARN, done), np.float32(rate)
+            learner, replay, usable, self._key(_LEARN, done), clock
         )
         report = {name: float(value) for name, value in fetch(metrics).items()}
         checks.losses(report, written * self.collect.envs, stage.learner.own_losses)
         replay = replay._replace(steps=replay.steps._replace(priority=priority))
-        return learner, replay, report | {"learning_rate": rate}
+        return (
+            learner,
+            replay,
+            report | {"learning_rate": stage.learner.settings.learning_rate * share},
+        )
 
     def evaluate(self, weights: Weights, episodes: int) -> np.ndarray:
         """[episodes] Returns without exploration, from the same start states at every call."""
@@ -154,31 +196,29 @@ class Trainer:
         done = int(state.iteration)
         return next(pair for pair in zip(self._compiled, cuts, strict=True) if done in pair[1])
 
+    def initial_params(self, seed: int) -> Any:
+        return self._init(self._key(_INIT, seed + 1)).weights.params
+
+    def with_params(self, learner: LearnerState, params: Any) -> LearnerState:
+        """The optimiser and the target network start afresh from `params`."""
+        weights = learner.weights._replace(params=params)
+        return self._restart(weights)._replace(bonus=learner.bonus)
+
     def _new_stage(self, state: TrainState, collector: Collector) -> TrainState:
         return state._replace(
-            learner=self._init(self._key(_INIT))._replace(weights=state.learner.weights),
+            learner=self.with_params(state.learner, state.learner.weights.params),
             episodes=collector.start(self._key(_START, int(state.iteration))),
             episode_stats=state.episode_stats.restarted(),
         )
 
     def _compile(self, stage: Stage) -> _Compiled:
-        parts = (stage.actor, self.collect, self.devices)
-        history, keeps_states = self.policy.history, self.learner.step.state is not None
-        collector: Collector
-        if self.task.simulator is not None:
-            collector = JaxCollector(history.wrap(self.task.simulator), keeps_states, *parts)
-        elif jax.process_count() > 1:
-            raise UserError("a run across several processes needs a JAX environment")
-        else:
-            collector = HostCollector(self.task, history, *parts)
         inputs = (WHOLE, SECOND_AXIS, WHOLE, WHOLE, WHOLE)
         learn = self.devices.compile(stage.learner.learn, inputs, (WHOLE, WHOLE, SECOND_AXIS))
         renew = None
-        if self._reanalysed:
-            actor = stage.thorough or stage.actor
-            function = partial(reanalyse, actor, stage.learner, self._reanalysed)
+        if stage.reanalyser and self._reanalysed:
+            function = partial(reanalyse, stage.reanalyser, stage.learner, self._reanalysed)
             renew = self.devices.compile(function, inputs, SECOND_AXIS, (1,))
-        return _Compiled(stage, collector, learn, renew)
+        return _Compiled(stage, self.make_collector(stage), learn, renew)
 
     def close(self) -> None:
         for compiled in self._compiled:
@@ -206,10 +246,8 @@ class Trainer:
         learner = self._init(self._key(_INIT))
         if initial is not None:
             params, moments = self.devices.put((initial.params, initial.moments), WHOLE)
-            params = learner.weights.params | params
-            learner = learner._replace(
-                weights=learner.weights._replace(params=params, moments=moments)
-            )
+            learner = learner._replace(weights=learner.weights._replace(moments=moments))
+            learner = self.with_params(learner, learner.weights.params | params)
         replay = jax.tree.map(zeros, jax.eval_shape(self._empty_replay))
         return TrainState(
             iteration=np.array(0),

@@ -14,8 +14,23 @@ from muzero.core.distributions import Distribution
 from muzero.networks.chance import Happened
 from muzero.networks.network import Network, State, Weights, over_steps
 from muzero.networks.support import Support
-from muzero.training.targets.lookahead import action_values
-from muzero.training.targets.returns import Targets, prefix_sums
+from muzero.networks.transitions import expected_discount
+
+
+class Targets(NamedTuple):
+    """Row k is unroll step k. Rows of `action` and `reward` lead into step k + 1."""
+
+    action: Array  # [K, B, ...]
+    reward: Array  # [K, B]
+    reward_known: Array  # [K, B]
+    value: Array  # [K + 1, B]
+    value_known: Array  # [K + 1, B] false after a truncation
+    policy: Array  # [K + 1, B, A]
+    in_episode: Array  # [K + 1, B] false after either kind of end
+    candidates: Any = None  # [K + 1, B, samples, D] what `policy` is over, if not all actions
+    discount: Any = None  # [K, B] signed, γ included
+    action_value: Any = None  # [K, B] reward + discount · the next value
+    legal: Any = None  # [K + 1, B, A]
 
 
 class Batch(NamedTuple):
@@ -48,7 +63,7 @@ class Unroll:
     policy_outputs: Array
     """[K + 1, B, P] Logits, where actions are discrete."""
     value_logits: Array
-    """[K + 1, B, bins]"""
+    """[K + 1, B, bins], or [K + 1, B, N, bins] for an ensemble."""
     reward_logits: Array
     """[K, B, bins]"""
     targets: Targets
@@ -65,7 +80,7 @@ class Unroll:
     key: Any = None
     """A random key, new at each update. Only with a learned model."""
     q: Callable[[Array], Array] | None = None
-    """With `targets.lookahead`: actions [B, n, ...] -> [B, n], their Q at the real positions.
+    """With a learned model: actions [B, n, ...] -> [B, n], their Q at the real positions.
     Gradients reach the actions alone."""
     later_moves: Any = None
     """[2, B, A] Whether the player to move, and the other, play each discrete action in the next
@@ -91,6 +106,27 @@ class Unroll:
         return real.sum() + imagined.sum() / max(rows - 1, 1)
 
 
+def action_values(
+    network: Network, weights: Weights, state: State, actions: Array, discount: float
+) -> Array:
+    """[B, K] Q(s, a) = r + d · v(g(s, a)), for K actions at each state.
+
+    `discount` is γ, negative for two players. A learned discount decides the sign itself.
+    With chance, Q is the afterstate's value.
+    """
+    batch, count = actions.shape[:2]
+    repeated = jax.tree.map(lambda x: jnp.repeat(x, count, 0), state)
+    flat = actions.reshape(batch * count, *actions.shape[2:])
+    reached, reward = network.state_and_reward(weights, repeated, flat)
+    if network.chance:
+        expected = network.support_of(weights).decode(reached.step["afterstate"])
+        return expected.reshape(batch, count)
+    d: Any = discount
+    if network.learns_discount:
+        d = abs(discount) * expected_discount(reached)
+    return (reward + d * network.policy_and_value(weights, reached)[1]).reshape(batch, count)
+
+
 def _halved_gradient(x: Array) -> Any:
     return optax.scale_gradient(x, 0.5) if jnp.issubdtype(x.dtype, jnp.floating) else x
 
@@ -110,25 +146,14 @@ def _imagined(
         # Halving the gradient at each step keeps its total bounded, whatever K is.
         return state._replace(latent=jax.tree.map(_halved_gradient, state.latent)), (state, reward)
 
-    if network.prefix and first.prefix:
-        # Search starts the sum afresh at imagined states, so training must too. Otherwise the
-        # state itself learns to carry the sum, and a reward is counted again after each restart.
-        phase = jnp.arange(len(first.prefix.steps)) % network.prefix.steps
-        first = first._replace(prefix=first.prefix._replace(steps=phase))
-        targets = targets._replace(reward=prefix_sums(targets.reward, phase))
-    if network.learns_discount:
-        # Search stops at an end, so the model need not learn what lies beyond it.
-        targets = targets._replace(
-            value_known=targets.in_episode, reward_known=targets.in_episode[:-1]
-        )
+    assert network.transition is not None
+    first, targets = network.transition.for_training(first, targets)
     _, (later, rewards) = lax.scan(step, first, (targets.action, batch.draws, happened))
     return jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), first, later), rewards, targets
 
 
-def unroll(
-    network: Network, weights: Weights, batch: Batch, discount: float | None = None
-) -> Unroll:
-    """`discount` is the lookahead's, if there is one."""
+def unroll(network: Network, weights: Weights, batch: Batch, discount: float) -> Unroll:
+    """`discount` is γ, negative for two players."""
     first, targets = network.represent(weights, batch.observation[0]), batch.targets
     seen = over_steps(network.inputs.prepare, weights.moments, batch.observation)[0]
     if network.has_dynamics:
@@ -145,7 +170,6 @@ def unroll(
         extras["legality"] = over_steps(network.legality, weights, states)
 
     def q(actions: Array) -> Array:
-        assert discount is not None
         return action_values(network, *lax.stop_gradient((weights, first)), actions, discount)
 
     turn = partial(network.inputs.turn, transposed=first.transposed)
@@ -164,6 +188,6 @@ def unroll(
         extras=extras,
         importance=batch.weight,
         key=jax.random.key(batch.draws[0, 0]) if has_draws else None,
-        q=None if discount is None else q,
+        q=q if network.has_dynamics else None,
         later_moves=jax.tree.map(jax.vmap(turn), batch.later_moves),
     )

@@ -8,7 +8,8 @@ import safetensors.numpy
 from gymnasium import spaces
 
 import muzero
-from muzero.assembly.build import make_policy, make_trainer
+from muzero.assembly.build import make_trainer
+from muzero.assembly.policy import make_policy
 from muzero.config.loading import load_config
 from muzero.envs.names import make_task
 from muzero.training.acting.actors import Phase

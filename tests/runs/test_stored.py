@@ -10,7 +10,8 @@ from jax.flatten_util import ravel_pytree
 from safetensors.numpy import load_file
 
 import muzero
-from muzero.assembly.build import make_trainer, plain
+from muzero.assembly.build import make_trainer
+from muzero.assembly.policy import plain
 from muzero.config.loading import load_config
 from muzero.experiments.spec.plan import fingerprint, read_plan
 from muzero.experiments.spec.source import load_plan

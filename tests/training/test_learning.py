@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import muzero
-from muzero.assembly.build import make_policy, make_trainer
+from muzero.assembly.build import make_trainer
+from muzero.assembly.policy import make_policy
 from muzero.config.loading import load_config, presets
 from muzero.envs.history import History
 from muzero.envs.names import make_task

@@ -147,7 +147,9 @@ class Copies:
         elif not (step := self._reached.get((handle, repr(action), draw), ())):
             step = self._reached[handle, repr(action), draw] = self._stepped[handle, draw]
         reached, reward, over = step
-        returns = [self._rollout(reached) for _ in range(0 if over else self.rollouts)]
+        returns = [
+            self._rollout(reached) for _ in range(0 if over or self.horizon == 0 else self.rollouts)
+        ]
         return [self._keep(reached), reward, over, sum(returns) / self.rollouts, *reached.legal]
 
     def _expand_all(self, handles: Any, *rest: Any) -> tuple[np.ndarray, np.ndarray]:

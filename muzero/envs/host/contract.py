@@ -35,7 +35,17 @@ class EnvError(Exception):
 
 
 class HostEnv(ABC):
-    """One environment, under way."""
+    """An environment that runs in Python, for one player or two. One object plays one episode at a
+    time. A subclass of your own also declares the four attributes.
+    """
+
+    observation_space: Any = None
+    """A Gymnasium space."""
+    action_space: Any = None
+    num_players: int = 1
+    """1, or 2 for a zero-sum game with perfect information."""
+    max_steps: int = DEFAULT_TIME_LIMIT
+    """Episodes are truncated after this many steps."""
 
     @abstractmethod
     def reset(self, seed: int) -> TimeStep: ...
@@ -142,15 +152,33 @@ class HostTask:
             raise
         except Exception as error:
             raise UserError(f"{self.name} failed {when}: {cause_of(error)}") from error
+        if not isinstance(seen, TimeStep):
+            raise UserError(f"{self.name} returned {seen!r:.40} and no muzero.TimeStep, {when}")
         truncated = seen.truncated or (time >= self.max_steps and not self._has_own_limit)
         try:
             observation = self.encode(seen.observation) if observes else np.zeros(0)
             if not np.isfinite(observation).all():
                 raise ValueError("a NaN or infinite observation")
+            if seen.discount not in ((0, 1), (-1, 0, 1))[self.num_players - 1]:
+                raise ValueError(
+                    f"the discount {seen.discount!r:.20}, with {self.num_players} player(s)"
+                )
             legal = self._legal(None if truncated or not seen.discount else seen.mask)
             return TimeStep(observation, legal, _number(seen.reward), seen.discount, truncated)
         except ValueError as error:
             raise UserError(f"{self.name} returned {error}, {when}") from None
+
+
+def own_task(name: str, first: HostEnv, make: Callable[[], HostEnv]) -> HostTask:
+    """Of a user's `HostEnv`."""
+    if first.observation_space is None or first.action_space is None:
+        raise UserError(f"{name} needs an observation_space and an action_space")
+    if first.num_players not in (1, 2) or not first.max_steps >= 1:
+        raise UserError(f"{name} needs num_players of 1 or 2, and max_steps of at least 1")
+    spaces = (first.observation_space, first.action_space)
+    task = HostTask(name, lambda pictures: make(), *spaces, first.num_players)
+    task.max_steps = first.max_steps
+    return task
 
 
 def mask_in(observation: Any) -> Any:

@@ -4,6 +4,7 @@ import math
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from muzero.core.formatting import (
     markdown_table,
     with_interval,
 )
+from muzero.core.progress import warn
 from muzero.evaluation.elo import elo
 from muzero.experiments.results import analysis, figures
 from muzero.experiments.results.data import Results, Row
@@ -41,6 +43,26 @@ def _rate(plan: Plan, rows: list[Row], matches: list[Row]) -> None:
                 row["elo"] = round(float(rating - zero), 1)
 
 
+def _identical(done: list[Row]) -> list[list[str]]:
+    """Groups of runs that ended with the same weights, on every seed."""
+    hashes: dict[str, dict[int, str]] = {}
+    for result in done:
+        for run, sha in result.get("weights", {}).items():
+            hashes.setdefault(run, {})[result["rows"][0]["seed"]] = sha
+    groups: dict[Any, list[str]] = {}
+    for run, by_seed in hashes.items():
+        groups.setdefault(frozenset(by_seed.items()), []).append(run)
+    return [runs for runs in groups.values() if len(runs) > 1]
+
+
+def _same_weights(results: Results) -> list[str]:
+    return [
+        f"{' and '.join(runs)} trained identical weights, so what differs between them changes "
+        "nothing in training."
+        for runs in results.record.get("identical_weights", ())
+    ]
+
+
 def gathered(plan: Plan, done: list[Row], record: Row) -> Results:
     """From what the finished jobs wrote."""
     order = {variant.name: i for i, variant in enumerate(plan.variants)}
@@ -55,7 +77,12 @@ def gathered(plan: Plan, done: list[Row], record: Row) -> Results:
         "job_seconds": round(sum(result["seconds"] for result in done), 1),
         "made_by": [made for i, made in enumerate(made_by) if made not in made_by[:i]],
     }
-    return Results(plan, rows, matches, curves, record)
+    if groups := _identical(done):
+        record["identical_weights"] = groups
+    results = Results(plan, rows, matches, curves, record)
+    for sentence in _same_weights(results):
+        warn(sentence)
+    return results
 
 
 def _tidy(results: Results) -> list[Row]:
@@ -106,7 +133,7 @@ def _markdown(results: Results, table: list[Row]) -> list[str]:
     if verdicts := analysis.verdicts(results, table):
         tests = "By paired t-tests, with Holm's correction to a 5% chance of any false claim:"
         verdicts = [tests] * (len(results.plan.seeds) > 1) + verdicts
-    return [*tables, _method(results), *verdicts]
+    return [*tables, _method(results), *map(as_markdown, _same_weights(results)), *verdicts]
 
 
 def _readme(results: Results, table: list[Row], pictures: Sequence[str], out: Path) -> str:

@@ -1,15 +1,17 @@
 """From the TOML that a person writes to a checked plan."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
+from functools import cache
 from pathlib import Path
 
-from muzero.assembly.build import make_policy, make_trainer
+from muzero.assembly.policy import make_policy
 from muzero.config.loading import dotted, line_of, load_config
 from muzero.config.schema import Config
 from muzero.core.errors import UserError
 from muzero.core.files import LARGEST_TEXT, check_version, read_text, read_toml
+from muzero.core.progress import warn
 from muzero.core.settings import SettingError, is_users
 from muzero.envs.names import make_task
 from muzero.evaluation.grading import every_case, make_judge
@@ -35,7 +37,7 @@ from muzero.experiments.spec.schema import (
     points_of,
 )
 from muzero.runs import agents, planner_names
-from muzero.runs.monitor import Monitor
+from muzero.runs.assembled import Assembled
 from muzero.runs.planner_names import opponent_for
 from muzero.runs.train import first_weights
 
@@ -136,6 +138,7 @@ class _Resolver:
         if play and (
             search.truth != "none"
             or search.rollout_weight
+            or is_users(search.planner)
             or is_users(search.rule)
             or is_users(search.backup)
         ):
@@ -168,17 +171,30 @@ class _Resolver:
         )
 
 
-def check_run(config: Config, gpus: int = 0) -> None:
-    """All that can be checked without training. `gpus` are those that a Slurm job will have."""
+def check_run(config: Config, gpus: int = 0, tuned: Collection[str] = ()) -> dict[str, str]:
+    """All that can be checked without training. `gpus` are those that a Slurm job will have.
+
+    Gives those of the `tuned` keys that change nothing in training, each with the reason.
+    """
     with _about("env"):
         make_task(config.env)
     if gpus:
         if config.devices > gpus:
             raise SettingError("devices", f"devices = {config.devices}, but slurm.gpus = {gpus}")
         config = config.model_copy(update={"devices": 1})
-    with closing(make_trainer(config)) as trainer:
-        Monitor(config.monitor, trainer)
-        first_weights(config, trainer)
+    with closing(Assembled(config)) as run:
+        first_weights(config, run.trainer)
+        keys = config.chosen | {f"user.{key}" for key in config.user} | {*tuned}
+        idle = run.not_in_training(keys)
+        in_play = run.only_in_play(idle)
+        # An experiment measures the agent in play, and so do the evaluations of a game.
+        for key in sorted(idle.keys() - in_play - {*tuned}):
+            _warn_once(idle[key])
+        acting = in_play if run.trainer.task.num_players == 2 else ()
+    return {key: reason for key, reason in idle.items() if key in tuned and key not in acting}
+
+
+_warn_once = cache(warn)
 
 
 @contextmanager

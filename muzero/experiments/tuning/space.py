@@ -1,6 +1,8 @@
 """A tuning file: what is fixed, what ranges, and on which seeds."""
 
+import itertools
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -10,6 +12,7 @@ from muzero.config.loading import dotted, line_of, load_config
 from muzero.config.schema import Config
 from muzero.core.errors import UserError, unknown
 from muzero.core.files import check_version, read_toml
+from muzero.core.progress import warn
 from muzero.core.settings import AnyCase, OneOrMore, Seed, SettingError, Settings
 from muzero.envs.names import make_task
 from muzero.experiments.spec.plan import Slurm, as_on_a_node
@@ -99,6 +102,10 @@ def _ranges(
             yield key, found
 
 
+def _ends(values: Interval | list[Any]) -> list[Any]:
+    return values if isinstance(values, list) else [values.low, values.high]
+
+
 class Space:
     """A checked tuning file."""
 
@@ -125,16 +132,35 @@ class Space:
             raise SettingError("range", "[range] is empty, so there is nothing to tune")
         if "seed" in dotted(self.settings.set):
             raise SettingError("seed", "seeds are set by `seeds`, at the top of the file")
+        if both := self.ranges.keys() & dotted(self.settings.set).keys():
+            raise SettingError(min(both), f"{min(both)} is in both [set] and [range]")
+        if flat := [env for env, (low, high) in self.settings.scale.items() if low == high]:
+            raise SettingError("scale", f"the two ends of the scale of {flat[0]} must differ")
         if odd := [env for env in self.settings.scale if env not in self.envs]:
             raise SettingError("scale", str(unknown("environment in scale", odd[0], self.envs)))
         for key, values in self.ranges.items():
-            for value in values if isinstance(values, list) else (values.low, values.high):
+            for value in _ends(values):
                 self.config(self.envs[0], {key: value})
         for env in self.envs:
             check_run(config := self.config(env, {}), gpus)
             is_game = make_task(env).num_players == 2
             if not config.monitor.times or (is_game and not config.monitor.games):
                 raise SettingError("set", "tuning needs evaluations. Set monitor.times above 0")
+        idle = self._idle_keys(gpus)
+        if len(idle) == len(self.ranges):
+            raise SettingError(min(idle), f"there is nothing to tune: {'; '.join(idle.values())}")
+        for reason in idle.values():
+            warn(f"a range has no effect on the score: {reason}")
+
+    def _idle_keys(self, gpus: int) -> dict[str, str]:
+        """Those that act in no environment, at neither end of the other ranges."""
+        idle = dict.fromkeys(self.ranges, "")
+        for env, end in itertools.product(self.envs, (-1, 0)):
+            values = {key: _ends(values)[end] for key, values in self.ranges.items()}
+            # Values that are each sound may not go together. Such a trial fails by itself.
+            with suppress(UserError):
+                idle = idle and check_run(self.config(env, values), gpus, idle)
+        return {key: reason for key, reason in idle.items() if reason}
 
     def config(self, env: str, values: Mapping[str, Any]) -> Config:
         return load_config(self.preset, dotted(self.settings.set) | {"env": env, **values})

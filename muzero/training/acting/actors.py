@@ -1,6 +1,6 @@
 """How moves are chosen in training, and what is to be learned from each."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from muzero.core.actions import Actions
 from muzero.core.types import Leaf, Position
 from muzero.dynamics.sampled import by_action, in_slot
 from muzero.networks.network import Weights
+from muzero.planners.contract import per_action
 from muzero.planners.policy import SearchPolicy
 from muzero.search.loop import Result
 from muzero.search.rules.gumbel import improved_policy
@@ -68,7 +69,7 @@ def explore(
     key: Array, move: Move, turn: Turn, phase: Phase, settings: CollectSettings, actions: Actions
 ) -> Move:
     """Put random moves in place of some."""
-    if not (settings.random_moves or settings.random_opening or settings.random_start):
+    if not settings.explores:
         return move
     share: Any = settings.random_moves
     if settings.random_start:
@@ -127,34 +128,39 @@ class _Root(NamedTuple):
 
 @dataclass(frozen=True)
 class SearchActor:
-    """The actor of MuZero and AlphaZero."""
+    """The actor of MuZero and AlphaZero. It adds a temperature and a choice of targets."""
 
     policy: SearchPolicy
     settings: CollectSettings
     targets: TargetSettings
+    reads: Collection[str] = ("policy", "value")  # of what it stores
 
     def __call__(self, weights: Weights, key: Array, turn: Turn, phase: Phase) -> Move:
         search_key, visits_key, explore_key = jax.random.split(key, 3)
-        root, found, _ = self.policy.search(
+        plan, _ = self.policy.plan(
             weights, search_key, turn.position, phase.training, phase.progress
         )
+        root, found, _ = plan.details
         action = found.action
-        if self.policy.settings.rule != "gumbel":
+        if not self.policy.searcher.chooses_moves:
             temperature = self.temperature(turn.time, phase.progress) * phase.training
             noise, visited = jax.random.gumbel(visits_key, found.visits.shape), found.visits > 0
             drawn = draw_by_visits(found.visits, temperature[:, None], noise, visited)
             action = jnp.where(temperature > 0, drawn, action)
-        value = found.value if self.targets.search_value == "root" else found.policy_value
-        target, actions = self.policy_target(root, found), self.policy.network.actions
+        at_root = "value" in self.reads and self.targets.search_value == "root"
+        value, actions = found.value if at_root else found.policy_value, self.policy.network.actions
+        target = self.policy_target(root, found) if "policy" in self.reads else found.weights
         move = Move(in_slot(root.state, action), target, value, jnp.zeros(value.shape, bool))
         if not actions.num_discrete:
-            move = move._replace(candidates=root.state.actions)
-        elif self.policy.searcher.sampling:
+            move = move._replace(candidates=plan.candidates)
+        elif plan.candidates is not None:
             move = move._replace(policy=by_action(root.state, target, actions.num_discrete))
         return explore(explore_key, move, turn, phase, self.settings, actions)
 
     def temperature(self, time: Array, progress: Array) -> Array:
         s = self.settings
+        if not s.temperature:
+            return jnp.zeros(time.shape)
         now = s.temperature * (1 + progress * (s.final_temperature - 1))
         return jnp.where((s.temperature_moves == 0) | (time < s.temperature_moves), now, 0)
 
@@ -173,3 +179,27 @@ class SearchActor:
             node: Any = _Root(*searched, logits, jax.nn.softmax(logits), root.legal)
             return jax.vmap(lambda n: improved_policy(n, self.policy.searcher.completed_q))(node)
         return found.weights
+
+
+@dataclass(frozen=True)
+class PlanActor:
+    """Plays and stores what any other planner returns."""
+
+    policy: SearchPolicy
+    settings: CollectSettings
+    candidates: int  # that are stored, where actions are vectors
+
+    def __call__(self, weights: Weights, key: Array, turn: Turn, phase: Phase) -> Move:
+        key, explore_key = jax.random.split(key)
+        plan, _ = self.policy.plan(weights, key, turn.position, phase.training, phase.progress)
+        actions, no = self.policy.network.actions, jnp.zeros(plan.value.shape, bool)
+        move = Move(plan.action.astype(actions.dtype), plan.policy, plan.value, no)
+        if actions.num_discrete:
+            move = move._replace(policy=per_action(plan, actions.num_discrete))
+        else:
+            # Systematic resampling turns any number of weighted candidates into equal ones.
+            marks = (jnp.arange(self.candidates) + 0.5) / self.candidates
+            chosen = (plan.policy.cumsum(1)[:, None, :-1] < marks[:, None]).sum(-1)
+            kept = jnp.take_along_axis(plan.candidates, chosen[..., None], 1).astype(actions.dtype)
+            move = move._replace(policy=jnp.full(chosen.shape, 1 / len(marks)), candidates=kept)
+        return explore(explore_key, move, turn, phase, self.settings, actions)

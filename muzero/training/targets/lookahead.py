@@ -1,44 +1,18 @@
 """Targets that never age: each update looks one step ahead from its positions, in the model."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from muzero.networks.network import Network, State, Weights
+from muzero.networks.network import BoundNetwork, Network, State, Weights, over_steps
+from muzero.training.losses import actor_loss
+from muzero.training.targets.maker import Improved, TargetMaker, Window
+from muzero.training.unroll import Unroll, action_values
 
 MOST_ACTIONS = 16
-
-
-class Improved(NamedTuple):
-    """What one step of lookahead makes of B positions."""
-
-    value: Array  # [B]
-    policy: Array  # [B, A]; or [B, K], over `candidates`
-    candidates: Any = None  # [B, K, D] where actions are vectors
-
-
-def action_values(
-    network: Network, weights: Weights, state: State, actions: Array, discount: float
-) -> Array:
-    """[B, K] Q(s, a) = r + d · v(g(s, a)), for K actions at each state.
-
-    `discount` is γ, negative for two players. A learned discount decides the sign itself.
-    With chance, Q is the afterstate's value.
-    """
-    batch, count = actions.shape[:2]
-    repeated = jax.tree.map(lambda x: jnp.repeat(x, count, 0), state)
-    flat = actions.reshape(batch * count, *actions.shape[2:])
-    reached, reward = network.state_and_reward(weights, repeated, flat)
-    if network.chance:
-        expected = network.support_of(weights).decode(reached.step["afterstate"])
-        return expected.reshape(batch, count)
-    d: Any = discount
-    if network.learns_discount:
-        d = abs(discount) * network.expected_discount(reached)
-    return (reward + d * network.policy_and_value(weights, reached)[1]).reshape(batch, count)
 
 
 def soft_greedy(q: Array, counted: Array, temperature: float) -> Array:
@@ -84,3 +58,37 @@ class Lookahead:
             return Improved(value, policy, actions)
         rows = jnp.arange(batch)[:, None]
         return Improved(value, jnp.zeros(legal.shape).at[rows, actions].set(policy))
+
+
+@dataclass(frozen=True)
+class LookaheadTargets(TargetMaker):
+    """The lookahead's policy, and `share` of its value beside the rest of the stored return."""
+
+    lookahead: Lookahead
+    share: float
+    reads: Collection[str] = ()
+    # A lookahead by the newest weights would chase its own errors.
+    lags = True
+
+    def __call__(self, network: BoundNetwork, key: Array, window: Window) -> Improved:
+        def look(_: None, given: tuple[State, Array]) -> Improved:
+            return self.lookahead(network.network, network.weights, key, *given)
+
+        found = over_steps(look, None, (window.states, window.steps.legal))
+        if self.share == 1:
+            return found
+        # Before a random move, a return stops with the bootstrap's value and not the planner's.
+        returns = window.returns(stopped=window.bootstrap())
+        mixed = self.share * found.value + (1 - self.share) * returns
+        explored = window.steps.explored[: len(returns)]
+        return found._replace(value=jnp.where(explored, found.value, mixed))
+
+
+@dataclass(frozen=True, kw_only=True)
+class GradientTargets(LookaheadTargets):
+    """The policy climbs Q through the model, so the lookahead gives only the value."""
+
+    entropy_weight: float
+
+    def policy_loss(self, unroll: Unroll) -> Array:
+        return actor_loss(unroll, self.entropy_weight)

@@ -1,7 +1,7 @@
 """From a window of K + n + 1 stored steps to what the K-step unroll should predict."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from muzero.core.actions import Actions
 from muzero.training.replay.ring import Record
+from muzero.training.unroll import Targets
 
 ValueTarget = Callable[[Array, Array, Array], Array]
 """(rewards, discounts, values), each [n, B] -> [B] the value target of the first position.
@@ -17,22 +18,6 @@ ValueTarget = Callable[[Array, Array, Array], Array]
 Row i is the i-th step from there, with its signed discount, γ included, and the value of the state
 that it reached. Wherever a return must stop, the discount is 0 and the reward holds the bootstrap.
 """
-
-
-class Targets(NamedTuple):
-    """Row k is unroll step k. Rows of `action` and `reward` lead into step k + 1."""
-
-    action: Array  # [K, B, ...]
-    reward: Array  # [K, B]
-    reward_known: Array  # [K, B]
-    value: Array  # [K + 1, B]
-    value_known: Array  # [K + 1, B] false after a truncation
-    policy: Array  # [K + 1, B, A]
-    in_episode: Array  # [K + 1, B] false after either kind of end
-    candidates: Any = None  # [K + 1, B, samples, D] what `policy` is over, if not all actions
-    discount: Any = None  # [K, B] signed, γ included
-    action_value: Any = None  # [K, B] reward + discount · the next value
-    legal: Any = None  # [K + 1, B, A]
 
 
 def lambda_return(rewards: Array, discounts: Array, values: Array, lam: float = 1.0) -> Array:
@@ -109,9 +94,3 @@ def later_moves(steps: Record, actions: int) -> Array:
     side = jnp.cumprod(jnp.concatenate([jnp.ones_like(onward[:1]), onward[:-1]]), 0)
     played = steps.action[..., None] == jnp.arange(actions)
     return jnp.stack([(played & (side == sign)[..., None]).any(0) for sign in (1, -1)])
-
-
-def prefix_sums(rewards: Array, phase: Array) -> Array:
-    """[K, B] Running sums, which start afresh after the first K − `phase` rewards."""
-    afresh = jnp.arange(len(rewards))[:, None] >= len(rewards) - phase
-    return jnp.cumsum(rewards, 0) - afresh * jnp.where(afresh, 0, rewards).sum(0)

@@ -102,12 +102,7 @@ class ListedSokoban(Sokoban):
 
     def __init__(self, listed: list[Level]) -> None:
         self.levels = levels.stacked(listed)
-        self.max_steps = (
-            10
-            * max(self.levels.walls.shape[1:])
-            * int(self.levels.boxes.sum((1, 2)).max() + 1)
-            // 3
-        )
+        self.max_steps = max(_time_limit(max(x.walls.shape), int(x.boxes.sum())) for x in listed)
 
     def reset(self, key: Array) -> Level:
         number = jax.random.randint(key, (), 0, len(self.levels.walls))

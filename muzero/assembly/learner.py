@@ -1,0 +1,149 @@
+"""From a config to the learner that it describes."""
+
+from dataclasses import replace
+from functools import cache, partial
+
+import jax
+import numpy as np
+import optax
+
+from muzero.assembly import part_checks
+from muzero.assembly.parts import Parts, blaming
+from muzero.assembly.policy import plain
+from muzero.config.schema import Config
+from muzero.core.actions import Box
+from muzero.core.settings import SettingError, is_users, recording
+from muzero.core.types import Task, offers
+from muzero.dynamics.sampled import DEFAULT_SAMPLES
+from muzero.envs.builtin.board import BoardGame
+from muzero.planners.policy import SearchPolicy
+from muzero.training.devices import Devices
+from muzero.training.learner import Learner
+from muzero.training.losses import Loss
+from muzero.training.optimizer import Optimizer, clipped
+from muzero.training.replay.ring import Record, Symmetries, blank_step
+from muzero.training.settings import LearnSettings
+from muzero.training.targets.bonus import Bonus
+from muzero.training.targets.lookahead import GradientTargets, Lookahead, LookaheadTargets
+from muzero.training.targets.maker import SearchTargets, TargetMaker
+from muzero.training.targets.network import TargetNetwork
+
+
+@recording(None)
+def _frames(config: Config, task: Task) -> int:
+    """How many stored frames make up an observation. Only images are worth storing singly."""
+    frames = config.network.history if task.image and not config.alphago.enabled else 1
+    least = config.collect.envs * (config.targets.unroll + config.targets.n_step + frames)
+    if config.replay.capacity < least:
+        raise SettingError(
+            "replay.capacity", f"with network.history, replay.capacity must be at least {least}"
+        )
+    return frames
+
+
+@recording(None)
+def _stored_step(config: Config, task: Task, policy: SearchPolicy) -> Record:
+    is_bytes = (task.image and task.image.is_whole) or isinstance(task.simulator, BoardGame)
+    is_bytes = is_bytes and not isinstance(policy.history.actions, Box)
+    shape, sampling = policy.network.inputs.shape, policy.searcher.sampling
+    if _frames(config, task) > 1:
+        shape = (*shape[:-1], 1)
+    observation = jax.ShapeDtypeStruct(shape, np.uint8 if is_bytes else np.float32)
+    step = blank_step(observation, task.actions, sampling.count if sampling else 0)
+    if config.replay.reanalyse and (env := policy.dynamics.simulator):
+        step = step._replace(state=jax.eval_shape(env.reset, jax.random.key(0)))
+    return step._replace(priority=step.reward if config.replay.priority else None)
+
+
+def _maker(parts: Parts, discount: float) -> TargetMaker:
+    config, targets = parts.config, parts.config.targets
+    if targets.maker:
+        maker = parts.make("targets.maker", targets)
+        with blaming("targets.maker", targets.maker):
+            part_checks.require_kind(maker, TargetMaker, "a muzero.TargetMaker")
+        return maker
+    by_search = targets.bootstrap == "search"
+    if not (share := targets.lookahead):
+        with recording(None):
+            stops = config.collect.explores
+        return SearchTargets(("policy", "value") if by_search or stops else ("policy",))
+    reads = ("value",) * (by_search and share < 1)
+    if config.learn.policy == "gradient":
+        # A policy that climbs needs no candidates to choose from, and one draw values it.
+        entropy = config.learn.entropy_weight
+        return GradientTargets(Lookahead(discount, 1.0, 1), share, reads, entropy_weight=entropy)
+    with recording(None):
+        samples = config.search.samples or DEFAULT_SAMPLES
+    return LookaheadTargets(
+        Lookahead(discount, targets.lookahead_temperature, samples), share, reads
+    )
+
+
+def _own_optimizer(parts: Parts, settings: LearnSettings) -> Optimizer:
+    made = parts.make(
+        "learn.optimizer",
+        settings,
+        learning_rate=lambda: settings.learning_rate,
+        weight_decay=lambda: settings.weight_decay,
+    )
+    with blaming("learn.optimizer", settings.optimizer):
+        part_checks.require_kind(made, optax.GradientTransformation, "an optax transformation")
+    return clipped(settings, made)
+
+
+def _with_own_learning(learner: Learner, parts: Parts) -> Learner:
+    targets, terms = learner.targets, dict[str, Loss]()
+    if is_users(targets.value):
+        target = parts.make("targets.value", targets)
+        with blaming("targets.value", targets.value):
+            part_checks.try_value_target(target, targets.n_step)
+        learner = replace(learner, own_value_target=target)
+    if targets.maker:
+        with blaming("targets.maker", targets.maker):
+            part_checks.try_maker(learner)
+    if targets.bonus:
+        learner = replace(learner, bonus=parts.make("targets.bonus", targets))
+        with blaming("targets.bonus", targets.bonus):
+            part_checks.require_kind(learner.bonus, Bonus, "a muzero.Bonus")
+            part_checks.try_bonus(learner)
+    if is_users(learner.settings.optimizer):
+        learner = replace(learner, make_optimizer=cache(partial(_own_optimizer, parts)))
+        with blaming("learn.optimizer", learner.settings.optimizer):
+            part_checks.try_optimizer(learner)
+    for name in learner.settings.losses:
+        made = parts.make("learn.losses", learner.settings, name)
+        with blaming("learn.losses", name):
+            for term in part_checks.as_losses(made):
+                if term.name in terms:
+                    raise SettingError("learn.losses", f"two losses are called {term.name!r}")
+                part_checks.try_loss(learner, term)
+                terms[term.name] = term
+    return replace(learner, own_losses=tuple(terms.values()))
+
+
+def make_learner(parts: Parts, task: Task, policy: SearchPolicy) -> Learner:
+    config, env, network = parts.config, task.simulator, plain(policy.network)
+    symmetries = None
+    if env is not None and offers(env, "symmetries") and config.learn.symmetries:
+        symmetries = Symmetries(*env.symmetries())
+    discount = config.discount if task.num_players == 1 else -config.discount
+    maker = _maker(parts, discount)
+    # Outcomes alone need no network to make their targets.
+    by_network = (
+        network.has_dynamics or config.targets.bootstrap == "network" or config.targets.maker
+    )
+    rate = config.learn.target_rate if by_network and not config.alphago.enabled else 0.0
+    learner = Learner(
+        network,
+        config.learn,
+        config.targets,
+        config.replay,
+        discount,
+        Devices.for_run(config.devices),
+        _stored_step(config, task, policy),
+        symmetries,
+        _frames(config, task),
+        maker,
+        TargetNetwork(rate, maker.lags),
+    )
+    return _with_own_learning(learner, parts)

@@ -1,0 +1,155 @@
+"""From a config to the policy that it describes: a network, its dynamics and a planner."""
+
+import math
+from dataclasses import replace
+from operator import attrgetter
+from typing import Any
+
+from muzero.assembly import part_checks
+from muzero.assembly.networks import make_network
+from muzero.assembly.parts import Parts, blaming
+from muzero.config.schema import Config
+from muzero.core.actions import Box
+from muzero.core.progress import warn
+from muzero.core.settings import SettingError, is_users, recording
+from muzero.core.types import Env, Task, offers
+from muzero.diagnosis.swapped import swapped
+from muzero.dynamics.networked import Dynamics, LearnedDynamics, SimulatedDynamics
+from muzero.envs.history import History
+from muzero.networks.alphago import AlphaGoNetwork
+from muzero.networks.network import Network
+from muzero.planners.mppi import Mppi, budget
+from muzero.planners.policy import SearchPolicy
+from muzero.planners.searcher import Searcher
+from muzero.search import backup
+from muzero.search.rules.rule import Rule
+from muzero.search.solver import note_if_unbounded
+
+
+@recording(None)
+def _check_fit(config: Config, task: Task) -> None:
+    """Refuse the switches that this task has no use for."""
+    is_game, discrete = task.num_players == 2, task.num_actions > 0
+    mirrored = config.learn.symmetries and task.simulator and offers(task.simulator, "symmetries")
+    for key, fits, reason in (
+        (
+            "network.history_actions",
+            not is_game,
+            "is for one player: `act` is not told the opponent's moves",
+        ),
+        ("network.history_actions", not mirrored, "cannot be mirrored by learn.symmetries"),
+        ("collect.processes", not task.simulator, "is for environments with no simulator"),
+        ("learn.symmetries", discrete or not mirrored, "needs discrete actions"),
+        ("network.learned_legality", discrete, "needs discrete actions"),
+        ("alphago.enabled", discrete, "needs discrete actions"),
+        ("search.rollout_weight", discrete, "needs discrete actions"),
+    ):
+        if attrgetter(key)(config) and not fits:
+            raise SettingError(key, f"{key} {reason}, so it cannot be used on {task.name}")
+    is_gaussian = isinstance(task.actions, Box) and config.network.box_policy == "gaussian"
+    if config.learn.policy == "gradient" and not is_gaussian:
+        raise SettingError(
+            "learn.policy", "learn.policy = 'gradient' needs continuous actions and a Gaussian"
+        )
+    _check_chance(config, task)
+
+
+def _check_chance(config: Config, task: Task) -> None:
+    search, env = config.search, task.simulator
+    is_real = not config.is_learned or search.truth != "none"
+    is_random = config.model == "stochastic" or (is_real and env and not env.deterministic)
+    for key, refused in (
+        ("solver", search.solver and (is_random or not task.num_actions)),
+        ("reuse", search.reuse and (is_random or not task.num_actions)),
+        ("leaves", search.leaves > 1 and is_random),
+    ):
+        if refused:
+            what = "chance nodes" if is_random else "drawn actions"
+            raise SettingError(f"search.{key}", f"{key} cannot go with the {what} of {task.name}")
+
+
+def _dynamics(config: Config, task: Task, network: Network, history: History) -> Dynamics:
+    search, gamma = config.search, config.discount
+    if config.is_learned:
+        discount = gamma if task.num_players == 1 else -gamma
+        return LearnedDynamics(network, discount, search.prior_temperature)
+    if task.simulator is None:
+        raise SettingError(
+            "model",
+            f"model = 'simulator' needs a JAX environment or an OpenSpiel game, not {task.name}",
+        )
+    env = history.wrap(task.simulator)
+    with recording(None):
+        keeps_first = (search.planner, search.backend) == ("mcts", "mctx") and not env.deterministic
+    if keeps_first:
+        warn(f"{task.name} is random, and the mctx backend keeps each move's first outcome")
+    return SimulatedDynamics(network, env, gamma, search.prior_temperature, search.rollout_weight)
+
+
+def _with_own_search(policy: SearchPolicy, parts: Parts) -> SearchPolicy:
+    search = policy.settings
+    if search.solver:
+        note_if_unbounded(parts.config.env, policy.searcher.best_return)
+    if is_users(search.rule):
+        rule = parts.make("search.rule", search)
+        policy = replace(policy, searcher=replace(policy.searcher, own_rule=rule))
+        with blaming("search.rule", search.rule):
+            part_checks.require_kind(rule, Rule, "a muzero.Rule")
+            part_checks.try_rule(policy)
+    chosen: Any = backup.BUILT_IN.get(search.backup)
+    if chosen is None:
+        chosen = parts.make("search.backup", search)
+        with blaming("search.backup", search.backup):
+            part_checks.try_backup(policy, chosen)
+    return replace(policy, searcher=replace(policy.searcher, backup=chosen))
+
+
+def _with_planner(policy: SearchPolicy, parts: Parts) -> SearchPolicy:
+    search = policy.settings
+    with recording(None):
+        is_alone = search.rule == "none"
+    if is_alone or search.planner == "mcts":
+        return _with_own_search(policy, parts)
+    if search.planner == "mppi":
+        longest = search.horizon or search.max_depth or Mppi.longest
+        policy = replace(
+            policy, planner=Mppi(search.horizon, search.iterations, search.temperature, longest)
+        )
+        with recording(None):
+            calls = math.prod(
+                budget(search.simulations, search.horizon, search.iterations, longest)
+            )
+        if calls > search.simulations:
+            warn(f"mppi needs {calls} model calls a move for its horizon. Raise simulations")
+        return policy
+    policy = replace(policy, planner=parts.make("search.planner", search))
+    with blaming("search.planner", search.planner):
+        part_checks.try_planner(policy)
+    return policy
+
+
+def make_policy(
+    config: Config, task: Task, truth: Env | None = None, parts: Parts | None = None
+) -> SearchPolicy:
+    """`truth` is the simulator that `search.truth` draws on, by default the task's."""
+    parts, size = parts or Parts(config), config.network
+    _check_fit(config, task)
+    history = History(size.history, task.actions if size.history_actions else None)
+    network = make_network(parts, task, history)
+    if config.alphago.enabled:
+        chosen: Any = {"snapshots": config.alphago.snapshots, "prior": config.search.prior}
+        network = AlphaGoNetwork(**vars(network) | chosen)
+    best = task.simulator.best_return if task.simulator else math.inf
+    searcher = Searcher(config.search, network.distribution, size.value_limit, best_return=best)
+    policy = SearchPolicy(network, _dynamics(config, task, network, history), searcher, history)
+    policy = _with_planner(policy, parts)
+    if config.search.truth == "none":
+        return policy
+    if (truth := truth or task.simulator) is None:
+        raise SettingError("search.truth", f"truth needs a JAX environment, not {task.name}")
+    return swapped(policy, truth, config.discount)
+
+
+def plain(network: Network) -> Network:
+    """The network that gradients change: for AlphaGo, one without the frozen policies."""
+    return Network(**{name: getattr(network, name) for name in Network.__dataclass_fields__})

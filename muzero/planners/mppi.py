@@ -1,0 +1,115 @@
+"""MPPI: draw sequences of actions, weight them by their returns, and draw again around the best.
+
+Williams et al. (2017), with the policy as the first proposal, as in TD-MPC (Hansen et al., 2022).
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from muzero.core.actions import Box
+from muzero.core.types import Leaf
+from muzero.planners.contract import Plan, PlanningModel, Rollouts
+
+LEAST_SEQUENCES = 2
+_LEAST_STD = 0.05  # of half an action's range
+_FROM_POLICY = 0.1  # the share of moves that later iterations still draw from the policy
+
+
+def budget(simulations: int, horizon: int, iterations: int, longest: int) -> tuple[int, int, int]:
+    """(sequences, horizon, iterations), whose product is the model calls of a move.
+
+    A horizon or a number of iterations of 0 is chosen to suit `simulations`.
+    """
+    horizon = horizon or max(1, min(longest, simulations // (8 * (iterations or 1))))
+    iterations = iterations or max(1, min(4, simulations // (32 * horizon)))
+    return max(LEAST_SEQUENCES, simulations // (horizon * iterations)), horizon, iterations
+
+
+@dataclass(frozen=True)
+class Mppi:
+    """A sequence has the weight w ∝ exp(G / (temperature · the standard deviation of G)).
+
+    In a game, each move is weighted by the return of the player who made it.
+    """
+
+    horizon: int
+    iterations: int
+    temperature: float
+    longest: int = 5  # horizon, where that is left to the budget
+
+    def __call__(self, key: Array, root: Leaf, model: PlanningModel) -> Plan:
+        count, horizon, iterations = budget(
+            model.simulations, self.horizon, self.iterations, self.longest
+        )
+        actions, batch = model.actions, len(root.value)
+        shape = (batch, count, horizon, *actions.shape)
+
+        def iterate(last: Rollouts, given: tuple[Array, Array]) -> tuple[Rollouts, Any]:
+            key, is_later = given
+            draw_key, follow_key, shares_key, key = jax.random.split(key, 4)
+            wanted = self._around(draw_key, last, actions)
+            follows = is_later & (jax.random.uniform(follow_key, shape[:3]) > _FROM_POLICY)
+            # The best sequence so far is always tried again, so no iteration loses it.
+            best = last.actions[jnp.arange(batch), last.returns.argmax(1)]
+            wanted, follows = wanted.at[:, 0].set(best), follows.at[:, 0].set(is_later)
+            found = model.rollouts(key, root, wanted, follows, _stratified(shares_key, shape))
+            return found, (found.actions[:, :, 0], found.returns)
+
+        blank = Rollouts(jnp.zeros(shape[:2]), jnp.zeros(shape, actions.dtype), jnp.ones(shape[:3]))
+        key, play_key = jax.random.split(key)
+        given = (jax.random.split(key, iterations), jnp.arange(iterations) > 0)
+        last, tried = lax.scan(iterate, blank, given)
+
+        weights, first = self._weights(last)[:, :, 0], last.actions[:, :, 0]
+        value, lanes = (weights * last.returns).sum(1), jnp.arange(batch)
+        drawn = first[lanes, jax.random.categorical(play_key, jnp.log(weights))]
+        if not actions.num_discrete:
+            best = first[lanes, weights.argmax(1)]
+            if isinstance(actions, Box):
+                best = actions.from_features(
+                    jnp.einsum("bn,bnd->bd", weights, actions.features(first))
+                )
+            calls = jnp.full(weights.shape, horizon * iterations)
+            action = jnp.where(model.training, drawn, best)
+            return Plan(action, weights, value, first, calls, last.returns)
+        policy = jnp.einsum("bn,bna->ba", weights, actions.features(first))
+        starts = actions.features(tried[0])
+        times = starts.sum((0, 2))
+        q = jnp.einsum("ibn,ibna->ba", tried[1], starts) / jnp.maximum(times, 1)
+        action = jnp.where(model.training, drawn, policy.argmax(1))
+        return Plan(action, policy, value, None, (times * horizon).astype(int), q)
+
+    def _weights(self, found: Rollouts) -> Array:
+        """[B, N, H] They sum to 1 over N."""
+        gaps = found.returns - found.returns.mean(1, keepdims=True)
+        # The second term keeps rounding errors from counting as differences.
+        spread = gaps.std(1, keepdims=True) + 1e-6 * jnp.abs(found.returns).max(1, keepdims=True)
+        scaled = gaps / (self.temperature * spread + 1e-30)
+        return jax.nn.softmax(scaled[..., None] * found.sides, axis=1)
+
+    def _around(self, key: Array, last: Rollouts, actions: Any) -> Array:
+        """[B, N, H, ...] Draws from a Gaussian, or a categorical, fitted to each step's moves."""
+        weights = self._weights(last)
+        if isinstance(actions, Box):
+            moves, weights = actions.features(last.actions), weights[..., None]
+            mean = (weights * moves).sum(1, keepdims=True)
+            # Half of the old spread stays, since a few heavy weights understate the new one.
+            fitted = jnp.sqrt((weights * (moves - mean) ** 2).sum(1, keepdims=True))
+            std = jnp.maximum((fitted + moves.std(1, keepdims=True)) / 2, _LEAST_STD)
+            return actions.from_features(mean + std * jax.random.normal(key, moves.shape))
+        batch, count, horizon = weights.shape
+        logits = jnp.log(weights).swapaxes(1, 2)[:, None]
+        chosen = jax.random.categorical(key, logits, shape=(batch, count, horizon))
+        return last.actions[jnp.arange(batch)[:, None, None], chosen, jnp.arange(horizon)]
+
+
+def _stratified(key: Array, shape: tuple[int, ...]) -> Array:
+    """Uniform numbers [B, N, H, ...]. Those of the first move cover [0, 1) evenly over N."""
+    key, order_key = jax.random.split(key)
+    shares = jax.random.uniform(key, shape)
+    ranks = jax.random.uniform(order_key, shares[:, :, 0].shape).argsort(1)
+    return shares.at[:, :, 0].set((ranks + shares[:, :, 0]) / shape[1])

@@ -1,0 +1,93 @@
+"""A planner part on the true simulator, with no network."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from pydantic import Field
+
+from muzero.core.distributions import distribution_for
+from muzero.core.errors import UserError, require_memory
+from muzero.core.kernel import using_cpu
+from muzero.core.settings import Settings
+from muzero.core.types import Env, Leaf, Position, SearchModel, Task
+from muzero.dynamics.simulator import simulator_model
+from muzero.envs.adapters.gym_copies import Copies
+from muzero.envs.adapters.gymnasium import GymTask
+from muzero.planners.base import Decision, Planner
+from muzero.planners.contract import PlannerPart, PlanningModel
+from muzero.planners.mppi import Mppi, budget
+from muzero.planners.policy import Searched
+from muzero.planners.table import decision_of
+
+_SEQUENCES = 128  # over all iterations, unless `simulations` says otherwise
+
+
+class MppiSettings(Settings):
+    horizon: int = Field(default=20, ge=1, le=10_000)
+    """Moves in each sequence."""
+    simulations: int | None = Field(default=None, ge=1, le=50_000_000)
+    """Steps of the simulator per move; by default 128 times the horizon."""
+    iterations: int = Field(default=0, ge=0, le=1000)
+    """Rounds of drawing and weighting; 0 for up to 4, as `simulations` allows."""
+    temperature: float = Field(default=0.3, gt=0)
+    """Of the weights, in standard deviations of the returns."""
+    discount: float = Field(default=1.0, gt=0, le=1)
+    """γ."""
+
+
+def _by_heuristic(env: Env, seeds: Array, states: Any, terminal: Array) -> tuple[None, Array]:
+    return None, jnp.where(terminal, 0, jax.vmap(env.heuristic)(states)).astype(float)
+
+
+class OnSimulator(Planner):
+    """States are valued by the environment's `heuristic`, which is 0 unless it has one."""
+
+    def __init__(self, task: Task, name: str, part: PlannerPart, settings: Any) -> None:
+        super().__init__(task)
+        self.copies = Copies(task, 1, 0, settings.discount) if isinstance(task, GymTask) else None
+        step: SearchModel
+        if self.copies:
+            step = self.copies.model
+        elif env := task.simulator:
+            step = simulator_model(env, partial(_by_heuristic, env), settings.discount)
+        else:
+            raise UserError(
+                f"{name} needs to copy states, and those of {task.name} cannot be copied"
+            )
+        model = PlanningModel(step, distribution_for(task.actions), settings)
+
+        def table(key: Array, state: Any, legal: Array) -> Any:
+            root = jax.tree.map(lambda x: x[None], Leaf(state, None, jnp.zeros(()), legal))
+            return Searched.of(part(key, root, model), root).table()
+
+        self._table = jax.jit(table)
+
+    def reset(self, seed: int = 0) -> None:
+        super().reset(seed)
+        if self.copies:
+            self.copies.reset(seed)
+
+    @using_cpu()
+    def plan(self, position: Position) -> Decision:
+        state = np.int32(self.copies.root(position, ())) if self.copies else position.state
+        found = self._table(self.next_key(), state, position.legal)
+        table, drawn = jax.tree.map(lambda x: np.asarray(x)[0], found)
+        if self.copies:
+            self.copies.raise_failure()
+        decision = decision_of(table, drawn, f"{self.task.name} returned a NaN or infinite reward")
+        return decision._replace(moves={k: v for k, v in decision.moves.items() if k != "prior"})
+
+
+def mppi(task: Task, settings: MppiSettings) -> Planner:
+    s = settings.model_copy(
+        update={"simulations": settings.simulations or _SEQUENCES * settings.horizon}
+    )
+    assert s.simulations is not None
+    if (calls := int(np.prod(budget(s.simulations, s.horizon, s.iterations, 0)))) > s.simulations:
+        raise UserError(f"with this horizon and these iterations, mppi needs simulations={calls}")
+    require_memory(64 * calls * max(1, task.num_actions), "mppi", "simulations")
+    return OnSimulator(task, "mppi", Mppi(s.horizon, s.iterations, s.temperature), s)
