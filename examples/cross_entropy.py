@@ -4,16 +4,19 @@ muzero train pendulum --set search.planner=py:cross_entropy:cem --set search.sim
 muzero eval pretrained/pendulum:planner=py:cross_entropy:cem,simulations=480
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
 import muzero
 
 
-def cem(horizon=3, rounds=2, elite_share=0.25):
+def cem(horizon: int = 3, rounds: int = 2, elite_share: float = 0.25) -> Callable[..., muzero.Plan]:
     """Each argument can be set as `user.horizon` and so on."""
 
-    def plan(key, root, model):
+    def plan(key: jax.Array, root: Any, model: muzero.PlanningModel) -> muzero.Plan:
         low, high = jnp.array(model.actions.low), jnp.array(model.actions.high)
         count = max(4, model.simulations // (horizon * rounds))
         elites = max(2, int(elite_share * count))

@@ -69,7 +69,7 @@ def run_callbacks(callbacks: Sequence[Callback], row: dict[str, Any], run: RunVi
     for callback in callbacks:
         answer = callback(Metrics(row, run))
         if isinstance(answer, bool | np.bool_ | np.ndarray | jax.Array):
-            stop |= np.shape(answer) == () and np.result_type(answer) == np.bool_ and bool(answer)
+            stop |= np.asarray(answer).tolist() is True
         for name, value in answer.items() if isinstance(answer, dict) else ():
             number = np.asarray(value)[()] if np.ndim(value) == 0 else value
             if not (isinstance(name, str) and isinstance(number, Real)):

@@ -13,6 +13,7 @@ from muzero.core.types import Leaf
 from muzero.envs.names import make_task
 from muzero.networks.encoding import BoardEncoding
 from muzero.networks.moments import Moments
+from muzero.networks.prefix import prefix_sums
 from muzero.networks.support import Support, squash
 from muzero.search.loop import Result
 from muzero.training.acting.actors import EVALUATION, Move, Phase, PlayoutCap
@@ -21,7 +22,6 @@ from muzero.training.replay import ring
 from muzero.training.targets.returns import (
     lambda_return,
     later_moves,
-    prefix_sums,
     unroll_targets,
     value_targets,
 )
@@ -139,14 +139,14 @@ def test_an_overrated_random_move_is_not_reported_as_a_clipped_target():
 
 def test_prioritised_replay_draws_in_proportion_and_learns_new_errors():
     # Rows 3 to 6 of a ring of 4. With a window of 2 the newest, at index 2, starts no run.
-    ring = empty(4)._replace(priority=jnp.array([[4.0], [9], [100], [1]]))
-    starts = ring.prioritised_starts(ring, jnp.array([3, 7]), KEY, (6000,), 2, 0.5)
+    stored = empty(4)._replace(priority=jnp.array([[4.0], [9], [100], [1]]))
+    starts = ring.prioritised_starts(stored, jnp.array([3, 7]), KEY, (6000,), 2, 0.5)
     np.testing.assert_allclose(np.bincount(starts.row)[3:] / 6000, [1 / 6, 2 / 6, 3 / 6], atol=0.02)
     np.testing.assert_allclose(starts.chance, starts.row - 2, rtol=1e-5)
     seen = ring.Starts(jnp.array([5, 5, 3]), jnp.zeros(3, int))
-    after = ring.with_errors(ring, seen, jnp.array([2.0, 0.5, 0]))
+    after = ring.with_errors(stored, seen, jnp.array([2.0, 0.5, 0]))
     np.testing.assert_allclose(after[:, 0], [4, 2.001, 100, 0.001])
-    assert ring.add(ring.Replay(ring), 7, steps(1), None).steps.priority[:, 0].tolist() == [
+    assert ring.add(ring.Replay(stored), 7, steps(1), None).steps.priority[:, 0].tolist() == [
         4,
         9,
         100,
@@ -186,18 +186,22 @@ def test_two_hot_round_trips():
 
 
 def test_replay_gives_unbroken_recent_runs_over_ten_wraps():
-    ring = empty(8)
-    add = jax.jit(lambda ring, *new: ring.add(ring.Replay(ring), *new, None).steps)
+    stored = empty(8)
+    add = jax.jit(lambda stored, *new: ring.add(ring.Replay(stored), *new, None).steps)
 
     @jax.jit
-    def sample(ring, usable):
-        return ring.runs_from(ring, ring.uniform_starts(ring, usable, KEY, 200, 3), 3, 1)
+    def sample(stored, usable):
+        return ring.runs_from(stored, ring.uniform_starts(stored, usable, KEY, 200, 3), 3, 1)
 
     for written in range(3, 84, 3):
-        ring = add(ring, written - 3, steps(3, reward=np.arange(written - 3.0, written)))
-        drawn = sample(ring, jnp.array([max(0, written - 8), written])).reward
+        stored = add(stored, written - 3, steps(3, reward=np.arange(written - 3.0, written)))
+        drawn = sample(stored, jnp.array([max(0, written - 8), written])).reward
         assert (np.diff(drawn, axis=0) == 1).all()
-        assert (drawn.min(), drawn.max(), len(ring.reward)) == (max(0, written - 8), written - 1, 8)
+        assert (drawn.min(), drawn.max(), len(stored.reward)) == (
+            max(0, written - 8),
+            written - 1,
+            8,
+        )
 
 
 def test_running_moments_equal_those_of_all_the_data():

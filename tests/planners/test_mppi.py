@@ -1,0 +1,72 @@
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import muzero
+from muzero.core.actions import Choice
+from muzero.core.distributions import distribution_for
+from muzero.core.types import Edge, Leaf
+from muzero.planners.mppi import budget
+from tests.helpers import TINY
+
+
+class Target(muzero.Env):
+    """Each of three moves pays minus its squared distance from a point."""
+
+    action_space, max_steps = gymnasium.spaces.Box(-2, 2, (2,)), 3
+
+    def reset(self, key):
+        return jnp.zeros(())
+
+    def step(self, state, action, key):
+        return muzero.Step(state + 1, -((action - jnp.array([1, -0.5])) ** 2).sum(), state < 2)
+
+    def observe(self, state):
+        return state[None]
+
+
+def test_returns_stop_at_the_end_flip_sides_and_replace_illegal_moves():
+    def step(key, state, action):
+        """Action a pays a + 1, the other player moves, and the third move ends the game."""
+        over, legal = state == 2, jnp.tile(jnp.array([False, True]), (len(state), 1))
+        edge = Edge(action + 1.0, jnp.where(over, 0, -0.5), over)
+        return edge, Leaf(state + 1, None, jnp.full(len(state), 8.0), legal)
+
+    model = muzero.PlanningModel(step, distribution_for(Choice(2)), None)
+    root = Leaf(jnp.zeros(1, int), None, jnp.zeros(1), jnp.ones((1, 2), bool))
+    found = [model.returns(jax.random.key(0), root, jnp.zeros((1, 1, h), int)) for h in (1, 2, 5)]
+    assert np.ravel(found).tolist() == [1 - 4, 1 - 1 + 2, 1 - 1 + 0.5]
+
+
+@pytest.mark.parametrize("simulations", [2, 7, 16, 100, 999, 5000])
+def test_the_budget_is_nearly_used_and_never_passed(simulations):
+    assert 0.85 * simulations <= np.prod(budget(simulations, 0, 0, 5)) <= simulations
+
+
+def test_it_finds_the_best_continuous_action():
+    found = muzero.evaluate("mppi:horizon=3,simulations=3000", env=Target(), episodes=3)
+    assert found["mean_return"] > -0.2  # Random play gets −11.75.
+    assert found["nodes_per_move"] == 3000
+
+
+def test_it_takes_a_win_and_plans_on_gymnasium_copies():
+    assert muzero.analyze("mppi:horizon=3", env="tictactoe", moves="a1 a2 b1 b2")[0]["move"] == "c1"
+    env = "gym:CartPole-v1:max_episode_steps=60"
+    assert (
+        muzero.evaluate("mppi:horizon=12,simulations=144", env=env, episodes=1)["mean_return"] == 60
+    )
+
+
+def test_it_plays_on_a_trained_model_with_the_calls_that_tree_search_has():
+    found = muzero.evaluate("pretrained/cartpole:planner=mppi,simulations=40", episodes=2)
+    assert (found["nodes_per_move"], found["mean_return"] > 400) == (40, True)
+
+
+@pytest.mark.parametrize("preset", ["cartpole-alphazero", "pendulum"])
+def test_it_trains_with_the_optimisations_that_users_have(preset, tmp_path):
+    changes = {"search.planner": "mppi", "search.simulations": 16, "replay.reanalyse": 0.5}
+    rows = []
+    muzero.train(preset, tmp_path, overrides=TINY | changes, callbacks=rows.append)
+    assert rows[-1]["value_loss"] < rows[0]["value_loss"]
