@@ -11,11 +11,12 @@ from muzero.config.schema import Config
 from muzero.core.actions import Box
 from muzero.core.distributions import distribution_for
 from muzero.core.errors import require_memory, unknown
-from muzero.core.settings import SettingError, is_users
+from muzero.core.settings import SettingError, is_users, recording
 from muzero.core.types import Image, Task
 from muzero.envs.builtin.board import BoardGame
 from muzero.envs.builtin.hex import Hex
 from muzero.envs.history import History
+from muzero.networks.architectures.binary import BinaryModel
 from muzero.networks.architectures.board import BoardTorso, CellModel
 from muzero.networks.architectures.grid import GridModel
 from muzero.networks.architectures.lines import LinesModel
@@ -149,6 +150,21 @@ def _encoding(name: str, task: Task) -> BoardEncoding | None:
     return BoardEncoding(name, env.transposed_actions() if isinstance(env, Hex) else None)
 
 
+@recording(None)
+def _check_binary(config: Config, task: Task) -> None:
+    size = config.network
+    for fits, obstacle in (
+        (config.model == "learned", "needs model = 'learned'"),
+        (not size.model, "describes the built-in model, which network.model replaces"),
+        (not size.normalize_observations, "needs network.normalize_observations = false"),
+        (not size.history_actions or task.num_actions, "cannot hold a history of real numbers"),
+        (size.encoding in ("native", "players", "mover"), "needs an encoding of 0s and 1s"),
+        (config.learn.policy == "targets", "rounds its states, so it has no gradient to climb"),
+    ):
+        if not fits:
+            raise SettingError("network.layout", f"network.layout = 'binary' {obstacle}")
+
+
 def _heads(parts: Parts, policy_size: int) -> Heads:
     size = parts.config.network
     if not size.heads:
@@ -188,6 +204,9 @@ def make_network(parts: Parts, task: Task, history: History) -> Network:
     model: Model
     if size.layout in ("spatial", "lines"):
         model = _whole_model(config, task, shape)
+    elif size.layout == "binary":
+        _check_binary(config, task)
+        model = BinaryModel(_torso(kind, parts, task, history))
     elif size.model:
         model = parts.make("network.model", size)
     elif is_grid:

@@ -18,6 +18,7 @@ from muzero.dynamics.networked import Dynamics, LearnedDynamics, SimulatedDynami
 from muzero.envs.history import History
 from muzero.networks.alphago import AlphaGoNetwork
 from muzero.networks.network import Network
+from muzero.planners.astar import AStar, require_plain_task
 from muzero.planners.mppi import Mppi, budget
 from muzero.planners.policy import SearchPolicy
 from muzero.planners.searcher import Searcher
@@ -58,9 +59,12 @@ def _check_chance(config: Config, task: Task) -> None:
     search, env = config.search, task.simulator
     is_real = not config.is_learned or search.truth != "none"
     is_random = config.model == "stochastic" or (is_real and env and not env.deterministic)
+    if search.planner == "astar" and search.rule != "none":
+        require_plain_task(task, bool(is_random))
     for key, refused in (
         ("solver", search.solver and (is_random or not task.num_actions)),
         ("reuse", search.reuse and (is_random or not task.num_actions)),
+        ("graph", search.graph and (is_random or not task.num_actions)),
         ("leaves", search.leaves > 1 and is_random),
     ):
         if refused:
@@ -90,6 +94,14 @@ def _with_own_search(policy: SearchPolicy, parts: Parts) -> SearchPolicy:
     search = policy.settings
     if search.solver:
         note_if_unbounded(parts.config.env, policy.searcher.best_return)
+    if search.graph:
+        if (identity := policy.dynamics.identity) is None:
+            raise SettingError(
+                "search.graph",
+                "graph search must compare states, and those of this learned model are never "
+                "equal. Use network.layout = 'binary', a model with key(), or the simulator",
+            )
+        policy = replace(policy, searcher=replace(policy.searcher, identity=identity))
     if is_users(search.rule):
         rule = parts.make("search.rule", search)
         policy = replace(policy, searcher=replace(policy.searcher, own_rule=rule))
@@ -122,6 +134,8 @@ def _with_planner(policy: SearchPolicy, parts: Parts) -> SearchPolicy:
         if calls > search.simulations:
             warn(f"mppi needs {calls} model calls a move for its horizon. Raise simulations")
         return policy
+    if search.planner == "astar":
+        return replace(policy, planner=AStar(search.weight))
     policy = replace(policy, planner=parts.make("search.planner", search))
     with blaming("search.planner", search.planner):
         part_checks.try_planner(policy)
@@ -142,12 +156,14 @@ def make_policy(
     best = task.simulator.best_return if task.simulator else math.inf
     searcher = Searcher(config.search, network.distribution, size.value_limit, best_return=best)
     policy = SearchPolicy(network, _dynamics(config, task, network, history), searcher, history)
-    policy = _with_planner(policy, parts)
-    if config.search.truth == "none":
-        return policy
-    if (truth := truth or task.simulator) is None:
-        raise SettingError("search.truth", f"truth needs a JAX environment, not {task.name}")
-    return swapped(policy, truth, config.discount)
+    if config.search.truth != "none":
+        if (truth := truth or task.simulator) is None:
+            raise SettingError(
+                "search.truth",
+                f"truth needs states that can be copied, unlike those of {task.name}",
+            )
+        policy = swapped(policy, truth, config.discount)
+    return _with_planner(policy, parts)
 
 
 def plain(network: Network) -> Network:

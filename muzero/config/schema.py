@@ -215,6 +215,11 @@ class Config(Settings):
                 raise SettingError(
                     f"search.{key}", f"{key} needs model = 'simulator', and all actions searched"
                 )
+        if search.graph:
+            used |= {"samples": search.samples > 0, "backend = 'mctx'": search.backend == "mctx"}
+            used["expand_after"] = max(search.expand_after, search.first_expand_after) > 1
+            for key in filter(used.get, used):
+                raise SettingError("search.graph", f"graph cannot go with {key}")
         if search.truth != "none" and not self.is_learned:
             raise SettingError(
                 "search.truth", "truth replaces a learned model, and this run has none"

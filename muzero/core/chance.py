@@ -45,9 +45,9 @@ def pick(odds: Array, draw: Array) -> Array:
     return lax.fori_loop(0, len(odds), consider, (jnp.int32(0), jnp.zeros((), odds.dtype)))[0]
 
 
-def hash_of(tree: Any) -> Array:
+def hash_of(tree: Any, seed: int = 0) -> Array:
     """A uint32 of all the numbers in a pytree, keys apart."""
-    total = jnp.uint32(0)
+    total = jnp.uint32(seed)
     for leaf in map(jnp.asarray, jax.tree.leaves(tree)):
         if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
             continue
@@ -59,3 +59,8 @@ def hash_of(tree: Any) -> Array:
             + scramble(words ^ random_word(total, jnp.arange(len(words)) + 1)).sum(dtype=jnp.uint32)
         )
     return total
+
+
+def wide_hash(tree: Any) -> Array:
+    """[2] uint32. Among the states of one search, 64 bits never collide in practice."""
+    return jnp.stack([hash_of(tree), hash_of(tree, 0x2545F491)])

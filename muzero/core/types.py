@@ -7,6 +7,7 @@ opponent does, and 0 at termination. So a return is always G = reward + discount
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -41,6 +42,10 @@ class Edge(NamedTuple):
 # (key, states, actions [B, ...]) -> the step taken and the states reached
 class SearchModel(Protocol):
     def __call__(self, key: Array, states: Any, actions: Array, /) -> tuple[Edge, Leaf]: ...
+
+
+# states [B, ...] -> [B, 2] uint32, equal for equal states
+Identity = Callable[[Any], Array]
 
 
 class Step(NamedTuple):

@@ -6,10 +6,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from muzero.core.chance import wide_hash
 from muzero.core.distributions import Distribution
-from muzero.core.types import Env, Leaf, Position, SearchModel
+from muzero.core.types import Env, Identity, Leaf, Position, SearchModel
 from muzero.diagnosis.paired import PARTS, Pairing
 from muzero.dynamics.networked import Dynamics
+from muzero.dynamics.simulator import simulator_identity
 from muzero.networks.network import Network, Weights
 from muzero.planners.policy import SearchPolicy
 
@@ -22,6 +24,15 @@ class SwappedDynamics:
     parts: tuple[str, ...]
     measured_as: Distribution | None
     gamma: float
+
+    @property
+    def identity(self) -> Identity | None:
+        imagined, real = self.inner.identity, simulator_identity(self.simulator)
+        if "dynamics" in self.parts:
+            return lambda pair: jax.vmap(wide_hash)((real(pair.true), pair.status))
+        if imagined is None:
+            return None
+        return lambda pair: jax.vmap(wide_hash)((imagined(pair.imagined), real(pair.true)))
 
     def _pairing(self, weights: Weights) -> Pairing:
         weights, env = self.network.prepare(weights), self.simulator

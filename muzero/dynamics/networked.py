@@ -9,11 +9,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from muzero.core.chance import ChanceModel
-from muzero.core.types import Edge, Env, Leaf, Position, SearchModel
+from muzero.core.chance import ChanceModel, wide_hash
+from muzero.core.types import Edge, Env, Identity, Leaf, Position, SearchModel
 from muzero.dynamics.learned import learned_model
 from muzero.dynamics.rollout import policy_rollout
-from muzero.dynamics.simulator import simulator_model
+from muzero.dynamics.simulator import simulator_identity, simulator_model
+from muzero.networks.model import Model
 from muzero.networks.network import Network, State, Weights
 from muzero.networks.transitions import SURE
 
@@ -22,6 +23,10 @@ class Dynamics(Protocol):
     @property
     def simulator(self) -> Env | None:
         """The environment whose state a position must hold, if any."""
+
+    @property
+    def identity(self) -> Identity | None:
+        """How states are compared, if they can be."""
 
     def leaf(self, weights: Weights, positions: Position) -> Leaf:
         """What the network says of real positions."""
@@ -35,6 +40,13 @@ class LearnedDynamics:
     discount: float  # γ, negative for two players
     prior_temperature: float = 1.0
     simulator: None = None
+
+    @property
+    def identity(self) -> Identity | None:
+        model = self.network.model
+        if type(model).key is Model.key:
+            return None
+        return lambda state: jax.vmap(wide_hash)((model.key(state.latent), state.transposed))
 
     def _evaluate(self, weights: Weights, state: State) -> tuple[Array, Array]:
         outputs, value = self.network.policy_and_value(weights, state)
@@ -76,6 +88,10 @@ class SimulatedDynamics:
     gamma: float
     prior_temperature: float = 1.0
     rollout_weight: float = 0.0
+
+    @property
+    def identity(self) -> Identity:
+        return simulator_identity(self.simulator)
 
     def _evaluate(self, weights: Weights, observation: Array) -> tuple[Array, Array]:
         outputs, value = self.network(weights, observation)

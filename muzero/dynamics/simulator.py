@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from muzero.core.chance import ChanceModel, hash_of, lane_seeds, pick
+from muzero.core.chance import ChanceModel, hash_of, lane_seeds, pick, wide_hash
 from muzero.core.kernel import map_lanes
-from muzero.core.types import Edge, Env, Leaf, SearchModel, Step, count_outcomes, offers
+from muzero.core.types import Edge, Env, Identity, Leaf, SearchModel, Step, count_outcomes, offers
 
 # (uint32 seeds [B], states, terminal [B]) -> (logits [B, A] or None, value [B])
 Evaluator = Callable[[Array, Any, Array], tuple[Array | None, Array]]
@@ -57,3 +57,8 @@ def simulator_model(env: Env, evaluate: Evaluator, gamma: float = 1.0) -> Search
         return hash_of(step._replace(state=env.key(step.state)) if offers(env, "key") else step)
 
     return ChanceModel(model, label=label)
+
+
+def simulator_identity(env: Env) -> Identity:
+    """By the environment's `key`, or else by a hash of the whole state."""
+    return jax.vmap(env.key if offers(env, "key") else wide_hash)

@@ -36,6 +36,11 @@ class Model(nn.Module):
         real = [x for x in jax.tree.leaves(state) if jnp.issubdtype(x.dtype, jnp.floating)]
         return jnp.concatenate([x.reshape(len(x), -1) for x in real], -1)
 
+    @nn.nowrap
+    def key(self, state: Any) -> Any:
+        """Optional: arrays [B, ...] that are equal for equal states. Graph search needs them."""
+        raise NotImplementedError
+
 
 def standardize(x: Array) -> Array:
     return jax.nn.standardize(x, epsilon=1e-5)

@@ -33,13 +33,14 @@ class NetworkSettings(Settings):
         default=32, ge=2, le=8192
     )
     """Size of the learned state, in the `vector` layout."""
-    layout: Annotated[Literal["vector", "grid", "spatial", "lines", "auto"], AnyCase] = added(
-        "vector"
+    layout: Annotated[Literal["vector", "grid", "spatial", "lines", "binary", "auto"], AnyCase] = (
+        added("vector")
     )
     """The learned state is one vector, or keeps the cells of a board. A grid takes no torso: its
     dynamics have one hidden layer, and a convolution reads reward, value and policy off it. `auto`
     is a grid wherever one is possible. `spatial` is for images: h and g are convolutions.
-    `lines` is for a board of one-hot cells, whose pieces move along rows and columns."""
+    `lines` is for a board of one-hot cells, whose pieces move along rows and columns. `binary` is
+    for observations of 0s and 1s: the state is the next observation, as predicted and rounded."""
     cell_size: Annotated[int, Needs("network.layout", "grid")] = added(4, ge=1, le=64)
     """Numbers for each cell, in the `grid` layout."""
     most_channels: int = added(4, ge=1, le=4096)

@@ -94,7 +94,14 @@ class SearchPolicy:
     ) -> tuple[Plan, Leaf]:
         """Choose a move in each of B positions. `progress` goes from 0 to 1 over a training run."""
         root, step = self.dynamics.leaf(weights, positions), self.dynamics.model(weights)
-        model = PlanningModel(step, self.network.distribution, self.settings, training, progress)
+        model = PlanningModel(
+            step,
+            self.network.distribution,
+            self.settings,
+            training,
+            progress,
+            self.dynamics.identity,
+        )
         return (self.planner or self.searcher)(key, root, model), root
 
     def search(self, weights: Weights, key: Array, positions: Position, *when: Any) -> Searched:

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from muzero.core.distributions import Distribution
-from muzero.core.types import Leaf, SearchModel
+from muzero.core.types import Identity, Leaf, SearchModel
 from muzero.dynamics.sampled import DEFAULT_SAMPLES, Drawn, Sampling, in_slot
 from muzero.planners.contract import Plan, PlanningModel
 from muzero.planners.settings import SearchSettings
@@ -32,6 +32,7 @@ class Searcher:
     own_rule: Rule | None = None
     backup: Backup = mean
     best_return: float = math.inf
+    identity: Identity | None = field(default=None, compare=False)  # in graph search
 
     def __hash__(self) -> int:
         # jit needs a hash, and a user's part may have none.
@@ -142,7 +143,9 @@ class Searcher:
         if progress is not None and s.first_expand_after:
             wait = jnp.round(s.first_expand_after + progress * (wait - s.first_expand_after))
         best = self.best_return if s.solver else None
-        return loop.Limits(s.max_depth or None, wait, best, min(s.leaves, s.simulations))
+        return loop.Limits(
+            s.max_depth or None, wait, best, min(s.leaves, s.simulations), self.identity
+        )
 
     def plant(self, key: Array, root: Leaf, model: SearchModel, capacity: int) -> Tree:
         """A tree for `resume`, in play."""

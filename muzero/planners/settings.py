@@ -13,8 +13,8 @@ _MPPI, _SAMPLED = Needs("search.planner", "mppi"), Needs("search.samples")
 class SearchSettings(Settings):
     needs = (Needs("search.planner", "mcts"),)
 
-    planner: Annotated[str, part_name("mcts", "mppi")] = added("mcts")
-    """What chooses the moves: `mcts`, `mppi`, or your own as `py:MODULE:FACTORY`."""
+    planner: Annotated[str, part_name("mcts", "mppi", "astar")] = added("mcts")
+    """What chooses the moves: `mcts`, `mppi`, `astar`, or your own as `py:MODULE:FACTORY`."""
     rule: Annotated[str, part_name("gumbel", "puct", "none")] = "gumbel"
     """The selection rule: `gumbel`, `puct`, or your own as `py:MODULE:FACTORY`. `none` plays the
     policy network alone, and cannot be trained with."""
@@ -70,6 +70,8 @@ class SearchSettings(Settings):
     """Leaves of one tree that go to the network together. Keep it well below `simulations`."""
     solver: bool = added(False)
     """Carry proved wins, losses and draws up the tree. Needs a simulator without chance."""
+    graph: bool = added(False)
+    """Equal states share a node. Needs a simulator without chance, or a model with a `key`."""
     reuse: bool = added(False)
     """In play: keep the subtree of the position reached. Needs a simulator without chance."""
     seconds: float = added(0.0, ge=0, le=86_400)
@@ -80,6 +82,9 @@ class SearchSettings(Settings):
     """MPPI: rounds of drawing and weighting. 0 for up to 4, as `simulations` allows."""
     temperature: Annotated[float, _MPPI] = added(0.3, gt=0)
     """MPPI: of the weights, in standard deviations of the returns."""
+    weight: Annotated[float, Needs("search.planner", "astar")] = added(0.7, ge=0, le=1)
+    """A*: the state with the least weight · g + h is expanded. Below 1, solutions are found sooner
+    and may be longer."""
     truth: Annotated[
         Literal["none", "dynamics", "rewards", "legal", "terminals", "all"], AnyCase
     ] = added("none")

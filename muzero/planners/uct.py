@@ -19,7 +19,7 @@ from muzero.core.settings import Settings, added
 from muzero.core.types import Env, Leaf, Position, SearchModel, Task
 from muzero.dynamics.rollout import rollout_evaluator
 from muzero.dynamics.sampled import DEFAULT_SAMPLES, Sampling
-from muzero.dynamics.simulator import simulator_model
+from muzero.dynamics.simulator import simulator_identity, simulator_model
 from muzero.envs.adapters.gym_copies import Copies
 from muzero.envs.adapters.gymnasium import GymTask
 from muzero.planners.base import Branch, Decision, Planner
@@ -68,6 +68,8 @@ class UctSettings(Settings):
     """
     solver: bool = added(False)
     """Carry proved wins, losses and draws up the tree, and stop once the root is solved."""
+    graph: bool = added(False)
+    """Equal states share a node. The graph is then not kept from move to move."""
     leaves: int = added(1, ge=1, le=_CHUNK)
     """Leaves of one tree that are valued together. `simulations` is rounded up to a multiple."""
 
@@ -98,7 +100,10 @@ class _Program:
     def limits(self) -> loop.Limits:
         s = self.settings
         best = self.source.best_return if s.solver and isinstance(self.source, Env) else None
-        return loop.Limits(s.depth, s.expand_after, best, s.leaves)
+        identity = (
+            simulator_identity(self.source) if s.graph and isinstance(self.source, Env) else None
+        )
+        return loop.Limits(s.depth, s.expand_after, best, s.leaves, identity)
 
     def root(self, state: Any, legal: Array, key: Any = None) -> Leaf:
         """All trees get the same drawn actions, so that their visits can be summed."""
@@ -159,10 +164,12 @@ class Uct(Planner):
             task.simulator is None or task.simulator.deterministic
         )
         is_plain = task.simulator is not None and self.repeats
-        if (settings.solver or settings.leaves > 1) and not is_plain:
+        if (settings.solver or settings.graph or settings.leaves > 1) and not is_plain:
             raise UserError(
-                "solver and leaves need a simulator without chance, and all actions searched"
+                "graph, solver and leaves need a simulator without chance, and all actions searched"
             )
+        if settings.graph and (settings.solver or max(settings.leaves, settings.expand_after) > 1):
+            raise UserError("graph cannot go with solver, leaves or expand_after")
         if settings.solver and settings.trees > 1:
             raise UserError("the solver works in one tree, so it cannot go with trees")
         if settings.solver and task.simulator:
@@ -173,7 +180,7 @@ class Uct(Planner):
 
     @property
     def reuses(self) -> bool:
-        return self.settings.reuse and self.repeats
+        return self.settings.reuse and self.repeats and not self.settings.graph
 
     def reset(self, seed: int = 0) -> None:
         super().reset(seed)

@@ -1,7 +1,8 @@
 """A planner part on the true simulator, with no network."""
 
+import math
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,9 +15,11 @@ from muzero.core.errors import UserError, require_memory
 from muzero.core.kernel import using_cpu
 from muzero.core.settings import Settings
 from muzero.core.types import Env, Leaf, Position, SearchModel, Task
-from muzero.dynamics.simulator import simulator_model
+from muzero.dynamics.simulator import simulator_identity, simulator_model
 from muzero.envs.adapters.gym_copies import Copies
 from muzero.envs.adapters.gymnasium import GymTask
+from muzero.envs.builtin.puzzles import puzzle
+from muzero.planners.astar import AStar, require_plain_task
 from muzero.planners.base import Decision, Planner
 from muzero.planners.contract import PlannerPart, PlanningModel
 from muzero.planners.mppi import Mppi, budget
@@ -39,6 +42,20 @@ class MppiSettings(Settings):
     """γ."""
 
 
+class AStarSettings(Settings):
+    nodes: int = Field(default=2000, ge=1, le=1_000_000)
+    """Most steps of the simulator per move."""
+    weight: float = Field(default=1.0, ge=0, le=1)
+    """The state with the least weight · g + h is expanded. With 1, and a heuristic that never
+    underestimates a value, a solution that it finds is a best one."""
+    discount: float | None = Field(default=None, gt=0, le=1)
+    """γ. By default 1, and 0.99 on the built-in puzzles, whose reward does not count moves."""
+
+
+class _Budget(NamedTuple):
+    simulations: int
+
+
 def _by_heuristic(env: Env, seeds: Array, states: Any, terminal: Array) -> tuple[None, Array]:
     return None, jnp.where(terminal, 0, jax.vmap(env.heuristic)(states)).astype(float)
 
@@ -46,19 +63,22 @@ def _by_heuristic(env: Env, seeds: Array, states: Any, terminal: Array) -> tuple
 class OnSimulator(Planner):
     """States are valued by the environment's `heuristic`, which is 0 unless it has one."""
 
-    def __init__(self, task: Task, name: str, part: PlannerPart, settings: Any) -> None:
+    def __init__(self, task: Task, name: str, part: PlannerPart, calls: int, gamma: float) -> None:
         super().__init__(task)
-        self.copies = Copies(task, 1, 0, settings.discount) if isinstance(task, GymTask) else None
+        self.copies = Copies(task, 1, 0, gamma) if isinstance(task, GymTask) else None
         step: SearchModel
         if self.copies:
             step = self.copies.model
         elif env := task.simulator:
-            step = simulator_model(env, partial(_by_heuristic, env), settings.discount)
+            step = simulator_model(env, partial(_by_heuristic, env), gamma)
         else:
             raise UserError(
                 f"{name} needs to copy states, and those of {task.name} cannot be copied"
             )
-        model = PlanningModel(step, distribution_for(task.actions), settings)
+        identity = task.simulator and simulator_identity(task.simulator)
+        model = PlanningModel(
+            step, distribution_for(task.actions), _Budget(calls), identity=identity
+        )
 
         def table(key: Array, state: Any, legal: Array) -> Any:
             root = jax.tree.map(lambda x: x[None], Leaf(state, None, jnp.zeros(()), legal))
@@ -82,12 +102,16 @@ class OnSimulator(Planner):
         return decision._replace(moves={k: v for k, v in decision.moves.items() if k != "prior"})
 
 
-def mppi(task: Task, settings: MppiSettings) -> Planner:
-    s = settings.model_copy(
-        update={"simulations": settings.simulations or _SEQUENCES * settings.horizon}
-    )
-    assert s.simulations is not None
-    if (calls := int(np.prod(budget(s.simulations, s.horizon, s.iterations, 0)))) > s.simulations:
+def mppi(task: Task, s: MppiSettings) -> Planner:
+    allowed = s.simulations or _SEQUENCES * s.horizon
+    if (calls := math.prod(budget(allowed, s.horizon, s.iterations, 0))) > allowed:
         raise UserError(f"with this horizon and these iterations, mppi needs simulations={calls}")
     require_memory(64 * calls * max(1, task.num_actions), "mppi", "simulations")
-    return OnSimulator(task, "mppi", Mppi(s.horizon, s.iterations, s.temperature), s)
+    part = Mppi(s.horizon, s.iterations, s.temperature)
+    return OnSimulator(task, "mppi", part, allowed, s.discount)
+
+
+def astar(task: Task, s: AStarSettings) -> Planner:
+    require_plain_task(task, bool(task.simulator and not task.simulator.deterministic))
+    gamma = s.discount or (puzzle.DISCOUNT if isinstance(task.simulator, puzzle.Puzzle) else 1.0)
+    return OnSimulator(task, "astar", AStar(s.weight), s.nodes, gamma)

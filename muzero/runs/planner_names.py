@@ -21,7 +21,7 @@ from muzero.planners.base import Planner, RandomPlanner
 from muzero.planners.expectimax import Expectimax, ExpectimaxSettings
 from muzero.planners.openspiel_bot import MctsBot, MctsBotSettings
 from muzero.planners.uct import Uct, UctSettings
-from muzero.planners.untrained import MppiSettings, mppi
+from muzero.planners.untrained import AStarSettings, MppiSettings, astar, mppi
 from muzero.runs import agents
 from muzero.runs.storage.folder import RunFolder
 
@@ -33,6 +33,7 @@ PLANNERS: dict[str, tuple[type[Settings], str]] = {
     "expectimax": (ExpectimaxSettings, "Every move and outcome, exactly or to a depth"),
     "uct": (UctSettings, "Monte Carlo tree search with random rollouts"),
     "mppi": (MppiSettings, "Weighted random sequences of actions on the simulator"),
+    "astar": (AStarSettings, "Best-first search by the environment's heuristic"),
     "mctsbot": (MctsBotSettings, "OpenSpiel's own MCTSBot, on its games"),
 }
 
@@ -126,6 +127,8 @@ def make_planner(spec: PlannerSpec, task: Task) -> Planner:
         return Expectimax(task, settings)
     if isinstance(settings, MppiSettings):
         return mppi(task, settings)
+    if isinstance(settings, AStarSettings):
+        return astar(task, settings)
     if isinstance(settings, MctsBotSettings):
         return MctsBot(task, settings)
     return Uct(task, settings) if isinstance(settings, UctSettings) else RandomPlanner(task)

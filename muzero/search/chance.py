@@ -13,9 +13,13 @@ from muzero.core.chance import ChanceModel, pick
 from muzero.core.kernel import random_below, random_word, read, scramble
 from muzero.search.tree import NO_NODE, Outcomes, Statistics, Tree
 
-# Outcomes that are not listed may never repeat. After n visits an action has at most this many
-# times √(n + 1) of them, so that the tree still grows deeper: progressive widening.
-_WIDENING = 2.0
+
+def _most_outcomes(visits: Array) -> Array:
+    """Progressive widening. Outcomes that are not listed may never repeat, so their number is
+    limited, and the tree still grows deeper. The limit must grow fast enough to admit rare ones.
+    """
+    root = jnp.sqrt(visits + 1.0)
+    return root * jnp.maximum(2, 0.7 * jnp.sqrt(root))
 
 
 def _later(outcomes: Outcomes, lane: Any, node: Array, steps: Array) -> Array:
@@ -51,9 +55,12 @@ def draw_outcome(
         differs, lambda at: (read(outcomes.sibling, at[0], lane), at[1] + 1), (first, jnp.int32(0))
     )
     if model.label is not None:
-        is_full = (child == NO_NODE) & (count >= _WIDENING * jnp.sqrt(visits + 1.0))
+        is_full = (child == NO_NODE) & (count >= _most_outcomes(visits))
         steps = jnp.where(is_full, random_below(random_word(draw, 1), count), 0)
-        child = jnp.where(is_full, _later(outcomes, lane, first, steps), child)
+        other = _later(outcomes, lane, first, steps)
+        # An end cannot grow deeper, so nothing is gained by visiting it in place of a new outcome.
+        is_full &= ~read(tree.edge.terminal, jnp.maximum(other, 0), lane)
+        child = jnp.where(is_full, other, child)
     # A child that is evaluated again must be reached by its own draw.
     draw = jnp.where(child == NO_NODE, draw, read(outcomes.draw, jnp.maximum(child, 0), lane))
     return child, Outcomes(first, label, draw)

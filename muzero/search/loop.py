@@ -10,7 +10,7 @@ from jax import Array, lax
 from muzero.core.chance import ChanceModel, pick
 from muzero.core.kernel import fused, map_lanes, read
 from muzero.core.types import Leaf, SearchModel
-from muzero.search import solver
+from muzero.search import graph, solver
 from muzero.search.backup import Backup, back_up, mean
 from muzero.search.rules.rule import Rule
 from muzero.search.select import descend
@@ -86,6 +86,8 @@ def plant(
 ) -> Tree:
     """A tree for this model to grow."""
     tree = new_tree(root, capacity)
+    if limits.identity:
+        return graph.planted(tree, limits.identity(root.state))
     if limits.best_return is not None:
         proved = jnp.zeros(tree.stats.q.shape, bool)
         tree = tree._replace(stats=tree.stats._replace(proved=proved, solved=proved[..., 0]))
@@ -131,7 +133,9 @@ def grow(
 
     def one_round(i: Array, tree: Tree) -> Tree:
         row = jnp.asarray(first_row + i * limits.leaves, jnp.int32)
-        tree, walks = descend(tree, row, model, rule, noise, limits)
+        tree, walks = (graph.descend if limits.identity else descend)(
+            tree, row, model, rule, noise, limits
+        )
         parent, action, child, outcome, state = walks
         # This changes nothing, but shows XLA that the writes below follow the descent's reads.
         row = jnp.maximum(row, child[0])
@@ -149,6 +153,9 @@ def grow(
             parent=store_row(tree.parent, row, parent),
             action=store_row(tree.action, row, action),
         )
+        if limits.identity:
+            tree = graph.link(tree, row, child, limits.identity(leaf.state))
+            return graph.back_up(tree, row, child, leaf.value, backup)
         child, value = (x.reshape(limits.leaves, -1) for x in (child, leaf.value))
         return back_up(tree, child, value, backup, limits.best_return)
 

@@ -26,8 +26,13 @@ def respecting_proofs(
 ) -> tuple[Array, Array]:
     """A rule's move and policy, less the moves that look worse than a proved one."""
     is_solved, best = solve(root, best_return)
-    is_behind = (root.child_visits > 0) & (root.q < best) & (best > -best_return)
-    is_worse = is_behind | (root.proved & (root.q <= -best_return))
+    is_open, is_tried = root.legal & ~root.proved, root.child_visits > 0
+    hope = jnp.where(is_open & is_tried, root.q, -jnp.inf).max()
+    # An open move that looks no worse may yet turn out better, and a proved one cannot.
+    gives_way = (root.q <= hope) | (
+        (is_open & ~is_tried).any() & (root.q < jnp.minimum(0, root.raw_value))
+    )
+    is_worse = (is_tried & (root.q < best)) | (root.proved & gives_way)
     allowed = root.legal & jnp.where(is_solved, root.proved & (root.q == best), ~is_worse)
     kept = jnp.where(allowed, weights + 1e-12, 0)
     other = jnp.where(allowed, root.child_visits + weights, -1).argmax().astype(action.dtype)

@@ -53,6 +53,23 @@ class Outcomes(NamedTuple):
     draw: Array  # [N, B] uint32, which led to it
 
 
+class Graph(NamedTuple):
+    """In graph search: which node each row leads to, and a hash table of the nodes."""
+
+    node: Array  # [N, B] the row itself, or an earlier one with the same state
+    key: Array  # [N, B, 2]
+    first: Array  # [N, B] the newest node in each bucket, or NO_NODE
+    later: Array  # [N, B] the next node in the same bucket
+
+
+class Path(NamedTuple):
+    """In graph search: how each node [N, B] was last entered."""
+
+    mark: Array  # the row of that simulation
+    edge: Array
+    payments: Array  # rewards other than 0 on the way from the root
+
+
 class Tree(NamedTuple):
     """Nodes lead the axes: a simulation adds one row for the whole batch, in one contiguous write.
 
@@ -68,6 +85,8 @@ class Tree(NamedTuple):
     returns: Range  # [B] of those backed up to the root
     q_range: Range  # [B] of every Q that any edge has had
     outcomes: Outcomes | None = None
+    graph: Any = None  # a `Graph`, in graph search
+    path: Any = None  # and its `Path`
 
     def with_lane_axes(self) -> "Tree":
         """`update_lanes` wants the lanes on axis 1 of everything."""

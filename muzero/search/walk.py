@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from muzero.core.chance import ChanceModel
 from muzero.core.kernel import read
-from muzero.core.types import SearchModel
+from muzero.core.types import Identity, SearchModel
 from muzero.search import chance, rowwise
 from muzero.search.rules.rule import Rule
 from muzero.search.tree import ILLEGAL_LOGIT, NO_NODE, ROOT, BusyNode, Node, Tree, WaitedNode
@@ -22,6 +22,7 @@ class Limits(NamedTuple):
     expand_after: Any = 1  # visits that a node needs before it gets children
     best_return: float | None = None  # turns the solver on: see `solver.py`
     leaves: int = 1  # of each tree, for one call of the model
+    identity: Identity | None = None  # turns graph search on: see `graph.py`
 
     @property
     def waits(self) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 from muzero.core.errors import UserError, available_memory, require_memory
 from muzero.core.types import Task
 from muzero.envs.jax_task import no_legal_action
+from muzero.networks.architectures.binary import BinaryModel
 from muzero.networks.network import Network
 from muzero.planners.policy import SearchPolicy, require_tree_memory
 from muzero.training.devices import Devices
@@ -62,6 +63,11 @@ def experience(seen: Experience, task: Task, network: Network) -> None:
     finite(records.discount, "discount", task)
     if task.num_actions and not records.legal.any(-1).all():
         raise no_legal_action(task.name)
+    if isinstance(network.model, BinaryModel) and not np.isin(seen.reached, (0, 1)).all():
+        raise UserError(
+            f"{task.name} returned an observation that is not all 0s and 1s. "
+            "Set network.layout=vector"
+        )
     assumes_turns = network.has_dynamics and not network.learns_discount
     if assumes_turns and task.num_players == 2 and (records.discount > 0).any():
         raise UserError(

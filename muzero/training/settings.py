@@ -45,6 +45,8 @@ class CollectSettings(Settings):
     random_hold: Annotated[int, Needs("collect.random_moves")] = added(1, ge=1, le=2**20)
     """Random moves come in spells that repeat one action. Each episode draws their length from
     1, 2, 4 and so on, up to this."""
+    episode_steps: int = added(0, ge=0, lt=2**31)
+    """Training episodes are truncated after this many steps; 0 for the environment's own limit."""
     processes: bool = added(False)
     """Step each environment in a process of its own. For slow ones that are not simulators."""
 

@@ -75,7 +75,7 @@ def replaced(place, value):
 
 
 @pytest.mark.parametrize(
-    ("slip", "words"),
+    ("error", "words"),
     [
         (lambda found: found[:4], "4 values, where Gymnasium has 5"),
         (lambda found: None, "a NoneType"),
@@ -165,7 +165,7 @@ def test_processes_give_what_stepping_in_turn_gives():
 
 
 @pytest.mark.parametrize(
-    ("slip", "words"), [(replaced(1, None), "reward None"), (lambda _: os._exit(1), "has died")]
+    ("error", "words"), [(replaced(1, None), "reward None"), (lambda _: os._exit(1), "has died")]
 )
 def test_a_fault_in_a_process_is_named(error, words):
     envs = VectorEnv(make_task(lambda: Doors(error)), 2, True)

@@ -78,7 +78,7 @@ class JaxCollector:
         devices: Devices,
     ) -> None:
         self.env, self.actor, self.settings, self.devices = env, actor, settings, devices
-        self.keeps_states = keeps_states
+        self.keeps_states, self.episode_steps = keeps_states, settings.episode_steps
         self.lanes = settings.envs // devices.count
         self._start = devices.compile(lambda k: self._fresh(devices.own_key(k)), WHOLE, FIRST_AXIS)
         self._collect = devices.compile(
@@ -130,6 +130,8 @@ class JaxCollector:
             keys = jax.random.split(step_key, self.lanes)
             reached, reward, discount = jax.vmap(env.step)(states, move.action, keys)
             truncated = time + 1 >= env.max_steps
+            if self.episode_steps:
+                truncated |= phase.training & (time + 1 >= self.episode_steps)
             episodes = jax.tree.map(
                 lambda fresh, kept: jax.vmap(jnp.where)(truncated | (discount == 0), fresh, kept),
                 self._fresh(reset_key),
