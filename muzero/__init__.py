@@ -4,12 +4,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from muzero.api.check import check_env
     from muzero.api.commands import analyze, available, evaluate, grade, play, solve_tree
     from muzero.api.compare import compare
     from muzero.api.diagnose import diagnose
     from muzero.core.errors import UserError
     from muzero.core.types import Env, Step
-    from muzero.envs.check import check_env
     from muzero.envs.host.contract import HostEnv, TimeStep
     from muzero.envs.names import make_env
     from muzero.experiments.report import report
@@ -76,7 +76,7 @@ _HOMES = {
     "training.targets.maker": ("TargetMaker",),
     "networks.heads": ("Heads",),
     "planners.contract": ("Plan", "PlanningModel"),
-    "envs.check": ("check_env",),
+    "api.check": ("check_env",),
     "core.errors": ("UserError",),
     "networks.model": ("Model",),
     "training.losses": ("Loss",),

@@ -13,10 +13,12 @@ from muzero.core.errors import UserError
 from muzero.core.files import write_atomically
 from muzero.core.settings import AnyCase, Seed, Settings
 from muzero.core.types import Task
+from muzero.envs.builtin.puzzles.puzzle import Puzzle
 from muzero.envs.names import ENVIRONMENTS, EnvSpec
 from muzero.evaluation.episodes import Player, play_episodes
 from muzero.evaluation.grading import every_case, grade_cases, make_judge
 from muzero.evaluation.positions import Case, Notation, read_positions
+from muzero.evaluation.puzzles import held_out, solve_puzzles
 from muzero.evaluation.statistics import estimate
 from muzero.evaluation.terminal_game import play_in_terminal
 from muzero.planners.alphabeta import AlphaBeta
@@ -177,10 +179,21 @@ def grade(
     *,
     positions: str | Path | None = None,
     seed: int = 0,
+    episodes: int | None = None,
 ) -> dict[str, Any]:
-    """Count the moves that worsen the exact result, in a file or in a whole small game."""
-    Games.parse({"seed": seed})
+    """Count the moves that worsen the exact result, in a file or in a whole small game.
+
+    On a puzzle, play `episodes` of it, and compare each solution with the shortest.
+    """
+    count = Games.parse({"seed": seed, "episodes": 100 if episodes is None else episodes}).episodes
     task = choose_task(env, planner)
+    if isinstance(task.simulator, Puzzle):
+        if positions is not None:
+            raise UserError("a puzzle is graded by whole episodes. For Sokoban, see levels=FILE")
+        found = solve_puzzles(make_player(planner, held_out(task)), count, seed)
+        return {"planner": str(planner), "env": task.name, "episodes": count, **found}
+    if episodes is not None:
+        raise UserError(f"episodes is for puzzles. {task.name} is graded by its positions")
     chooser, judge = make_planner(planner, task), make_judge(task)
     cases = every_case(judge) if positions is None else read_positions(Path(positions), task)
     actions, mistakes = grade_cases(chooser, judge, cases, seed)

@@ -1,5 +1,6 @@
 """Is a MuZero agent limited by its model, its value function or its search?"""
 
+import copy
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +19,10 @@ from muzero.diagnosis.model_errors import Row
 from muzero.diagnosis.outcomes import outcome_distributions
 from muzero.diagnosis.paired import PARTS
 from muzero.diagnosis.swapped import swapped
+from muzero.envs.host.copied import CopiedEnv
 from muzero.envs.names import EnvSpec
+from muzero.envs.simulators import can_simulate, simulator_of
+from muzero.envs.survey import survey_of
 from muzero.evaluation.episodes import Player, play_episodes, usual_opening
 from muzero.evaluation.statistics import FEWEST_TO_JUDGE, estimate, paired_lead
 from muzero.planners.agent import Agent
@@ -37,7 +41,7 @@ LADDER = (1, 4, 16, 64, 256, 1000)
 # Simulations that one point may take by default. Larger searches play fewer episodes.
 _EFFORT = 1_000_000
 _NO_SIMULATOR = (
-    "{} has no simulator to branch from. So this report leaves out the errors along search paths, "
+    "{}. So this report leaves out the errors along search paths, "
     "the illegal and beyond-the-end shares, the swaps, the true simulator's curve and the tree."
 )
 _RANDOM = (
@@ -64,9 +68,10 @@ def _strengths(
     """The swaps and the scaling curves. All play the same starts, so their gains are paired."""
     task, own = agent.task, agent.policy.settings.simulations
     ladder = [*(n for n in LADDER if n < scope.most_simulations), scope.most_simulations]
-    truths = ("none", "all") if agent.env else ("none",)
+    has_truth = can_simulate(task)
+    truths = ("none", "all") if has_truth else ("none",)
     parts = () if agent.policy.network.chance else PARTS
-    swaps = [(truth, own) for truth in ("none", *parts, "all") if agent.env]
+    swaps = [(truth, own) for truth in ("none", *parts, "all") if has_truth]
     curves = [(truth, count) for truth in truths for count in ladder]
 
     def returns(point: tuple[str, int]) -> list[float]:
@@ -120,9 +125,15 @@ def _strengths(
 def examine(agent: Agent, scope: Scope, episodes: int) -> Row:
     """The errors of an agent's model, and examples of them."""
     task, policy, weights = agent.task, agent.policy, agent.weights
+    env = simulator_of(task) if can_simulate(task) else None
     play = model_errors.own_play(
-        agent, agent.config.discount, episodes, scope.seed, usual_opening(task)
+        agent, env, agent.config.discount, episodes, scope.seed, usual_opening(task)
     )
+    if agent.config.targets.clip_rewards:
+        play = play._replace(reward=np.sign(play.reward))
+    if isinstance(env, CopiedEnv):
+        task = copy.copy(task)
+        task.simulator = env
     unrolled = model_errors.unroll(policy, weights, play, scope.depth)
     found: Row = {
         "steps_per_episode": len(play.reward) / episodes,
@@ -138,14 +149,23 @@ def examine(agent: Agent, scope: Scope, episodes: int) -> Row:
     if task.simulator is not None and policy.network.chance:
         found["outcomes"] = outcome_distributions(task, policy, weights, play)
     elif task.simulator is not None:
-        native = policy.settings.model_copy(update={"backend": "native"})
-        policy = replace(policy, searcher=replace(policy.searcher, settings=native))
-        probe = swapped(policy, task.simulator, agent.config.discount, measures=True)
+        # The errors are measured along a tree, whichever planner the run has.
+        searcher = replace(policy.searcher, identity=None)
+        policy = replace(policy, searcher=searcher, planner=None).with_settings(backend="native")
+        probe = swapped(
+            policy,
+            task.simulator,
+            agent.config.discount,
+            agent.config.targets.clip_rewards,
+            measures=True,
+        )
         trees = model_errors.search_trees(probe, weights, play.before, scope.seed)
         found |= {
             "search": model_errors.along_search(trees),
             "tree": imagination.tree_nodes(task, trees),
         }
+    if isinstance(env, CopiedEnv):
+        env.raise_failure()
     return found
 
 
@@ -191,7 +211,7 @@ def diagnose(
     say("Replaying the model's predictions")
     found = examine(agent, scope, episodes)
     moves = found["steps_per_episode"] / task.num_players
-    simulator = task.simulator
+    simulator = simulator_of(task) if can_simulate(task) else None
     report = {
         "format_version": FORMAT_VERSION,
         "run": str(run),
@@ -201,7 +221,7 @@ def diagnose(
         "opponent": opponent and str(opponent),
         "simulations": search.simulations,
         "trained_unroll": config.targets.unroll,
-        "notes": [_NO_SIMULATOR.format(task.name)]
+        "notes": [_NO_SIMULATOR.format(survey_of(task).obstacle)]
         if simulator is None
         else [_STOCHASTIC]
         if config.model == "stochastic"

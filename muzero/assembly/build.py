@@ -66,7 +66,7 @@ def _player(config: Config, task: Task, policy: SearchPolicy, stage: Stage) -> C
         return JaxCollector(history.wrap(task.simulator), keeps_states, *parts)
     if jax.process_count() > 1:
         raise UserError("a run across several processes needs a JAX environment")
-    return HostCollector(task, history, *parts)
+    return HostCollector(task, policy, *parts)
 
 
 def _recorded(parts: Parts, task: Task, policy: SearchPolicy, stage: Stage) -> Collector:

@@ -50,6 +50,11 @@ def _stored_step(config: Config, task: Task, policy: SearchPolicy) -> Record:
         shape = (*shape[:-1], 1)
     observation = jax.ShapeDtypeStruct(shape, np.uint8 if is_bytes else np.float32)
     step = blank_step(observation, task.actions, sampling.count if sampling else 0)
+    if config.replay.reanalyse and policy.copies:
+        raise SettingError(
+            "replay.reanalyse",
+            f"replay.reanalyse needs states that can be stored, unlike those of {task.name}",
+        )
     if config.replay.reanalyse and (env := policy.dynamics.simulator):
         step = step._replace(state=jax.eval_shape(env.reset, jax.random.key(0)))
     return step._replace(priority=step.reward if config.replay.priority else None)

@@ -10,12 +10,16 @@ from muzero.assembly.networks import make_network
 from muzero.assembly.parts import Parts, blaming
 from muzero.config.schema import Config
 from muzero.core.actions import Box
-from muzero.core.progress import warn
+from muzero.core.errors import UserError
+from muzero.core.progress import warn, warn_once
 from muzero.core.settings import SettingError, is_users, recording
 from muzero.core.types import Env, Task, offers
 from muzero.diagnosis.swapped import swapped
 from muzero.dynamics.networked import Dynamics, LearnedDynamics, SimulatedDynamics
 from muzero.envs.history import History
+from muzero.envs.host.contract import HostTask
+from muzero.envs.host.copied import CopiedEnv
+from muzero.envs.simulators import simulator_of
 from muzero.networks.alphago import AlphaGoNetwork
 from muzero.networks.network import Network
 from muzero.planners.astar import AStar, require_plain_task
@@ -28,7 +32,7 @@ from muzero.search.solver import note_if_unbounded
 
 
 @recording(None)
-def _check_fit(config: Config, task: Task) -> None:
+def _check_fit(config: Config, task: Task, env: Env | None) -> None:
     """Refuse the switches that this task has no use for."""
     is_game, discrete = task.num_players == 2, task.num_actions > 0
     mirrored = config.learn.symmetries and task.simulator and offers(task.simulator, "symmetries")
@@ -40,6 +44,8 @@ def _check_fit(config: Config, task: Task) -> None:
         ),
         ("network.history_actions", not mirrored, "cannot be mirrored by learn.symmetries"),
         ("collect.processes", not task.simulator, "is for environments with no simulator"),
+        ("collect.processes", config.is_learned, "keeps the states out of the search's reach"),
+        ("search.reuse", task.simulator, "needs states that last from move to move"),
         ("learn.symmetries", discrete or not mirrored, "needs discrete actions"),
         ("network.learned_legality", discrete, "needs discrete actions"),
         ("alphago.enabled", discrete, "needs discrete actions"),
@@ -52,11 +58,11 @@ def _check_fit(config: Config, task: Task) -> None:
         raise SettingError(
             "learn.policy", "learn.policy = 'gradient' needs continuous actions and a Gaussian"
         )
-    _check_chance(config, task)
+    _check_chance(config, task, env)
 
 
-def _check_chance(config: Config, task: Task) -> None:
-    search, env = config.search, task.simulator
+def _check_chance(config: Config, task: Task, env: Env | None) -> None:
+    search = config.search
     is_real = not config.is_learned or search.truth != "none"
     is_random = config.model == "stochastic" or (is_real and env and not env.deterministic)
     if search.planner == "astar" and search.rule != "none":
@@ -72,22 +78,24 @@ def _check_chance(config: Config, task: Task) -> None:
             raise SettingError(f"search.{key}", f"{key} cannot go with the {what} of {task.name}")
 
 
-def _dynamics(config: Config, task: Task, network: Network, history: History) -> Dynamics:
+def _dynamics(config: Config, task: Task, env: Any, network: Network, history: History) -> Dynamics:
     search, gamma = config.search, config.discount
     if config.is_learned:
         discount = gamma if task.num_players == 1 else -gamma
         return LearnedDynamics(network, discount, search.prior_temperature)
-    if task.simulator is None:
-        raise SettingError(
-            "model",
-            f"model = 'simulator' needs a JAX environment or an OpenSpiel game, not {task.name}",
-        )
-    env = history.wrap(task.simulator)
+    env = history.wrap(env)
     with recording(None):
         keeps_first = (search.planner, search.backend) == ("mcts", "mctx") and not env.deterministic
     if keeps_first:
         warn(f"{task.name} is random, and the mctx backend keeps each move's first outcome")
-    return SimulatedDynamics(network, env, gamma, search.prior_temperature, search.rollout_weight)
+    return SimulatedDynamics(
+        network,
+        env,
+        gamma,
+        search.prior_temperature,
+        search.rollout_weight,
+        config.targets.clip_rewards,
+    )
 
 
 def _with_own_search(policy: SearchPolicy, parts: Parts) -> SearchPolicy:
@@ -142,27 +150,54 @@ def _with_planner(policy: SearchPolicy, parts: Parts) -> SearchPolicy:
     return policy
 
 
-def make_policy(
-    config: Config, task: Task, truth: Env | None = None, parts: Parts | None = None
-) -> SearchPolicy:
-    """`truth` is the simulator that `search.truth` draws on, by default the task's."""
+def _simulator(config: Config, task: Task) -> Env | None:
+    """The one that the planner steps through, if it does."""
+    if config.is_learned and config.search.truth == "none":
+        return None
+    try:
+        return simulator_of(task)
+    except UserError as error:
+        key = "search.truth" if config.is_learned else "model"
+        raise SettingError(
+            key, f"{key} = {attrgetter(key)(config)!r} needs a simulator, and {error}"
+        ) from None
+
+
+def _as_shown(config: Config, task: Task) -> Task:
+    """The task with the observations that the network gets."""
+    if not (isinstance(task, HostTask) and task.shows_turn) or config.network.show_turn:
+        return task
+    problem = (
+        f"both players of {task.name} get the same observation, so it may not show whose turn it is"
+    )
+    if not config.is_learned or config.search.truth != "none":
+        raise SettingError("network.show_turn", f"{problem}. Set network.show_turn=true")
+    warn_once(f"{problem}. To train on it, set network.show_turn=true")
+    return task.without_turn
+
+
+def make_policy(config: Config, task: Task, parts: Parts | None = None) -> SearchPolicy:
     parts, size = parts or Parts(config), config.network
-    _check_fit(config, task)
-    history = History(size.history, task.actions if size.history_actions else None)
-    network = make_network(parts, task, history)
+    env = _simulator(config, task)
+    _check_fit(config, task, env)
+    seen = _as_shown(config, task)
+    less_turn = () if seen is task else seen.observation_shape
+    history = History(size.history, task.actions if size.history_actions else None, less_turn)
+    network = make_network(parts, seen, history)
     if config.alphago.enabled:
         chosen: Any = {"snapshots": config.alphago.snapshots, "prior": config.search.prior}
         network = AlphaGoNetwork(**vars(network) | chosen)
     best = task.simulator.best_return if task.simulator else math.inf
     searcher = Searcher(config.search, network.distribution, size.value_limit, best_return=best)
-    policy = SearchPolicy(network, _dynamics(config, task, network, history), searcher, history)
-    if config.search.truth != "none":
-        if (truth := truth or task.simulator) is None:
-            raise SettingError(
-                "search.truth",
-                f"truth needs states that can be copied, unlike those of {task.name}",
-            )
-        policy = swapped(policy, truth, config.discount)
+    policy = SearchPolicy(
+        network,
+        _dynamics(config, task, env, network, history),
+        searcher,
+        history,
+        copies=env if isinstance(env, CopiedEnv) else None,
+    )
+    if env is not None and config.is_learned:
+        policy = swapped(policy, env, config.discount, config.targets.clip_rewards)
     return _with_planner(policy, parts)
 
 

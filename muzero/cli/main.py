@@ -153,9 +153,17 @@ def grade(
     positions: Positions = None,
     seed: Seed = 0,
     json: Json = False,
+    episodes: Annotated[int | None, Option(help="Puzzles to solve; by default 100.")] = None,
 ) -> None:
-    """Count a planner's mistakes against exact play."""
-    show.result(call(muzero.grade, planner, env, positions=positions, seed=seed), json, show.grades)
+    """Count a planner's mistakes against exact play, or the puzzles that it solves."""
+    report = call(muzero.grade, planner, env, positions=positions, seed=seed, episodes=episodes)
+    show.result(report, json, show.grades)
+
+
+@app.command()
+def check(env: Annotated[str, Option(help="The environment.")], json: Json = False) -> None:
+    """Play a few random episodes of an environment, and say what they show."""
+    show.result(call(muzero.check_env, env), json, show.survey)
 
 
 @app.command()

@@ -91,7 +91,35 @@ def analysis(report: Row) -> None:
     _table(list(report["moves"][0]), (list(move.values()) for move in report["moves"]))
 
 
+def survey(report: Row) -> None:
+    def answer(key: str) -> str:
+        return {True: "yes", False: "none seen", None: "unknown"}[report[key]]
+
+    lines = {
+        "Players": report["players"],
+        "Observations": report["observations"],
+        "Actions": report["actions"],
+        "Time limit": f"{report['max_steps']:,} steps",
+        "Illegal moves": answer("masks"),
+        "Random starts": answer("random_starts"),
+        "Random steps": answer("random_steps"),
+        "Can be copied": "yes" if report["copyable"] else f"no: {report['obstacle']}",
+        "Hidden state": answer("hidden_state"),
+        "Wrappers with statistics": ", ".join(report["wrappers_with_statistics"]) or "none",
+        "Speed": f"{report['steps_per_second']:,.0f} steps a second, one at a time",
+        "Start with": report["command"],
+    }
+    for name, text in lines.items():
+        print(f"{name + ':':26}{text}")
+
+
 def grades(report: Row) -> None:
+    if "solved" in report:
+        low, high = report["solved_interval"]
+        print(f"Solved {report['solved']:.1%} of {report['episodes']:,} [{low:.1%}, {high:.1%}]")
+        if report["excess_moves"] is not None:
+            print(f"They took {number(report['excess_moves'])} more moves than the fewest possible")
+        return
     print(
         f"{report['mistakes']:,} mistakes in {report['positions']:,} positions "
         f"({report['mistake_rate']:.2%}), which lose {number(report['value_lost'])} a position"

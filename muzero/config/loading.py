@@ -21,6 +21,7 @@ from muzero.core.settings import (
     require_shallow,
 )
 from muzero.envs.names import make_task
+from muzero.envs.survey import survey_of
 from muzero.training.losses import Loss
 
 PRESETS = Path(__file__).parent / "presets"
@@ -33,6 +34,8 @@ _CONDITIONS = [
     "learned",
     "vector_model",
     "gaussian",
+    "binary",
+    "board",
 ]
 _KEYS = dict(Config.described())
 
@@ -132,6 +135,10 @@ def _conditions(layers: list[dict[str, Any]]) -> dict[str, Any]:
         "continuous": isinstance(task.actions, Box),
         "joints": isinstance(task.actions, Box) and np.prod(task.actions.shape) > 1,
     }
+    if any(key.startswith("when.binary.") for layer in layers for key in layer):
+        holds["binary"] = survey_of(task).is_binary
+    shape = task.observation_shape
+    holds["board"] = len(shape) == 3 and min(shape[:2]) > 3 and shape[0] * shape[1] <= 400
     values = _merged(layers, holds)
 
     def has(key: str, default: str) -> bool:
@@ -140,6 +147,7 @@ def _conditions(layers: list[dict[str, Any]]) -> dict[str, Any]:
     learned = "model" not in values or not has("model", "simulator")
     holds |= {
         "learned": learned,
+        "binary": learned and holds.get("binary"),
         "vector_model": learned and has("network.layout", "vector") and has("network.model", ""),
         "gaussian": learned and holds["continuous"] and has("network.box_policy", "gaussian"),
     }

@@ -215,6 +215,12 @@ class Config(Settings):
                 raise SettingError(
                     f"search.{key}", f"{key} needs model = 'simulator', and all actions searched"
                 )
+        for key in ("solver", "rollout_weight"):
+            if getattr(search, key) and self.targets.clip_rewards:
+                raise SettingError(
+                    f"search.{key}",
+                    f"{key} counts whole rewards, so it cannot go with targets.clip_rewards",
+                )
         if search.graph:
             used |= {"samples": search.samples > 0, "backend = 'mctx'": search.backend == "mctx"}
             used["expand_after"] = max(search.expand_after, search.first_expand_after) > 1

@@ -233,6 +233,21 @@ def from_space(space: Any, owner: str) -> Actions:
 
     if isinstance(space, spaces.Discrete):
         return Choice(int(space.n))
+    if isinstance(space, spaces.Tuple | spaces.Dict):
+        inner = list(space.values() if isinstance(space, spaces.Dict) else space)
+        parts: list[Any] = [
+            MultiChoice((float(x.start),), (float(x.start + x.n - 1),))
+            if isinstance(x, spaces.Discrete)
+            else from_space(x, owner)
+            for x in inner
+        ]
+        if len({type(part) for part in parts}) != 1:
+            raise refusal(
+                "Their parts must all be whole numbers, or all real. Cut the real ones into bins"
+            )
+        return type(parts[0])(
+            *(sum((getattr(x, end) for x in parts), ()) for end in ("low", "high"))
+        )
     if isinstance(space, spaces.MultiDiscrete):
         low, high = space.start.astype(float), space.start.astype(float) + space.nvec - 1
     elif isinstance(space, spaces.MultiBinary):
@@ -240,7 +255,9 @@ def from_space(space: Any, owner: str) -> Actions:
     elif isinstance(space, spaces.Box):
         low, high = space.low.astype(float), space.high.astype(float)
     else:
-        raise refusal("Only Discrete, MultiDiscrete, MultiBinary and Box are supported")
+        raise refusal(
+            "Only Discrete, MultiDiscrete, MultiBinary, Box, Tuple and Dict are supported"
+        )
     if not low.size:
         raise refusal("They hold no number")
     if max(np.abs(low).max(), np.abs(high).max()) > _LARGEST_BOUND:

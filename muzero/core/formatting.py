@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ HEADINGS = {
     "return": "Return",
     "elo": "Elo",
     "mistakes": "Mistakes",
+    "solved": "Share solved",
+    "excess_moves": "Moves above the shortest",
     "value_lost": "Value lost per position",
     "worst_result": "Worst result",
     "curve_eval_return": "Mean of the evaluations",
@@ -19,6 +22,7 @@ HEADINGS = {
     "nodes_per_move": "Simulations or nodes per move",
     "ms_per_move": "ms per move",
     "train_seconds": "Training, s",
+    "compile_seconds": "Start and compilation, s",
 }
 DIFFERENCE = "Difference from the baseline"
 CURVES = {
@@ -35,7 +39,7 @@ SWAPS = {
     "terminals": "terminals",
     "all": "all four",
 }
-TIMINGS = ("ms_per_move", "train_seconds")
+TIMINGS = ("ms_per_move", "train_seconds", "compile_seconds")
 
 # Markup anywhere, an underscore that is not inside a word, and what starts a list or a rule.
 _MARKDOWN = re.compile(r"[\\`*<>|\[\]&$~#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")
@@ -46,7 +50,18 @@ _LATEX = {mark: "\\" + mark for mark in "&%$#_{}"} | {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
+    "−": "-",
+    "–": "--",
 }
+_SYMBOLS = dict(
+    zip(
+        "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ≤≥≈∞→∇",
+        """alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma
+        tau upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega leq geq
+        approx infty to nabla""".split(),  # noqa: SIM905
+        strict=True,
+    )
+)
 
 
 def number(value: float) -> str:
@@ -59,13 +74,27 @@ def with_interval(value: float, low: float | None, high: float | None) -> str:
     return f"{number(value)} [{number(low)}, {number(high)}]"
 
 
-def cell(row: Mapping[str, Any], key: str) -> str:
-    """A (value, low, high) of a table's row. Costs and worst results get no interval."""
-    if key not in row:
-        return ""
-    main = next(name for name in HEADINGS if name in row)
-    is_judged = key in (main, "difference") or key.startswith("curve_")
-    return with_interval(*row[key]) if is_judged else number(row[key][0])
+def _column(rows: Sequence[Mapping[str, Any]], key: str) -> list[str]:
+    """Each (value, low, high), in one precision. Costs and worst results get no interval."""
+    sizes = [abs(row[key][0]) for row in rows if key in row and row[key][0]] or [100]
+    places = min(max(2 - math.floor(math.log10(max(sizes))), 0), 9)
+    if key in TIMINGS:  # These span many orders of magnitude.
+        places = min(max(places, 1 - math.floor(math.log10(min(sizes)))), 4)
+
+    def cell(row: Mapping[str, Any]) -> str:
+        if key not in row:
+            return ""
+        main = next(name for name in HEADINGS if name in row)
+        is_judged = key in (main, "difference") or key.startswith("curve_")
+        value, low, high = row[key]
+        has_interval = is_judged and low is not None and not math.isnan(low) and low != high
+        texts = [
+            f"{round(x, places) + 0:,.{places}f}"
+            for x in (value, low, high)[: 1 + 2 * has_interval]
+        ]
+        return "{} [{}, {}]".format(*texts) if has_interval else texts[0]
+
+    return list(map(cell, rows))
 
 
 def figures_table(rows: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[list[str]]]:
@@ -74,15 +103,33 @@ def figures_table(rows: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[li
     if "curve_eval_return" in keys and "curve_return" in keys:
         keys.remove("curve_return")
     if any("difference" in row for row in rows):
-        keys.insert(max(1, sum(key in ("return", "elo", "mistakes") for key in keys)), "difference")
+        keys.insert(
+            max(1, sum(key in ("return", "elo", "mistakes", "solved") for key in keys)),
+            "difference",
+        )
     headings = ["Variant", *(HEADINGS.get(key, DIFFERENCE) for key in keys)]
-    return headings, [[row["variant"], *(cell(row, key) for key in keys)] for row in rows]
+    return headings, list(
+        map(
+            list,
+            zip(
+                [row["variant"] for row in rows], *(_column(rows, key) for key in keys), strict=True
+            ),
+        )
+    )
 
 
 def as_markdown(words: str) -> str:
     """A user's words, on one line, as Markdown that shows them as they are."""
     escaped = _MARKDOWN.sub(r"\\\g<0>", " ".join(words.split()))
     return re.sub(r"^(\d+)([.)])(?= |$)", r"\1\\\2", escaped)
+
+
+def as_prose(words: str) -> str:
+    """As `as_markdown`, but what is between backticks stays code. No markup acts in there."""
+    pieces = re.split(r"(`[^`]+`)", " ".join(words.split()))
+    if len(pieces) == 1:
+        return as_markdown(words)
+    return "".join(x if i % 2 else _MARKDOWN.sub(r"\\\g<0>", x) for i, x in enumerate(pieces))
 
 
 def markdown_table(
@@ -93,8 +140,18 @@ def markdown_table(
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (headings, rule, *rows))
 
 
+def _letter_as_latex(letter: str) -> str:
+    """pdflatex takes Latin letters alone. Others are written as commands, or by their number."""
+    if ord(letter) < 0x100 or letter in _LATEX:
+        return _LATEX.get(letter, letter)
+    if (command := _SYMBOLS.get(letter)) is not None:
+        return rf"\ensuremath{{\{command}}}"
+    plain = unicodedata.normalize("NFKD", letter).encode("ascii", "ignore").decode()
+    return "".join(map(_letter_as_latex, plain)) or f"U+{ord(letter):04X}"
+
+
 def _as_latex(words: str) -> str:
-    text = "".join(_LATEX.get(letter, letter) for letter in " ".join(words.split()))
+    text = "".join(map(_letter_as_latex, " ".join(words.split())))
     # After the line break of the row above, [ and * would be read as its options.
     return "{}" + text if text.startswith(("[", "*")) else text
 

@@ -1,5 +1,6 @@
 """Progress and warnings, on stderr: a live bar on a terminal, an occasional line in a log."""
 
+import functools
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,9 @@ def say(message: str) -> None:
 
 def warn(message: str) -> None:
     say(f"warning: {message}")
+
+
+warn_once = functools.cache(warn)
 
 
 class Bar:

@@ -214,6 +214,7 @@ class Outcome(NamedTuple):
     reward: float
     discount: float  # as in `Step`
     truncated: bool
+    life_lost: bool = False
 
     @property
     def over(self) -> bool:

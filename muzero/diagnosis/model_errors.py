@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from muzero.core.types import Edge, Leaf, Position
+from muzero.core.types import Edge, Env, Episode, Leaf, Position
 from muzero.diagnosis.paired import BEYOND, ENDED, GOING, ILLEGAL, Errors, Paired, step_errors
 from muzero.dynamics.sampled import Drawn
+from muzero.envs.host.copied import CopiedEnv
 from muzero.evaluation.episodes import Player, Turn, derived_seed, play_episode
 from muzero.networks.network import Weights
 from muzero.planners.agent import Agent
@@ -37,20 +38,28 @@ class Play(NamedTuple):
     left: np.ndarray  # steps of the episode after this one
 
 
-def own_play(agent: Agent, gamma: float, episodes: int, seed: int, opening: int) -> Play:
-    """The agent takes both seats of a game."""
+def own_play(
+    agent: Agent, env: Env | None, gamma: float, episodes: int, seed: int, opening: int
+) -> Play:
+    """The agent takes both seats of a game. Positions get their states from `env`."""
     turns: list[Turn] = []
     left: list[int] = []
+    states: dict[int, Any] = {}
     with closing(agent.task.open()) as episode:
         seats = [Player("agent", agent)] * agent.task.num_players
+
+        def keep_state(episode: Episode) -> None:
+            if isinstance(env, CopiedEnv):
+                states[id(episode.position)] = env.adopt(episode.position, np.uint32(seed))
+
         for number in range(episodes):
-            play_episode(episode, seats, derived_seed(seed, number), opening, turns=turns)
+            play_episode(episode, seats, derived_seed(seed, number), opening, keep_state, turns)
             left += reversed(range(len(turns) - len(left)))
     before, actions, outcomes = zip(*turns, strict=True)
-    after, rewards, discounts, _ = zip(*outcomes, strict=True)
+    after, rewards, discounts, *_ = zip(*outcomes, strict=True)
     return Play(
-        list(before),
-        list(after),
+        [x._replace(state=states.get(id(x), x.state)) for x in before],
+        [x._replace(state=states.get(id(x), x.state)) for x in after],
         np.array(actions, agent.task.actions.dtype),
         np.array(rewards, np.float32),
         gamma * np.array(discounts, np.float32),

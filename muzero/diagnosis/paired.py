@@ -65,6 +65,7 @@ class Pairing:
     parts: tuple[str, ...]
     measured_as: Distribution | None = None  # set to keep each node's errors
     gamma: float = 1.0
+    clips: bool = False  # true rewards to their signs, as the model learned them
 
     def root(self, leaf: Leaf, states: Any) -> Leaf:
         zero, count = jnp.zeros_like(leaf.value), jnp.zeros(leaf.value.shape, jnp.int32)
@@ -73,7 +74,9 @@ class Pairing:
 
     @property
     def _truth(self) -> SearchModel:
-        return simulator_model(self.env, lambda seeds, *_: (None, jnp.zeros(seeds.shape)))
+        return simulator_model(
+            self.env, lambda seeds, *_: (None, jnp.zeros(seeds.shape)), clips=self.clips
+        )
 
     def as_model(self) -> SearchModel:
         """With the simulator's chance nodes, once any part of it is swapped in."""

@@ -24,6 +24,7 @@ class SwappedDynamics:
     parts: tuple[str, ...]
     measured_as: Distribution | None
     gamma: float
+    clips: bool
 
     @property
     def identity(self) -> Identity | None:
@@ -42,7 +43,13 @@ class SwappedDynamics:
             return self.inner.leaf(weights, Position(states, seen, jax.vmap(env.legal)(states)))
 
         return Pairing(
-            self.inner.model(weights), encode, env, self.parts, self.measured_as, self.gamma
+            self.inner.model(weights),
+            encode,
+            env,
+            self.parts,
+            self.measured_as,
+            self.gamma,
+            self.clips,
         )
 
     def leaf(self, weights: Weights, positions: Position) -> Leaf:
@@ -52,11 +59,13 @@ class SwappedDynamics:
         return self._pairing(weights).as_model()
 
 
-def swapped(policy: SearchPolicy, env: Env, gamma: float, measures: bool = False) -> SearchPolicy:
+def swapped(
+    policy: SearchPolicy, env: Env, gamma: float, clips: bool = False, measures: bool = False
+) -> SearchPolicy:
     """Swap in what `search.truth` names. With `measures`, each node keeps the model's errors."""
     parts = tuple(part for part in PARTS if policy.settings.truth in (part, "all"))
     measured_as = policy.network.distribution if measures else None
     dynamics = SwappedDynamics(
-        policy.network, policy.dynamics, policy.history.wrap(env), parts, measured_as, gamma
+        policy.network, policy.dynamics, policy.history.wrap(env), parts, measured_as, gamma, clips
     )
     return replace(policy, dynamics=dynamics)

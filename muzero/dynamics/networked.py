@@ -88,6 +88,7 @@ class SimulatedDynamics:
     gamma: float
     prior_temperature: float = 1.0
     rollout_weight: float = 0.0
+    clips: bool = False  # rewards to their signs, as the values were learned
 
     @property
     def identity(self) -> Identity:
@@ -117,4 +118,4 @@ class SimulatedDynamics:
                 value = (1 - mix) * value + mix * outcome
             return outputs, value
 
-        return simulator_model(env, evaluate, self.gamma)
+        return simulator_model(env, evaluate, self.gamma, self.clips)

@@ -30,13 +30,16 @@ def _drawn_step(
     return env.step_with_outcome(state, action, pick(odds, draw)), odds
 
 
-def simulator_model(env: Env, evaluate: Evaluator, gamma: float = 1.0) -> SearchModel:
-    """A `ChanceModel` if the environment is random."""
+def simulator_model(
+    env: Env, evaluate: Evaluator, gamma: float = 1.0, clips: bool = False
+) -> SearchModel:
+    """A `ChanceModel` if the environment is random. With `clips`, a reward is only its sign."""
     outcomes = count_outcomes(env)
     drawn_step = partial(_drawn_step, env, outcomes > 0)
 
     def step(state: Any, action: Array, draw: Array) -> tuple[Edge, Any, Array]:
         (state, reward, discount), odds = drawn_step(state, action, draw)
+        reward = jnp.sign(reward) if clips else reward
         edge = Edge(
             jnp.float32(reward), gamma * jnp.float32(discount), jnp.equal(discount, 0), odds
         )

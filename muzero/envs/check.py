@@ -18,7 +18,9 @@ _DRAWS = 1024
 def check_env(env: Any, episodes: int = 10) -> None:
     """Play random episodes, and raise `UserError` saying what `env` gets wrong, if anything."""
     if not isinstance(env, Env):
-        raise UserError(f"expected an instance of a subclass of muzero.Env, got {env!r:.80}")
+        raise UserError(
+            f"expected a muzero.Env, or a kind in docs/environments.md, got {env!r:.80}"
+        )
     try:
         faults = list(_declarations(env)) or list(_shapes(env)) or list(_play(env, episodes))
     except UserError as error:

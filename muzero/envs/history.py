@@ -23,6 +23,7 @@ class History:
 
     length: int = 1
     actions: Actions | None = None
+    less_turn: tuple[int, ...] = ()  # the observation's shape, if its last number is to be left out
 
     @property
     def is_kept(self) -> bool:
@@ -53,6 +54,11 @@ class History:
 
     def recalled(self, position: Position) -> Position:
         """A position of a live episode as `wrap` would have it."""
+        if self.less_turn:
+            now, *past = (
+                x[:-1].reshape(self.less_turn) for x in (position.observation, *position.past)
+            )
+            position = position._replace(observation=now, past=tuple(past))
         if not self.is_kept:
             return position._replace(past=(), actions=(), time=None)
         seen = [position.observation, *position.past][: self.length]

@@ -1,5 +1,6 @@
 """A JAX simulator as a task that can be stepped from Python."""
 
+import copy
 from typing import Any
 
 import jax
@@ -77,6 +78,12 @@ class JaxEpisode:
         self.position = self.task.compiled_reset(self.seed)
         self._require_an_action()
         return self.position
+
+    def fork(self, seed: int) -> "JaxEpisode":
+        """The same episode from here on, with other random numbers."""
+        twin = copy.copy(self)
+        twin.seed = np.uint32(seed)
+        return twin
 
     def step(self, action: Any) -> Outcome:
         self.time += 1

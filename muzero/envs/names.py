@@ -2,18 +2,19 @@
 
 import copy
 import functools
+import importlib
 from collections.abc import Callable
 from typing import Any
 
 import gymnasium
 
-from muzero.core.errors import UserError, unknown
+from muzero.core.errors import UserError, cause_of, unknown
 from muzero.core.importing import import_from_working_directory, import_named
 from muzero.core.settings import parse_options, parse_value
 from muzero.core.types import Env, Task
 from muzero.envs.adapters import gym_sources
 from muzero.envs.adapters.gymnasium import GymTask
-from muzero.envs.adapters.openspiel import openspiel_env
+from muzero.envs.adapters.openspiel import env_of_game, is_openspiel, openspiel_env
 from muzero.envs.adapters.pettingzoo import PettingZooTask, classic, is_pettingzoo
 from muzero.envs.adapters.pgx import PgxEnv
 from muzero.envs.builtin.catalog import BUILT_IN
@@ -40,6 +41,13 @@ ENVIRONMENTS = {
     "py:MODULE:FACTORY": "Your own muzero.Env, or Gymnasium or PettingZoo environment",
 }
 
+# To Gymnasium, by the package that an environment comes from.
+_CONVERTERS = {
+    "gym": "shimmy.GymV26CompatibilityV0, or GymV21CompatibilityV0 if step() returns four values",
+    "dm_env": "shimmy.DmControlCompatibilityV0, or the shimmy wrapper for its suite",
+    "gymnax": "gymnax.wrappers.gym.GymnaxToGymWrapper",
+    "jumanji": "jumanji.wrappers.JumanjiToGymWrapper",
+}
 
 # A name, a JAX or Gymnasium environment, or a function that makes one.
 EnvSpec = str | Env | gymnasium.Env | Callable[[], Any]
@@ -90,6 +98,8 @@ def _from_object(given: Any, name: str = "") -> Task:
             raise UserError(f"cannot make {what}: {type(error).__name__}: {error}") from error
 
     env = make() if is_factory else given
+    if type(env) is tuple and env:  # gymnax.make() gives the environment and its parameters.
+        env = env[0] if type(env[0]).__module__.startswith("gymnax") else env
     if isinstance(env, gymnasium.vector.VectorEnv):
         raise UserError("pass a single environment, not a vector. collect.envs says how many run")
     if is_pettingzoo(env):
@@ -103,6 +113,11 @@ def _from_object(given: Any, name: str = "") -> Task:
         if is_factory:
             return GymTask(name, gym_sources.made_by(make, env, name))
         return GymTask(name, gym_sources.copies_of(env, name))
+    if is_openspiel(env):
+        return JaxTask(name or env.get_type().short_name, env_of_game(env))
+    packages = {kind.__module__.partition(".")[0] for kind in type(env).__mro__}
+    for package in sorted(packages & _CONVERTERS.keys()):
+        raise UserError(f"this is an environment of {package}. Wrap it in {_CONVERTERS[package]}")
     if isinstance(env, HostEnv):
         return own_task(
             name or type(env).__name__,
@@ -117,6 +132,14 @@ def _from_object(given: Any, name: str = "") -> Task:
 @functools.cache
 def _openspiel(rest: str) -> Task:
     game, options = _with_options(rest)
+    # As in gym:MODULE:ID, a module may be named that registers the game.
+    module, _, game = game.rpartition(":")
+    if module:
+        import_from_working_directory()
+        try:
+            importlib.import_module(module)
+        except Exception as error:
+            raise UserError(f"cannot import {module}: {cause_of(error)}") from error
     return JaxTask(f"openspiel:{rest}", openspiel_env(game.lower(), options))
 
 

@@ -132,7 +132,7 @@ def _by_header(header: str, text: str) -> str:
     )
     if len(names) < 2 or len(cells) > len(names):
         return text
-    moves = cells[names.index("moves") if "moves" in names[: len(cells)] else 0]
+    moves = next((cell for name, cell in zip(names, cells, strict=False) if name in _HEADERS), "")
     first = next((i for i, name in enumerate(names) if name.startswith("score")), len(names))
     scores = " ".join(cells[first : first + (8 if len(names) >= first + 8 else 1)]).strip()
     return (moves or '""') + (_SCORES + scores if scores else "")
@@ -147,7 +147,7 @@ def position_lines(path: Path) -> Iterator[tuple[str, str]]:
     for number, line in enumerate(lines, 1):
         text = _COMMENT.split(line)[0].strip()
         fields, place = _fields(text.lower()), f"{path}, line {number}"
-        if fields and not found and fields[0] in _HEADERS:
+        if fields and not found and {*fields} & {*_HEADERS}:
             header = text
         elif fields or '""' in text:  # A pair of quotes is the start position.
             found = True

@@ -43,6 +43,8 @@ class NetworkSettings(Settings):
     for observations of 0s and 1s: the state is the next observation, as predicted and rounded."""
     cell_size: Annotated[int, Needs("network.layout", "grid")] = added(4, ge=1, le=64)
     """Numbers for each cell, in the `grid` layout."""
+    extra_turns: Annotated[bool, Needs("network.layout", "grid")] = added(False)
+    """The `grid` layout learns when the turn passes, and swaps the players' planes only then."""
     most_channels: int = added(4, ge=1, le=4096)
     """A Gymnasium image has its channels first if that axis is the shortest, and at most this long.
     """
@@ -69,6 +71,8 @@ class NetworkSettings(Settings):
     """Observations that the network sees, the current one included."""
     history_actions: bool = added(False)
     """With each of those observations, also show the action that led to it."""
+    show_turn: bool = added(False)
+    """In a PettingZoo game that both players see alike, also show whose turn it is."""
     box_policy: Annotated[Literal["gaussian", "bins"], AnyCase] = added("gaussian")
     """For continuous actions: a squashed Gaussian, or a categorical per dimension."""
     action_bins: Annotated[int, _BINS] = added(7, ge=2, le=1024)

@@ -88,7 +88,7 @@ class Agent(Planner):
         super().__init__(task)
         require_tree_memory(policy, 1)
         self.policy, self._weights = policy, jax.device_put(weights)
-        self.env = task.simulator or env
+        self.env = policy.copies or task.simulator or env
         self._observer = Observer(task, policy.history, self.env)
         self._continued = ContinuedSearch(policy) if policy.lasts else None
 
@@ -116,20 +116,22 @@ class Agent(Planner):
             self._continued.tree = None
         self._observer.forget(ended)
 
-    def act(self, observation: Any, action_mask: Any = None) -> Any:
+    def act(self, observation: Any, action_mask: Any = None, *, env: Any = None) -> Any:
         """Search, and note the action as played, for agents that keep a history.
 
         `action_mask` is nonzero for legal actions, like Gymnasium's `info["action_mask"]`.
+        `env` is the running environment, for an agent that plans on copies of it, or that must
+        be told whose turn it is.
         """
-        positions, is_batch = self._read(observation, action_mask)
+        positions, is_batch = self._read(observation, action_mask, env)
         actions = [decision.action for decision in self._plan_all(positions)]
         self._observer.remember(positions, actions)
         decoded = list(map(self.task.decode, actions))
         return np.array(decoded) if is_batch else decoded[0]
 
-    def search(self, observation: Any, action_mask: Any = None) -> SearchResult:
+    def search(self, observation: Any, action_mask: Any = None, *, env: Any = None) -> SearchResult:
         """The action that `act` would choose, with the statistics behind it. Nothing is noted."""
-        positions, is_batch = self._read(observation, action_mask)
+        positions, is_batch = self._read(observation, action_mask, env)
         found = list(map(self._result, *self._tables(positions)))
         return _stacked(found) if is_batch else found[0]
 
@@ -212,10 +214,11 @@ class Agent(Planner):
         names = env.outcome_name if env else "code {}".format
         return decision, outline_tree(tree, decision.action, self.task, names)
 
-    def _read(self, observation: Any, action_mask: Any) -> tuple[list[Position], bool]:
+    def _read(self, observation: Any, action_mask: Any, env: Any) -> tuple[list[Position], bool]:
         encoded, is_batch = self._observer.encoded(observation)
         legal = self._observer.legal(observation, is_batch, action_mask)
-        return self._observer.positions(encoded, legal), is_batch
+        positions = self._observer.positions(encoded, legal)
+        return self._observer.in_env(positions, env if is_batch or env is None else [env]), is_batch
 
     def _network(self, method: str, is_batch: bool, *inputs: Any) -> Any:
         return _call(self.policy.network, method, is_batch, self.weights, *inputs)
@@ -233,13 +236,15 @@ class Agent(Planner):
         return given.shape[: given.ndim - one.ndim]
 
     def _inputs(self, positions: Sequence[Position]) -> tuple[Any, ...]:
-        def recalled(position: Position) -> Position:
-            state = self._observer.state(position) if self.policy.dynamics.simulator else None
-            return self.policy.history.recalled(position._replace(state=state))
-
+        policy, key = self.policy, self.next_key()
         if len(positions) > 1:
-            require_tree_memory(self.policy, len(positions))
-        return self.policy, self.weights, self.next_key(), _stacked(list(map(recalled, positions)))
+            require_tree_memory(policy, len(positions))
+        if policy.copies:
+            positions = policy.with_states(positions, key)
+        else:
+            state = self._observer.state if policy.dynamics.simulator else lambda _: None
+            positions = [position._replace(state=state(position)) for position in positions]
+        return policy, self.weights, key, _stacked(list(map(policy.history.recalled, positions)))
 
     def _tables(self, positions: Sequence[Position]) -> tuple[Any, Any]:
         if self._continued is None:
@@ -248,7 +253,9 @@ class Agent(Planner):
             tables, drawn = self._continued.search(*self._inputs(positions)[1:])[0]
         else:
             raise UserError("reuse and seconds are for one observation at a time, not for a batch")
-        return np.asarray(tables), [None] * len(positions) if drawn is None else np.asarray(drawn)
+        tables = np.asarray(tables)
+        self.policy.raise_failure()
+        return tables, [None] * len(positions) if drawn is None else np.asarray(drawn)
 
     def _plan_all(self, positions: Sequence[Position]) -> list[Decision]:
         return list(map(decision_of, *self._tables(positions)))

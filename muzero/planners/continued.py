@@ -36,7 +36,7 @@ def _start(
 
     if old is None:
         return fresh(), jnp.int32(1)
-    return carried_over(old, position.state, rows[0], fresh)
+    return carried_over(old, position.state, position.legal, rows[0], fresh)
 
 
 @partial(jax.jit, static_argnums=0, donate_argnames="tree")
@@ -44,7 +44,9 @@ def _go_on(
     policy: SearchPolicy, weights: Weights, key: Array, tree: Tree, row: Array
 ) -> tuple[Any, Tree, Array]:
     model = policy.dynamics.model(weights)
-    result, tree = policy.searcher.resume(jax.random.fold_in(key, row), tree, row, model)
+    result, tree = policy.searcher_for(weights).resume(
+        jax.random.fold_in(key, row), tree, row, model
+    )
     root = jax.tree.map(lambda x: x[ROOT], tree.leaf)
     table = Searched(root, result._replace(value=policy.searcher.value(result)), None).table()
     return table, tree, row + policy.settings.simulations

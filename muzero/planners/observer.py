@@ -11,6 +11,8 @@ import numpy as np
 from muzero.core.errors import UserError
 from muzero.core.types import Env, Position, Task, offers
 from muzero.envs.history import History
+from muzero.envs.host.contract import HostTask
+from muzero.envs.host.copied import CopiedEnv
 
 _state_from = jax.jit(lambda env, observation: env.state_from(observation), static_argnums=0)
 _observe_after = jax.jit(
@@ -98,6 +100,23 @@ class Observer:
             for last, position in zip(self.last or [None] * len(now), now, strict=True)
         ]
 
+    def in_env(self, positions: list[Position], envs: Sequence[Any] | None) -> list[Position]:
+        """With what only the running environments can tell: their states, and whose turn it is."""
+        task = self.task
+        needs_turn = isinstance(task, HostTask) and task.shows_turn and not self.history.less_turn
+        if not (needs_turn or isinstance(self.env, CopiedEnv)):
+            return positions
+        if envs is None or len(envs) != len(positions):
+            need = "must be told whose turn it is" if needs_turn else "plans on copies"
+            raise UserError(
+                f"this agent {need}. Pass the environment too: act(observation, env=env)"
+            )
+        assert isinstance(task, HostTask)
+        for position, env in zip(positions, envs, strict=True):
+            if needs_turn:
+                position.observation[-1] = env.possible_agents.index(env.agent_selection)
+        return [x._replace(state=task.live(env)) for x, env in zip(positions, envs, strict=True)]
+
     def remember(self, positions: list[Position], actions: Sequence[Any]) -> None:
         if self.history.is_kept:
             self.last = list(map(self._after, positions, actions))
@@ -106,7 +125,7 @@ class Observer:
         if self.task.num_players == 1:
             return position, action
         # The opponent's turn is part of the history, and is never shown to the agent.
-        if self.env is None:
+        if self.env is None or isinstance(self.env, CopiedEnv):
             raise UserError("act() cannot keep the history of a game that has no simulator")
         move: np.ndarray = np.asarray(action, self.task.actions.dtype)
         between = _observe_after(self.env, self.state(position), move)

@@ -29,6 +29,11 @@ class MctsBot(Planner):
         super().__init__(task)
         if not isinstance(task.simulator, ClonedEnv):
             raise UserError(f"mctsbot plays OpenSpiel's games, as openspiel:NAME, not {task.name}")
+        live = task.simulator.make()
+        if isinstance(live, OpenSpielEnv) and live.game.get_type().reward_model.name != "TERMINAL":
+            raise UserError(
+                f"mctsbot needs a game that pays only at its end, unlike {task.name}. Use uct"
+            )
         self.env, self.settings = task.simulator, settings
 
     def plan(self, position: Position) -> Decision:

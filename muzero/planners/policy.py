@@ -1,6 +1,7 @@
 """A network, its dynamics and a planner: the one policy that both training and evaluation run."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from muzero.core.types import Leaf, Position
 from muzero.dynamics.networked import Dynamics
 from muzero.dynamics.sampled import Drawn
 from muzero.envs.history import History
+from muzero.envs.host.copied import CopiedEnv
 from muzero.networks.network import Network, Weights
 from muzero.planners.contract import Plan, PlannerPart, PlanningModel
 from muzero.planners.searcher import Searcher
@@ -70,6 +72,7 @@ class SearchPolicy:
     searcher: Searcher
     history: History
     planner: PlannerPart | None = field(default=None, hash=False)  # in place of the searcher
+    copies: CopiedEnv | None = None  # the simulator, where it steps copies of a host environment
 
     @property
     def settings(self) -> SearchSettings:
@@ -79,6 +82,22 @@ class SearchPolicy:
     def lasts(self) -> bool:
         """Whether play goes on with one tree, for a time or to the next move."""
         return self.planner is None and bool(self.settings.reuse | (self.settings.seconds > 0))
+
+    def searcher_for(self, weights: Weights) -> Searcher:
+        """Search sees true values, so its limits are in the unit that the weights have found."""
+        limit = self.searcher.value_limit * self.network.support_of(weights).unit
+        return replace(self.searcher, value_limit=limit)
+
+    def with_states(self, positions: Sequence[Position], key: Any) -> list[Position]:
+        """Live positions of a host environment, with the states that its copies start from."""
+        assert self.copies is not None
+        self.copies.forget()
+        return [x._replace(state=self.copies.adopt(x, key)) for x in positions]
+
+    def raise_failure(self) -> None:
+        """Call it once a plan has been fetched."""
+        if self.copies:
+            self.copies.raise_failure()
 
     def with_settings(self, **changes: Any) -> "SearchPolicy":
         settings = self.settings.model_copy(update=changes)
@@ -102,7 +121,7 @@ class SearchPolicy:
             progress,
             self.dynamics.identity,
         )
-        return (self.planner or self.searcher)(key, root, model), root
+        return (self.planner or self.searcher_for(weights))(key, root, model), root
 
     def search(self, weights: Weights, key: Array, positions: Position, *when: Any) -> Searched:
         return Searched.of(*self.plan(weights, key, positions, *when))

@@ -20,8 +20,9 @@ from muzero.core.types import Env, Leaf, Position, SearchModel, Task
 from muzero.dynamics.rollout import rollout_evaluator
 from muzero.dynamics.sampled import DEFAULT_SAMPLES, Sampling
 from muzero.dynamics.simulator import simulator_identity, simulator_model
-from muzero.envs.adapters.gym_copies import Copies
-from muzero.envs.adapters.gymnasium import GymTask
+from muzero.envs.host.contract import HostTask
+from muzero.envs.host.rollouts import Copies
+from muzero.envs.simulators import simulator_of
 from muzero.planners.base import Branch, Decision, Planner
 from muzero.planners.outline import outline_tree
 from muzero.search import loop
@@ -118,7 +119,7 @@ class _Program:
     @partial(jax.jit, static_argnums=0, donate_argnames="tree")
     def replant(self, tree: Tree, state: Any, legal: Array, room: Array) -> tuple[Tree, Array]:
         fresh = partial(self.plant, state, legal, np.zeros(2, np.uint32))
-        return carried_over(tree, self.root(state, legal).state, room, fresh)
+        return carried_over(tree, self.root(state, legal).state, legal, room, fresh)
 
     @partial(jax.jit, static_argnums=0, donate_argnames="tree")
     def grow(self, tree: Tree, key: Array, first_row: Array, count: Array) -> tuple[Tree, Array]:
@@ -151,10 +152,9 @@ class Uct(Planner):
         super().__init__(task)
         self.settings = settings
         self.copies = None
-        if isinstance(task, GymTask):
+        simulator_of(task)
+        if isinstance(task, HostTask):
             self.copies = Copies(task, settings.rollouts, settings.horizon, settings.discount)
-        elif task.simulator is None:
-            raise UserError(f"uct needs to copy states, and those of {task.name} cannot be copied")
         self.sampling = None
         if settings.samples or not task.num_actions:
             self.sampling = Sampling(

@@ -14,11 +14,11 @@ from muzero.core.distributions import distribution_for
 from muzero.core.errors import UserError, require_memory
 from muzero.core.kernel import using_cpu
 from muzero.core.settings import Settings
-from muzero.core.types import Env, Leaf, Position, SearchModel, Task
+from muzero.core.types import Env, Leaf, Position, Task
 from muzero.dynamics.simulator import simulator_identity, simulator_model
-from muzero.envs.adapters.gym_copies import Copies
-from muzero.envs.adapters.gymnasium import GymTask
 from muzero.envs.builtin.puzzles import puzzle
+from muzero.envs.host.copied import CopiedEnv
+from muzero.envs.simulators import simulator_of
 from muzero.planners.astar import AStar, require_plain_task
 from muzero.planners.base import Decision, Planner
 from muzero.planners.contract import PlannerPart, PlanningModel
@@ -63,21 +63,12 @@ def _by_heuristic(env: Env, seeds: Array, states: Any, terminal: Array) -> tuple
 class OnSimulator(Planner):
     """States are valued by the environment's `heuristic`, which is 0 unless it has one."""
 
-    def __init__(self, task: Task, name: str, part: PlannerPart, calls: int, gamma: float) -> None:
+    def __init__(self, task: Task, env: Env, part: PlannerPart, calls: int, gamma: float) -> None:
         super().__init__(task)
-        self.copies = Copies(task, 1, 0, gamma) if isinstance(task, GymTask) else None
-        step: SearchModel
-        if self.copies:
-            step = self.copies.model
-        elif env := task.simulator:
-            step = simulator_model(env, partial(_by_heuristic, env), gamma)
-        else:
-            raise UserError(
-                f"{name} needs to copy states, and those of {task.name} cannot be copied"
-            )
-        identity = task.simulator and simulator_identity(task.simulator)
+        self.copies = env if isinstance(env, CopiedEnv) else None
+        step = simulator_model(env, partial(_by_heuristic, env), gamma)
         model = PlanningModel(
-            step, distribution_for(task.actions), _Budget(calls), identity=identity
+            step, distribution_for(task.actions), _Budget(calls), identity=simulator_identity(env)
         )
 
         def table(key: Array, state: Any, legal: Array) -> Any:
@@ -86,15 +77,13 @@ class OnSimulator(Planner):
 
         self._table = jax.jit(table)
 
-    def reset(self, seed: int = 0) -> None:
-        super().reset(seed)
-        if self.copies:
-            self.copies.reset(seed)
-
     @using_cpu()
     def plan(self, position: Position) -> Decision:
-        state = np.int32(self.copies.root(position, ())) if self.copies else position.state
-        found = self._table(self.next_key(), state, position.legal)
+        key, state = self.next_key(), position.state
+        if self.copies:
+            self.copies.forget()
+            state = self.copies.adopt(position, key)
+        found = self._table(key, state, position.legal)
         table, drawn = jax.tree.map(lambda x: np.asarray(x)[0], found)
         if self.copies:
             self.copies.raise_failure()
@@ -108,10 +97,10 @@ def mppi(task: Task, s: MppiSettings) -> Planner:
         raise UserError(f"with this horizon and these iterations, mppi needs simulations={calls}")
     require_memory(64 * calls * max(1, task.num_actions), "mppi", "simulations")
     part = Mppi(s.horizon, s.iterations, s.temperature)
-    return OnSimulator(task, "mppi", part, allowed, s.discount)
+    return OnSimulator(task, simulator_of(task), part, allowed, s.discount)
 
 
 def astar(task: Task, s: AStarSettings) -> Planner:
-    require_plain_task(task, bool(task.simulator and not task.simulator.deterministic))
+    require_plain_task(task, not (env := simulator_of(task)).deterministic)
     gamma = s.discount or (puzzle.DISCOUNT if isinstance(task.simulator, puzzle.Puzzle) else 1.0)
-    return OnSimulator(task, "astar", AStar(s.weight), s.nodes, gamma)
+    return OnSimulator(task, env, AStar(s.weight), s.nodes, gamma)

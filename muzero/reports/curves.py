@@ -13,6 +13,8 @@ from muzero.reports.style import encoded, look, plain, steps_axis
 # More bands than this would hide each other, so each run then gets a plot of its own.
 _MOST_TOGETHER = 3
 _COLUMNS = 4
+# With fewer, a t interval is far wider than the seeds lie apart, so each seed is drawn.
+_SEEDS_FOR_A_BAND = 5
 
 
 class Curve(NamedTuple):
@@ -47,7 +49,11 @@ def _draw(axes: Axes, task: Curves, shown: Sequence[Curve]) -> None:
         mean, low, high = np.array([estimate(curve.by_step[step]) for step in steps]).T
         style: dict[str, Any] = look(curve.colour)
         axes.plot(steps, mean, label=plain(curve.name), ms=4 * (len(steps) <= 15), **style)
-        axes.fill_between(steps, low, high, color=style["color"], alpha=0.2, linewidth=0)
+        if (seeds := min(len(curve.by_step[step]) for step in steps)) >= _SEEDS_FOR_A_BAND:
+            axes.fill_between(steps, low, high, color=style["color"], alpha=0.2, linewidth=0)
+        elif seeds > 1:
+            each = [curve.by_step[step][:seeds] for step in steps]
+            axes.plot(steps, each, color=style["color"], alpha=0.35, lw=0.8)
     steps_axis(axes)
     if len(shown) > 1:
         axes.legend(frameon=False, fontsize="small")

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from muzero.assembly.parts import task_of
 from muzero.assembly.policy import make_policy, plain
@@ -27,7 +28,15 @@ PRETRAINED = Path(__file__).parents[1] / "pretrained"
 _ONLY_FOR_TRAINING = re.compile(rf"^(params|kept/\w+)/{AUXILIARY}/")
 _NOT_THE_NETWORK = re.compile(rf"^(params/{AUXILIARY}|kept)/")
 # Weights fit a network that differs in these, but mean something else there.
-_MEANINGS = ("value_limit", "scale_rewards", "encoding", "normalize_observations", "box_policy")
+_MEANINGS = (
+    "value_limit",
+    "value_spacing",
+    "least_std",
+    "scale_rewards",
+    "encoding",
+    "normalize_observations",
+    "box_policy",
+)
 
 
 class Source(NamedTuple):
@@ -112,7 +121,8 @@ def _misfit(config: Config, task: Task, name: str) -> str:
 def fitted_policy(
     config: Config, task: Task, name: str, strict: bool = False
 ) -> tuple[SearchPolicy, Env | None]:
-    """A run's policy for `task`, and its simulator. A Gymnasium task borrows the run's own.
+    """A run's policy for `task`, and its simulator. A Gymnasium task borrows the run's own,
+    if that has one.
 
     `strict` compares `task` with the run's environment, for when there are no weights to tell yet.
     """
@@ -120,11 +130,15 @@ def fitted_policy(
     own = task_of(config) if borrows or strict else task
     if (own.actions, own.observation_shape) != (task.actions, task.observation_shape):
         raise UserError(_misfit(config, task, name))
-    planned = own if borrows else task
+    planned = own if borrows and own.simulator else task
     try:
         return make_policy(config, planned), planned.simulator
     except SettingError as error:
-        if error.key.startswith("search.") or is_users(config.part_name(error.key)):
+        if (
+            error.key.startswith("search.")
+            or error.key == "model"
+            or is_users(config.part_name(error.key))
+        ):
             raise
         raise UserError(f"{_misfit(config, task, name)}: {error}") from None
 
@@ -168,4 +182,9 @@ def initial_weights(source: Source, config: Config, task: Task, network: Network
     for key in _MEANINGS:
         if (old := getattr(source.config.network, key)) != getattr(config.network, key):
             warn(f"{source.name} was trained with network.{key} = {old!r}, so its outputs change")
-    return _fitting(source, plain(network), task, _NOT_THE_NETWORK)
+    weights = _fitting(source, plain(network), task, _NOT_THE_NETWORK)
+    if config.env != source.config.env and weights.moments.rewards is not None:
+        # Another task may pay in another unit, and the old mean would outweigh it for long.
+        rewards = jax.tree.map(np.zeros_like, weights.moments.rewards)
+        weights = weights._replace(moments=weights.moments._replace(rewards=rewards))
+    return weights

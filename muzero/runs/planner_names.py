@@ -14,6 +14,7 @@ from muzero.core.errors import UserError
 from muzero.core.settings import Settings, parse_options
 from muzero.core.types import Task
 from muzero.envs.names import EnvSpec, make_task
+from muzero.envs.survey import warn_before_planning
 from muzero.evaluation.episodes import Player
 from muzero.planners.agent import Agent
 from muzero.planners.alphabeta import AlphaBeta, AlphaBetaSettings, MinimaxSettings
@@ -121,6 +122,8 @@ def make_planner(spec: PlannerSpec, task: Task) -> Planner:
         settings = PLANNERS[name.lower()][0].parse(options)
     except UserError as error:
         raise UserError(f"{spec}: {error}") from None
+    if isinstance(settings, MinimaxSettings | ExpectimaxSettings) and task.simulator:
+        warn_before_planning(task)
     if isinstance(settings, MinimaxSettings):
         return AlphaBeta(task, settings)
     if isinstance(settings, ExpectimaxSettings):

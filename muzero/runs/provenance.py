@@ -6,6 +6,7 @@ import json
 import os
 import platform
 import subprocess
+import sys
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,18 @@ import jax
 import psutil
 
 LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy", "gymnasium", "mctx")
+# Packages of environments, by the module that shows them to be in use.
+_OF_ENVIRONMENTS = {
+    "pyspiel": "open-spiel",
+    "pettingzoo": "pettingzoo",
+    "pgx": "pgx",
+    "mujoco": "mujoco",
+    "Box2D": "box2d",
+    "ale_py": "ale-py",
+    "minigrid": "minigrid",
+    "dm_control": "dm-control",
+    "minari": "minari",
+}
 PACKAGE = Path(__file__).parents[1]
 _CHECKOUT = PACKAGE.parent
 
@@ -27,7 +40,9 @@ def version(name: str) -> str:
 
 
 def versions() -> dict[str, str]:
-    return {"python": platform.python_version(), **{n: version(n) for n in ("muzero", *LIBRARIES)}}
+    used = [name for module, name in _OF_ENVIRONMENTS.items() if module in sys.modules]
+    names = ("muzero", *LIBRARIES, *used)
+    return {"python": platform.python_version(), **{name: version(name) for name in names}}
 
 
 def source_hash() -> str:

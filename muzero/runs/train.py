@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -18,13 +18,15 @@ from muzero.core.files import locked, write_atomically, write_json
 from muzero.core.progress import Bar, progress_bar, say, warn
 from muzero.core.settings import OBJECT, SettingError
 from muzero.envs.names import EnvSpec
+from muzero.envs.survey import warn_before_learning
 from muzero.networks.network import Weights
 from muzero.planners.agent import Agent
 from muzero.runs import agents, provenance
 from muzero.runs.assembled import Assembled
 from muzero.runs.callbacks import Callback, RunView, Symptoms, clipping_warning, run_callbacks
 from muzero.runs.planner_names import trained_source
-from muzero.runs.process import deferred_signals, in_first_process
+from muzero.runs.process import in_first_process
+from muzero.runs.signals import Hung, deferred_signals
 from muzero.runs.storage import arrays, checkpoints
 from muzero.runs.storage.folder import SUMMARY_VERSION, MetricLog, Row, RunFolder
 from muzero.training.devices import WHOLE, highest_on_any_host
@@ -72,6 +74,7 @@ def train(
         trainer = assembled.trainer
         for message in assembled.warnings():
             warn(message)
+        warn_before_learning(trainer.task)
         simulator = trainer.task.simulator
         if config.model == "learned" and simulator and not simulator.deterministic:
             warn(
@@ -140,8 +143,10 @@ class _Run:
             saved_at, signalled, ended = time.monotonic(), 0, False
 
             while state.iteration < trainer.iterations and not (signalled or ended):
-                state, row = trainer.iterate(state)
-                state, ended = self._report(state, row, bar)
+                # Environments step before or after an iteration changes the state, never during.
+                with suppress(Hung):
+                    state, row = trainer.iterate(state)
+                    state, ended = self._report(state, row, bar)
                 signalled = highest_on_any_host(max(signals, default=0))
                 if highest_on_any_host(
                     time.monotonic() - saved_at > self.config.checkpoint_seconds

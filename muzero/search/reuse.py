@@ -11,9 +11,11 @@ from muzero.core.kernel import map_lanes, read, write
 from muzero.search.tree import NO_NODE, ROOT, Range, Tree
 
 
-def find_state(tree: Tree, states: Any) -> Array:
+def find_state(tree: Tree, states: Any, legal: Array) -> Array:
     """[B] The most visited unfinished node that holds each lane's state, or NO_NODE."""
     same = (tree.stats.visits > 0) & ~tree.edge.terminal
+    # A caller may have masked moves that the old search tried.
+    same &= (tree.leaf.legal == legal).all(-1)
     for stored, wanted in zip(
         jax.tree.leaves(tree.leaf.state), jax.tree.leaves(states), strict=True
     ):
@@ -22,10 +24,10 @@ def find_state(tree: Tree, states: Any) -> Array:
 
 
 def carried_over(
-    tree: Tree, states: Any, room: Any, fresh: Callable[[], Tree]
+    tree: Tree, states: Any, legal: Array, room: Any, fresh: Callable[[], Tree]
 ) -> tuple[Tree, Array]:
     """The old subtrees at `states` if each lane has one, else `fresh()`, and the first free row."""
-    nodes = find_state(tree, states)
+    nodes = find_state(tree, states, legal)
     return lax.cond(
         (nodes != NO_NODE).all(), lambda: reroot(tree, nodes, room), lambda: (fresh(), jnp.int32(1))
     )

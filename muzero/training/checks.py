@@ -9,9 +9,11 @@ import jax
 import numpy as np
 
 from muzero.core.errors import UserError, available_memory, require_memory
+from muzero.core.progress import warn_once
 from muzero.core.types import Task
 from muzero.envs.jax_task import no_legal_action
 from muzero.networks.architectures.binary import BinaryModel
+from muzero.networks.architectures.grid import GridModel
 from muzero.networks.network import Network
 from muzero.planners.policy import SearchPolicy, require_tree_memory
 from muzero.training.devices import Devices
@@ -67,6 +69,15 @@ def experience(seen: Experience, task: Task, network: Network) -> None:
         raise UserError(
             f"{task.name} returned an observation that is not all 0s and 1s. "
             "Set network.layout=vector"
+        )
+    model = network.model
+    always_swaps = (
+        isinstance(model, GridModel) and model.flips_sides and not model.settings.extra_turns
+    )
+    if always_swaps and network.learns_discount and (records.discount > 0).any():
+        warn_once(
+            f"{task.name} let a player move twice running, and the grid layout swaps sides at "
+            "every step. Set network.extra_turns=true"
         )
     assumes_turns = network.has_dynamics and not network.learns_discount
     if assumes_turns and task.num_players == 2 and (records.discount > 0).any():

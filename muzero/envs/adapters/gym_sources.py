@@ -5,7 +5,7 @@ import importlib
 import importlib.metadata
 import importlib.util
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 
@@ -26,6 +26,7 @@ _REGISTERING = (
     "panda_gym",
     "shimmy",
 )
+LIFE_LOST = "muzero.life_lost"
 _ATARI_OPTIONS = ("noop_max", "frame_skip", "screen_size", "terminal_on_life_loss", "grayscale_obs")
 
 
@@ -58,6 +59,16 @@ def registered(env_id: str, options: Mapping[str, Any]) -> Source:
     return make
 
 
+class _Lives(gymnasium.Wrapper):
+    """Says in the info when a life was lost."""
+
+    def step(self, action: Any) -> Any:
+        ale = cast(Any, self.unwrapped).ale
+        before = ale.lives()
+        *step, info = self.env.step(action)
+        return *step, info | {LIFE_LOST: ale.lives() < before}
+
+
 def atari(game: str, options: Mapping[str, Any]) -> Source:
     """84 × 84 grey frames, each action held for 4, up to 30 no-ops first, no sticky actions."""
     ale = require_extra("ale_py", "atari")
@@ -68,11 +79,14 @@ def atari(game: str, options: Mapping[str, Any]) -> Source:
         raise unknown("Atari game", game, [id_[4:-3] for id_ in games.values()])
     wrapping = {key: value for key, value in options.items() if key in _ATARI_OPTIONS}
     rest = {key: value for key, value in options.items() if key not in wrapping}
+    # Gymnasium's own option would restart the game at each lost life, in evaluation too.
+    counts_lives = wrapping.pop("terminal_on_life_loss", False)
     bare = registered(env_id, {"frameskip": 1, "repeat_action_probability": 0.0, **rest})
 
     def make(pictures: bool) -> gymnasium.Env:
         try:
-            return gymnasium.wrappers.AtariPreprocessing(bare(pictures), **wrapping)
+            env = gymnasium.wrappers.AtariPreprocessing(bare(pictures), **wrapping)
+            return _Lives(env) if counts_lives else env
         except (AssertionError, TypeError, ValueError) as error:
             raise UserError(f"cannot make atari:{game}: {cause_of(error)}") from error
 

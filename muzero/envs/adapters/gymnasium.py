@@ -1,5 +1,6 @@
 """Gymnasium environments under the contract for the host."""
 
+import math
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
@@ -9,7 +10,7 @@ import gymnasium
 import numpy as np
 
 from muzero.core.actions import MultiChoice
-from muzero.envs.adapters.gym_sources import Source
+from muzero.envs.adapters.gym_sources import LIFE_LOST, Source
 from muzero.envs.host.contract import EnvError, HostEnv, HostTask, TimeStep, mask_in
 
 
@@ -47,6 +48,7 @@ def _flag(value: Any, name: str) -> bool:
 class GymEnv(HostEnv):
     def __init__(self, env: gymnasium.Env) -> None:
         self.env, self._has_method = env, env.has_wrapper_attr("action_masks")
+        self._was_seeded = False
 
     def _mask(self, observation: Any, info: Mapping[str, Any]) -> Any:
         """From the info, from the method that MaskablePPO calls, or from the observation."""
@@ -56,7 +58,12 @@ class GymEnv(HostEnv):
         return mask_in(observation) if mask is None else mask
 
     def reset(self, seed: int) -> TimeStep:
-        observation, info = _unpacked(self.env.reset(seed=seed), ("observation", "info"))
+        # An Atari game reloads its ROM whenever it is given a seed, which is slow.
+        again = self._was_seeded and hasattr(self.env.unwrapped, "ale")
+        if again:
+            self.env.unwrapped.np_random = np.random.default_rng(seed)
+        self._was_seeded, started = True, self.env.reset(seed=None if again else seed)
+        observation, info = _unpacked(started, ("observation", "info"))
         return TimeStep(observation, self._mask(observation, info))
 
     def step(self, action: Any) -> TimeStep:
@@ -64,7 +71,9 @@ class GymEnv(HostEnv):
         observation, reward, ended, cut, info = _unpacked(self.env.step(action), names)
         ended, cut = _flag(ended, "terminated"), _flag(cut, "truncated")
         mask = None if ended or cut else self._mask(observation, info)
-        return TimeStep(observation, mask, reward, float(not ended), cut)
+        return TimeStep(
+            observation, mask, reward, float(not ended), cut, info.get(LIFE_LOST, False)
+        )
 
     def picture(self) -> Any:
         return self.env.render()
@@ -73,10 +82,36 @@ class GymEnv(HostEnv):
         self.env.close()
 
 
+class _JointActions(gymnasium.ActionWrapper):
+    """MultiDiscrete actions as one Discrete, which a mask over their joint values needs."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self.parts = env.action_space
+        self.action_space = gymnasium.spaces.Discrete(int(self.parts.nvec.prod()))
+
+    def action(self, action: Any) -> Any:
+        return self.parts.start + np.array(np.unravel_index(action, self.parts.nvec))
+
+
+def _with_joint_actions(source: Source) -> Source:
+    with closing(GymEnv(source(False))) as live:
+        space = live.env.action_space
+        if not isinstance(space, gymnasium.spaces.MultiDiscrete) or space.nvec.ndim != 1:
+            return source
+        mask, sizes = live.reset(0).mask, tuple(space.nvec.tolist())
+    # A tuple holds a mask for each number, as Gymnasium's own sample() takes them.
+    is_joint = isinstance(mask, np.ndarray) and len(sizes) > 1
+    is_joint = is_joint and (mask.shape == sizes or sum(sizes) != mask.size == math.prod(sizes))
+    return (lambda pictures: _JointActions(source(pictures))) if is_joint else source
+
+
 class GymTask(HostTask):
     def __init__(self, name: str, source: Source) -> None:
+        source = _with_joint_actions(source)
         with closing(GymEnv(source(False))) as live:
             env = live.env
+            self._is_joint = isinstance(env, _JointActions)
             super().__init__(
                 name,
                 lambda pictures: GymEnv(source(pictures)),
@@ -94,3 +129,6 @@ class GymTask(HostTask):
 
                 self.checked(first, 0)
                 self.actions = replace(self.actions, masked=masks[0] is not None)
+
+    def live(self, env: Any) -> HostEnv:
+        return GymEnv(_JointActions(env) if self._is_joint else env)

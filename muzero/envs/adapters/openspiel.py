@@ -1,5 +1,6 @@
 """OpenSpiel's games under the contract for the host. Their states can be cloned."""
 
+import importlib
 import random
 from collections.abc import Mapping
 from functools import partial
@@ -130,6 +131,9 @@ def openspiel_env(name: str, options: Mapping[str, Any]) -> ClonedEnv:
     """`options` are the game's parameters, and our `max_steps` and `outcomes`."""
     pyspiel, parameters = require_extra("pyspiel", "openspiel"), dict(options)
     if name not in pyspiel.registered_names():
+        # OpenSpiel's Python games register themselves when they are imported.
+        importlib.import_module("open_spiel.python.games")
+    if name not in pyspiel.registered_names():
         raise unknown("OpenSpiel game", name, pyspiel.registered_names())
     limit, may_list = parameters.pop("max_steps", None), parameters.pop("outcomes", True)
     if not isinstance(may_list, bool) or not (limit is None or (type(limit) is int and limit > 0)):
@@ -142,6 +146,15 @@ def openspiel_env(name: str, options: Mapping[str, Any]) -> ClonedEnv:
         game = pyspiel.load_game(f"{name}({','.join(f'{k}={v}' for k, v in parameters.items())})")
     except (RuntimeError, LookupError, ValueError) as error:
         raise UserError(f"cannot load openspiel:{name}: {' '.join(str(error).split())}") from None
+    return env_of_game(game, limit, may_list)
+
+
+def is_openspiel(env: Any) -> bool:
+    return hasattr(env, "new_initial_state")
+
+
+def env_of_game(game: Any, limit: int | None = None, may_list: bool = True) -> ClonedEnv:
+    name = game.get_type().short_name
     if reason := _obstacle(game):
         raise UserError(f"openspiel:{name} {reason}, so these planners cannot play it")
     if limit is None and game.max_game_length() > _LONGEST_GAME:

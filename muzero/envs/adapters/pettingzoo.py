@@ -1,11 +1,13 @@
 """PettingZoo's turn-based games under the contract for the host."""
 
+import copy
 import importlib
+import math
 import pkgutil
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from gymnasium import spaces
@@ -62,6 +64,13 @@ def _board(observation: Any) -> Any:
     return observation["observation"] if is_split else observation
 
 
+class Seen(NamedTuple):
+    """An observation, with the number of the player who is to move."""
+
+    observation: Any
+    player: int
+
+
 class PettingZooEnv(HostEnv):
     def __init__(self, env: Any) -> None:
         self.env = env
@@ -70,7 +79,8 @@ class PettingZooEnv(HostEnv):
         player = self.env.agent_selection
         observation = self.env.observe(player)
         mask = self.env.infos[player].get("action_mask")
-        return TimeStep(observation, mask_in(observation) if mask is None else mask)
+        seen = Seen(observation, self.env.possible_agents.index(player))
+        return TimeStep(seen, mask_in(observation) if mask is None else mask)
 
     def reset(self, seed: int) -> TimeStep:
         self.env.reset(seed=seed)
@@ -78,7 +88,14 @@ class PettingZooEnv(HostEnv):
 
     def step(self, action: Any) -> TimeStep:
         env, mover = self.env, self.env.agent_selection
+        owed = dict(env._cumulative_rewards)
         env.step(action)
+        paid = {x: now != owed.get(x, 0) and now for x, now in env._cumulative_rewards.items()}
+        if any(paid.values()) and not any(env.rewards.values()):
+            raise EnvError(
+                "a reward through last() that is not in `rewards`. PettingZoo's contract is to "
+                "set `rewards` at each step, and call _accumulate_rewards()"
+            )
         if len(env.possible_agents) == 2 and abs(sum(env.rewards.values())) > 1e-6:
             raise EnvError(f"the rewards {env.rewards}, and a game must be zero-sum")
         discount = 1.0 if env.agent_selection == mover else -1.0
@@ -93,7 +110,7 @@ class PettingZooEnv(HostEnv):
 
     def text(self) -> str:
         seen, inner = self._seen(), self.env.unwrapped
-        board, name = _board(seen.observation), inner.metadata.get("name", "")
+        board, name = _board(seen.observation.observation), inner.metadata.get("name", "")
         if name.startswith(_OF_STONES):
             # Go's first plane holds the stones of the player who has just moved.
             shown = stones_text(board[..., 1::-1] if name.startswith("go_") else board)
@@ -106,12 +123,29 @@ class PettingZooEnv(HostEnv):
         self.env.close()
 
 
+def _moves_at_once(env: Any) -> bool:
+    """A game that declares it can be parallel has simultaneous moves if the second player sees
+    nothing of the first one's move.
+    """
+    if not env.metadata.get("is_parallelizable") or len(env.possible_agents) != 2:
+        return False
+    seen = set()
+    for seed in range(8):
+        env.reset(seed=0)
+        (space := env.action_space(env.agent_selection)).seed(seed)
+        mask = PettingZooEnv(env)._seen().mask
+        env.step(space.sample() if mask is None else space.sample(np.asarray(mask, np.int8)))
+        space = env.observation_space(env.agent_selection)
+        seen.add(np.asarray(spaces.flatten(space, env.observe(env.agent_selection))).tobytes())
+    return len(seen) == 1
+
+
 class PettingZooTask(HostTask):
     def __init__(self, name: str, make: Callable[[bool], Any]) -> None:
         with closing(make(False)) as env:
             players = env.possible_agents
             _require_open(env.metadata.get("name", ""), name)
-            if not hasattr(env, "agent_iter") or env.metadata.get("is_parallelizable"):
+            if not hasattr(env, "agent_iter") or _moves_at_once(env):
                 raise UserError(f"{name} has simultaneous moves, and these planners take turns")
             if len(players) > 2:
                 raise UserError(f"{name} has {len(players)} players; the limit is two")
@@ -122,9 +156,39 @@ class PettingZooTask(HostTask):
         super().__init__(
             name, lambda pictures: PettingZooEnv(make(pictures)), seen[0], actions[0], len(players)
         )
+        if len(players) == 2 and self._is_seen_alike():
+            self.without_turn = copy.copy(self)
+            self.shows_turn, self.observation_shape = True, (math.prod(self.observation_shape) + 1,)
+            self.image = self.image and self.image._replace(is_whole=False)
+
+    def _is_seen_alike(self) -> bool:
+        """Whether both players get the same observation, through a few random moves."""
+        with closing(self.open()) as episode:
+            env, random = cast(PettingZooEnv, episode.live).env, np.random.default_rng(0)
+            position = episode.reset(0)
+            for _ in range(8):
+                first, second = (self.encode(env.observe(x)) for x in env.possible_agents)
+                if not np.array_equal(first, second):
+                    return False
+                shares = random.random(self.actions.shape)
+                move = (
+                    random.choice(np.flatnonzero(position.legal))
+                    if self.num_actions
+                    else self.actions.spread(shares)
+                )
+                if (outcome := episode.step(move)).over:
+                    break
+                position = outcome.position
+        return True
+
+    def live(self, env: Any) -> HostEnv:
+        return PettingZooEnv(env)
 
     def encode(self, observation: Any) -> np.ndarray:
-        return super().encode(_board(observation))
+        """Without the player, an observation that shows the turn has NaN in its place."""
+        seen, player = observation if isinstance(observation, Seen) else (observation, np.nan)
+        board = super().encode(_board(seen))
+        return np.append(board, np.float32(player)) if self.shows_turn else board
 
     def unbatch(self, observation: Any) -> list[Any] | None:
         if isinstance(observation, list) and observation and isinstance(observation[0], Mapping):

@@ -35,3 +35,16 @@ def call_host(
     if vmap_method is None:
         return io_callback(on_arrays, shapes, *inputs)
     return jax.pure_callback(on_arrays, shapes, *inputs, vmap_method=vmap_method)
+
+
+def by_lane(function: Callable[..., None], size: int, dtype: Any, *inputs: Array) -> Array:
+    """Call `function(row, *inputs)` to fill a row of zeros. Under vmap, one callback serves all."""
+
+    def each(*arrays: np.ndarray) -> np.ndarray:
+        rows = np.zeros((*arrays[0].shape[:-1], size), dtype)
+        for lane in zip(*(x.reshape(-1, x.shape[-1]) for x in (rows, *arrays)), strict=True):
+            function(*lane)
+        return rows
+
+    shape = jax.ShapeDtypeStruct((size,), dtype)
+    return call_host(each, shape, *inputs, vmap_method="broadcast_all")

@@ -16,7 +16,7 @@ from jax import Array
 from muzero.core.chance import pick
 from muzero.core.kernel import random_word, write
 from muzero.core.types import Env, Step
-from muzero.envs.host.callback import call_host
+from muzero.envs.host.callback import by_lane
 from muzero.envs.host.contract import Cloneable, TimeStep
 
 _KEPT = 30_000  # objects in each of two generations
@@ -29,19 +29,6 @@ class State(NamedTuple):
     record: Array  # uint32
     observation: Array
     legal: Array
-
-
-def _on_host(function: Callable[..., None], size: int, dtype: Any, *inputs: Array) -> Array:
-    """Call `function(row, *inputs)` to fill a row of zeros. Under vmap, one callback serves all."""
-
-    def each(*arrays: np.ndarray) -> np.ndarray:
-        rows = np.zeros((*arrays[0].shape[:-1], size), dtype)
-        for lane in zip(*(x.reshape(-1, x.shape[-1]) for x in (rows, *arrays)), strict=True):
-            function(*lane)
-        return rows
-
-    shape = jax.ShapeDtypeStruct((size,), dtype)
-    return call_host(each, shape, *inputs, vmap_method="broadcast_all")
 
 
 class ClonedEnv(Env):
@@ -97,7 +84,7 @@ class ClonedEnv(Env):
         def start(row: np.ndarray, head: np.ndarray) -> None:
             self._fill(row, self.make().reset(int(head[_SEED])))
 
-        return self._state(record, _on_host(start, self._row, np.float32, head))
+        return self._state(record, by_lane(start, self._row, np.float32, head))
 
     def _allowed(self, state: State, action: Array) -> Array:
         """The action, or _NO_MOVE. The host must never see an illegal one."""
@@ -118,7 +105,7 @@ class ClonedEnv(Env):
                 live = self._keep(new.tobytes()[:8], self.live(old).clone())
                 self._fill(row, live.step(action, draw))
 
-        row = _on_host(advance, self._row, np.float32, old, jnp.concatenate([name, move]))
+        row = by_lane(advance, self._row, np.float32, old, jnp.concatenate([name, move]))
         return Step(self._state(jnp.where(action == _NO_MOVE, old, record), row), row[0], row[1])
 
     def step(self, state: State, action: Array, key: Array) -> Step:
@@ -136,13 +123,13 @@ class ClonedEnv(Env):
             identity = self.live(record).identity()
             row[:] = np.frombuffer(hashlib.blake2b(identity, digest_size=8).digest(), np.uint32)
 
-        return _on_host(digest, 2, np.uint32, state.record)
+        return by_lane(digest, 2, np.uint32, state.record)
 
     def playout(self, state: State, seed: Array) -> Array:
         def play(row: np.ndarray, record: np.ndarray, seed: np.ndarray) -> None:
             row[0] = self.live(record).playout(int(seed[0]))
 
-        return _on_host(play, 1, np.float32, state.record, (seed >> 1)[None])[0]
+        return by_lane(play, 1, np.float32, state.record, (seed >> 1)[None])[0]
 
     def render(self, state: State) -> str:
         return self.live(state.record).text()
@@ -161,7 +148,7 @@ class ListedClonedEnv(ClonedEnv):
             row[list(listed)] = list(listed.values())
 
         action = self._allowed(state, action)[None]
-        return _on_host(odds, self.outcomes, np.float32, state.record, action)
+        return by_lane(odds, self.outcomes, np.float32, state.record, action)
 
     def step_with_outcome(self, state: State, action: Array, outcome: Array) -> Step:
         return self._advance(state, action, jnp.asarray(outcome))

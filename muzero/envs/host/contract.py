@@ -5,7 +5,7 @@ An adapter only translates. What it returns is checked and encoded here.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -28,6 +28,7 @@ class TimeStep(NamedTuple):
     reward: Any = 0.0  # for the player who moved
     discount: float = 1.0  # as in `Step`
     truncated: bool = False
+    life_lost: bool = False  # training ends its returns here, though the episode goes on
 
 
 class EnvError(Exception):
@@ -93,6 +94,8 @@ class HostTask:
 
     simulator: Env | None = None
     rules = ""
+    shows_turn = False  # the observation's last number is the player to move
+    without_turn: "HostTask"  # where it is: the same task, with the observation as it came
 
     def __init__(
         self,
@@ -113,6 +116,10 @@ class HostTask:
     def open(self, pictures: bool = False) -> "HostEpisode":
         return HostEpisode(self, self.make(pictures))
 
+    def live(self, env: Any) -> HostEnv:
+        """A user's own running environment, under the contract."""
+        return env
+
     def action_name(self, action: Any) -> str:
         return str(self.decode(action)) if self.num_actions else self.actions.name(action)
 
@@ -129,6 +136,8 @@ class HostTask:
         space = self.action_space
         if self.num_actions:
             return int(space.start) + int(action)
+        if isinstance(space, spaces.Tuple | spaces.Dict):
+            return _nested(space, iter(np.ravel(action).tolist()))
         action = np.array(action, space.dtype).reshape(space.shape)
         # A bound of another precision may round outwards in float32.
         if isinstance(space, spaces.Box):
@@ -136,6 +145,13 @@ class HostTask:
         return action
 
     def encode_action(self, action: Any, batch: tuple[int, ...]) -> np.ndarray:
+        if isinstance(space := self.action_space, spaces.Tuple | spaces.Dict):
+            is_list = batch and isinstance(action, list)
+            action = (
+                [_numbers(space, x, ()) for x in action]
+                if is_list
+                else _numbers(space, action, batch)
+            )
         return self.actions.checked(action, batch, self.decode(0) if self.num_actions else 0)
 
     def _legal(self, mask: Any) -> np.ndarray:
@@ -164,9 +180,30 @@ class HostTask:
                     f"the discount {seen.discount!r:.20}, with {self.num_players} player(s)"
                 )
             legal = self._legal(None if truncated or not seen.discount else seen.mask)
-            return TimeStep(observation, legal, _number(seen.reward), seen.discount, truncated)
+            return TimeStep(
+                observation, legal, _number(seen.reward), seen.discount, truncated, seen.life_lost
+            )
         except ValueError as error:
             raise UserError(f"{self.name} returned {error}, {when}") from None
+
+
+def _nested(space: Any, numbers: Iterator[Any]) -> Any:
+    """An action of a Tuple or Dict space, from its numbers in order."""
+    if isinstance(space, spaces.Tuple):
+        return tuple(_nested(part, numbers) for part in space)
+    if isinstance(space, spaces.Dict):
+        return {name: _nested(part, numbers) for name, part in space.items()}
+    own = np.array([next(numbers) for _ in range(math.prod(space.shape))], space.dtype)
+    own = own.reshape(space.shape)
+    return (own.clip(space.low, space.high) if isinstance(space, spaces.Box) else own)[()]
+
+
+def _numbers(space: Any, action: Any, batch: tuple[int, ...]) -> np.ndarray:
+    """The inverse of `_nested`."""
+    if not isinstance(space, spaces.Tuple | spaces.Dict):
+        return np.reshape(action, (*batch, -1))
+    names: Any = space.keys() if isinstance(space, spaces.Dict) else range(len(space))
+    return np.concatenate([_numbers(space[x], action[x], batch) for x in names], -1)
 
 
 def own_task(name: str, first: HostEnv, make: Callable[[], HostEnv]) -> HostTask:
@@ -207,11 +244,17 @@ class HostEpisode:
         self.position = Position(self.live, seen.observation, seen.mask)
         return self.position
 
+    def fork(self, live: HostEnv) -> "HostEpisode":
+        """The same episode from here on, played on a copy of its environment."""
+        twin = HostEpisode(self.task, live)
+        twin.position = self.position
+        return twin
+
     def step(self, action: Any) -> Outcome:
         time, decoded = (self.position.time or 0) + 1, self.task.decode(action)
         seen = self.task.checked(lambda: self.live.step(decoded), time)
         self.position = self.position.then(action, Position(self.live, seen.observation, seen.mask))
-        return Outcome(self.position, seen.reward, seen.discount, seen.truncated)
+        return Outcome(self.position, seen.reward, seen.discount, seen.truncated, seen.life_lost)
 
     def picture(self) -> np.ndarray:
         try:

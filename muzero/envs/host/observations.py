@@ -9,12 +9,11 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, iterate
 
 from muzero.core.errors import UserError
-from muzero.core.progress import warn
+from muzero.core.progress import warn_once
 from muzero.core.types import Image
 
 # The keys that lead to one part of a Dict or Tuple.
 _Path = tuple[Any, ...]
-_warn_once = functools.cache(warn)
 
 
 def _parts(space: Any, path: _Path = ()) -> list[tuple[_Path, Any]]:
@@ -46,6 +45,15 @@ def _flat(space: Any, value: Any) -> Any:
         value = "".join(c for c in value if c in space.character_set)[: space.max_length]
     if isinstance(space, spaces.Discrete) and not space.start <= value < space.start + space.n:
         raise ValueError(f"{value} lies outside {space}")
+    if isinstance(space, spaces.Box | spaces.MultiBinary | spaces.Discrete | spaces.MultiDiscrete):
+        given = np.asarray(value)
+        if given.dtype != space.dtype and space.dtype.kind != "f" and given.dtype.kind in "fiu":
+            with np.errstate(invalid="ignore"):
+                lost = given[given.astype(space.dtype) != given]
+            if lost.size:
+                raise ValueError(f"it holds {lost.flat[0]:g}, which {space.dtype} cannot hold")
+        if isinstance(space, spaces.Box) and space.dtype.kind == "f":
+            return given.astype(np.float32).ravel()
     return np.asarray(spaces.flatten(space, value), np.float32)
 
 
@@ -62,11 +70,11 @@ class Observations:
                 f"{owner} has observations {space}, which cannot be flattened to a fixed size"
             )
         if unusable:
-            _warn_once(f"{owner}: no network can read {', '.join(unusable)}, so it is left out")
+            warn_once(f"{owner}: no network can read {', '.join(unusable)}, so it is left out")
         total = 0
         for path, part, size in self._parts:
             if isinstance(part, spaces.Text):
-                _warn_once(f"{owner}: {_label(path)} is text, and is read only as character codes")
+                warn_once(f"{owner}: {_label(path)} is text, and is read only as character codes")
             if _is_image(part) and self.image is None:
                 self.image = Image(part.shape, max(int(part.high.max()), 1), None, total, not path)
             total += size or 0

@@ -1,7 +1,10 @@
 """Many host environments, stepped together by `gymnasium.vector`: in turn, or each in a process."""
 
-import multiprocessing
+import math
+import os
 import signal
+import threading
+import time
 import warnings
 from collections.abc import Sequence
 from functools import partial
@@ -21,8 +24,11 @@ class _Anything(gymnasium.Space):
         return isinstance(other, _Anything)
 
 
-def _bare(position: Position) -> Position:
-    return Position(None, position.observation, position.legal)
+def _end_with(run: int) -> None:
+    """A worker that is stuck in a step would otherwise outlive a run that was killed."""
+    while os.getppid() == run:
+        time.sleep(0.5)
+    os._exit(1)
 
 
 class _Lane(gymnasium.Env):
@@ -30,22 +36,30 @@ class _Lane(gymnasium.Env):
 
     observation_space = action_space = _Anything()
 
-    def __init__(self, task: Task) -> None:
-        if multiprocessing.current_process().name.startswith("Worker<"):
+    def __init__(self, task: Task, run: int, episode_steps: int) -> None:
+        """`run` is the id of the process that trains."""
+        self.is_apart, self.episode_steps = os.getpid() != run, episode_steps or math.inf
+        if self.is_apart:
             # The run catches these, saves, and then closes its workers.
             for number in (signal.SIGINT, signal.SIGUSR2):
                 signal.signal(number, signal.SIG_IGN)
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            threading.Thread(target=_end_with, args=(run,), daemon=True).start()
         self.episode = task.open()
+
+    def _sent(self, position: Position) -> Position:
+        state = None if self.is_apart else position.state
+        return Position(state, position.observation, position.legal)
 
     def step(self, order: tuple[Any, int]) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         (action, seed), outcome, start = order, None, None
         try:
             if action is not None:
                 outcome = self.episode.step(action)
-                outcome = outcome._replace(position=_bare(outcome.position))
+                is_cut = outcome.truncated or (outcome.position.time or 0) >= self.episode_steps
+                outcome = outcome._replace(position=self._sent(outcome.position), truncated=is_cut)
             if outcome is None or outcome.over:
-                start = _bare(self.episode.reset(seed))
+                start = self._sent(self.episode.reset(seed))
         except UserError as error:
             # Raised in a process, it would come with Gymnasium's report of a crash.
             return error, 0.0, False, False, {}
@@ -56,8 +70,8 @@ class _Lane(gymnasium.Env):
 
 
 class VectorEnv:
-    def __init__(self, task: Task, count: int, in_processes: bool) -> None:
-        self.name, lanes = task.name, [partial(_Lane, task)] * count
+    def __init__(self, task: Task, count: int, in_processes: bool, episode_steps: int = 0) -> None:
+        self.name, lanes = task.name, [partial(_Lane, task, os.getpid(), episode_steps)] * count
         with warnings.catch_warnings():
             # A forked worker knows the environments that a script has registered. It runs no JAX.
             warnings.filterwarnings("ignore", ".*fork")
@@ -74,6 +88,9 @@ class VectorEnv:
         except (EOFError, ConnectionError):
             self._kill()
             raise UserError(f"the process of an environment {self.name} has died") from None
+        except KeyboardInterrupt:
+            self._kill()
+            raise
         for lane in found:
             if isinstance(lane, UserError):
                 raise lane

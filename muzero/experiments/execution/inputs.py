@@ -23,6 +23,7 @@ Inputs = dict[str, str]
 
 SOURCE = "muzero's source"
 _FILE, _WEIGHTS, _VERSION = "the file ", "the run ", "the version of "
+_FOLDER = "the folder "
 _SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr", "/lib", "/run", "/System", "/Library")
 _INSTALLED = ("site-packages", "dist-packages", ".dist-info", ".egg-info", ".cache", ".config")
 # Libraries of environments, by module. Each counts only for a job that has imported it.
@@ -52,6 +53,14 @@ def _digest(path: str, *_: int) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def _names_hash(folder: Path) -> str:
+    try:
+        names = sorted(name for name in os.listdir(folder) if not name.startswith((".", "__")))
+    except OSError:
+        return ""
+    return hashlib.sha256(repr(names).encode()).hexdigest()
+
+
 def _run_hash(spec: str) -> str:
     name, options = split(spec)
     try:
@@ -64,6 +73,8 @@ def _run_hash(spec: str) -> str:
 def _current(name: str) -> str:
     if name.startswith(_FILE):
         return _file_hash(name.removeprefix(_FILE))
+    if name.startswith(_FOLDER):
+        return _names_hash(Path(name.removeprefix(_FOLDER)))
     if name.startswith(_WEIGHTS):
         return _run_hash(name.removeprefix(_WEIGHTS))
     if name.startswith(_VERSION):
@@ -82,7 +93,7 @@ def changes(inputs: Inputs | None) -> list[str]:
 
 def portable(name: str) -> str:
     """An input's name with no absolute path in it, for results that are shared."""
-    for prefix in (_FILE, _WEIGHTS):
+    for prefix in (_FILE, _FOLDER, _WEIGHTS):
         if name.startswith(prefix) and os.path.isabs(path := name.removeprefix(prefix)):
             return prefix + Path(path).name
     return name
@@ -127,6 +138,8 @@ class Recorder:
         sys.addaudithook(self._on_event)
 
     def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event in ("os.listdir", "os.scandir") and isinstance(arguments[0], str | os.PathLike):
+            self._note_folder(Path(os.path.abspath(arguments[0])))
         if event != "open" or isinstance(arguments[0], int) or arguments[2] & os.O_ACCMODE:
             return
         if (name := os.fsdecode(arguments[0])) not in self._seen:
@@ -135,6 +148,17 @@ class Recorder:
                 self._note(
                     importlib.util.source_from_cache(name) if name.endswith(".pyc") else name
                 )
+
+    def _note_folder(self, path: Path) -> None:
+        """A folder of levels or data that gains a file is another input."""
+        # Python lists every folder that it imports from.
+        is_code = path == self._home or str(path) in sys.path or (path / "__init__.py").exists()
+        is_ignored = any(map(path.resolve().is_relative_to, self._ignored))
+        is_installed = any(part.endswith(_INSTALLED) for part in path.parts)
+        if not (is_code or is_ignored or is_installed or str(path) in self._seen):
+            self._seen.add(str(path))
+            shown = path.relative_to(self._home) if path.is_relative_to(self._home) else path
+            self.inputs.setdefault(_FOLDER + str(shown), _names_hash(path))
 
     def _note(self, name: str, even_installed: bool = False) -> None:
         path = Path(os.path.abspath(name))

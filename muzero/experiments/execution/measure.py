@@ -20,12 +20,14 @@ from muzero.evaluation.episodes import (
     round_robin,
 )
 from muzero.evaluation.grading import every_case, grade_cases, make_judge
+from muzero.evaluation.puzzles import held_out, solve_puzzles
 from muzero.experiments.execution import inputs
 from muzero.experiments.execution.inputs import Inputs, Recorder
 from muzero.experiments.execution.jobs import run_folder, set_aside
 from muzero.experiments.spec.plan import FORMAT_VERSION, Measure, Plan, Variant
 from muzero.planners.base import RandomPlanner
 from muzero.runs import provenance
+from muzero.runs.agents import with_options
 from muzero.runs.planner_names import join, make_planner, opponent_for, weights_hash
 from muzero.runs.storage.folder import Row, RunFolder
 from muzero.runs.train import train
@@ -68,7 +70,10 @@ def _figures(plan: Plan, run: str, work: Path) -> tuple[Row, list[Row]]:
     seed = plan.seeds[0]
     folder = RunFolder(run_folder(work, plan, run, seed))
     rows, curves = folder.read_metrics(), []
-    figures = {"train_seconds": read_json(folder.summary)["wall_seconds"]}
+    # The first update compiles, which takes far less time where an earlier job has done it.
+    start = next((row["wall_seconds"] for row in rows if "loss" in row), 0)
+    total = read_json(folder.summary)["wall_seconds"]
+    figures = {"train_seconds": round(total - start, 2), "compile_seconds": start}
     is_game = make_task(plan.runs[run].env).num_players == 2
     for key in list(CURVES)[is_game:]:
         if logged := [row for row in rows if key in row]:
@@ -89,6 +94,17 @@ def _figures(plan: Plan, run: str, work: Path) -> tuple[Row, list[Row]]:
     return figures, curves
 
 
+def _own_figures(plan: Plan, variant: Variant, figures: Row) -> Row:
+    """A run's curves belong only to the variant that plays as the run was trained to."""
+    config = plan.runs[variant.run]
+    if (
+        "at" not in variant.options
+        and with_options(config, variant.options).search == config.search
+    ):
+        return figures
+    return {key: value for key, value in figures.items() if not key.startswith("curve_")}
+
+
 def _hash_of(folder: RunFolder) -> str:
     return str(read_json(folder.summary)["params_sha256"])
 
@@ -97,9 +113,9 @@ def _player(plan: Plan, variant: Variant, work: Path) -> Player:
     name = variant.planner or str(run_folder(work, plan, variant.run, plan.seeds[0]))
     if variant.planner and weights_hash(name, variant.options.get("at")) != variant.weights_sha256:
         raise UserError(f"the weights of {name} are not those that this experiment was made with")
-    return Player(
-        variant.name, make_planner(join(name, variant.options), make_task(variant.measure.env))
-    )
+    task = make_task(variant.measure.env)
+    task = held_out(task) if variant.measure.what == "solved" else task
+    return Player(variant.name, make_planner(join(name, variant.options), task))
 
 
 def _measure(player: Player, measure: Measure, seed: int) -> Row:
@@ -108,6 +124,9 @@ def _measure(player: Player, measure: Measure, seed: int) -> Row:
         opponent = opponent_for(task, measure.opponent)
         play_episodes(player, opponent, measure.episodes, seed, measure.opening, measure.seat)
         return {"return": float(np.mean(player.returns)), **player.costs()}
+    if measure.what == "solved":
+        found = solve_puzzles(player, measure.episodes, seed)
+        return {key: value for key, value in found.items() if isinstance(value, float)}
     if measure.what == "nodes":
         with closing(task.open()) as episode:
             for start in (derived_seed(seed, i) for i in range(measure.episodes)):
@@ -163,7 +182,11 @@ def perform(plan: Plan, work: Path, keep_stale: bool = False) -> dict[str, Any]:
         figures = [
             _measure(p, v.measure, seed) for p, v in zip(players, plan.variants, strict=True)
         ]
-    training = 0 if matches else sum(run["train_seconds"] for run, _ in trained.values())
+    training = (
+        0
+        if matches
+        else sum(run["train_seconds"] + run["compile_seconds"] for run, _ in trained.values())
+    )
     return {
         "format_version": FORMAT_VERSION,
         "rows": [
@@ -171,7 +194,7 @@ def perform(plan: Plan, work: Path, keep_stale: bool = False) -> dict[str, Any]:
                 "variant": variant.name,
                 "seed": seed,
                 **own,
-                **(trained[variant.run][0] if variant.run else {}),
+                **(_own_figures(plan, variant, trained[variant.run][0]) if variant.run else {}),
             }
             for variant, own in zip(plan.variants, figures, strict=True)
         ],

@@ -59,7 +59,9 @@ def _require_slurm() -> None:
 def _queued() -> set[str] | None:
     """The ids of this user's unfinished jobs, or None if the controller does not answer."""
     command = ["squeue", "--noheader", "--array", "--format=%i", f"--user={getpass.getuser()}"]
-    answer = subprocess.run(command, capture_output=True, text=True)
+    # SQUEUE_STATES and its like would hide live jobs, and so would a hidden partition.
+    plain = {name: x for name, x in os.environ.items() if not name.startswith("SQUEUE_")}
+    answer = subprocess.run([*command, "--all"], capture_output=True, text=True, env=plain)
     return None if answer.returncode else set(answer.stdout.split())
 
 
@@ -94,7 +96,7 @@ def _submit(jobs: list[Job], parallel: int) -> None:
 
 
 class SlurmQueue:
-    pause = 3.0
+    pause = 15.0
 
     def __init__(self, width: int) -> None:
         _require_slurm()

@@ -82,13 +82,13 @@ def _against_baseline(baseline: Variant, rows: list[Row]) -> str:
 
     better, worse = named(1), named(-1)
     if not (better or worse):
-        return f"No variant can be told from {as_markdown(baseline.name)}."
+        return f"No variant differs significantly from {as_markdown(baseline.name)}."
     unclear = len(rows) - len(better) - len(worse)
     return (
         f"Better than {as_markdown(baseline.name)}: {_listed(better) or 'none'}. "
         f"Worse: {_listed(worse) or 'none'}."
-        + f" The other {unclear} cannot be told from it." * (unclear > 1)
-        + " One other cannot be told from it." * (unclear == 1)
+        + f" The other {unclear} do not differ significantly from it." * (unclear > 1)
+        + " One other does not differ significantly from it." * (unclear == 1)
     )
 
 
@@ -112,13 +112,14 @@ def _among_all(
         return f"{as_markdown(best.name)} is better than every other variant."
     return (
         f"{as_markdown(best.name)} is better than {_listed(beaten)}. "
-        f"It cannot be told from the other {len(variants) - 1 - len(beaten)}."
+        f"It does not differ significantly from the other {len(variants) - 1 - len(beaten)}."
     )
 
 
 def verdicts(results: Results, rows: list[Row]) -> list[str]:
     """A paragraph of Markdown for each task. `rows` are those of `table`."""
     by_name, tasks, found = {row["variant"]: row for row in rows}, results.tasks(), []
+    alike: list[str] = []
     for title, variants in tasks.items():
         figure = variants[0].measure.figure
         if max(len(results.by_seed(v, figure)) for v in variants) < 2:
@@ -130,5 +131,11 @@ def verdicts(results: Results, rows: list[Row]) -> list[str]:
             text = _against_baseline(baseline, tested)
         else:
             text = _among_all(results, variants, by_name, LEVEL / len(tasks))
-        found.append(f"On {as_markdown(title)}: {text}" if len(tasks) > 1 else text)
+        if len(tasks) > 1 and text.startswith("No variant differs"):
+            alike.append(title)
+        else:
+            found.append(f"On {as_markdown(title)}: {text}" if len(tasks) > 1 else text)
+    if alike:
+        where = "any environment" if len(alike) == len(tasks) else _listed(alike)
+        found.append(f"No variant differs significantly from its baseline on {where}.")
     return found

@@ -11,6 +11,7 @@ import numpy as np
 from muzero.core.files import write_atomically, write_csv, write_json, writing
 from muzero.core.formatting import (
     as_markdown,
+    as_prose,
     figures_table,
     latex_table,
     markdown_table,
@@ -115,9 +116,9 @@ def _method(results: Results) -> str:
     if len(plan.seeds) < 2:
         return f"One run, with seed {plan.seeds[0]}."
     if report.baseline:
-        text += (
-            f" Differences are from {as_markdown(' or '.join(report.baseline))}, paired by seed."
-        )
+        names = [as_markdown(name) for name in report.baseline]
+        source = " or ".join(names) if len(names) < 3 else "each environment's baseline"
+        text += f" Differences are from {source}, paired by seed."
     if analysis.overall(results):
         is_set = all(v.measure.env in report.scale for v in plan.variants)
         ends = "`report.scale`" if is_set else "a task's worst and best run, or `report.scale`"
@@ -138,8 +139,8 @@ def _markdown(results: Results, table: list[Row]) -> list[str]:
 
 def _readme(results: Results, table: list[Row], pictures: Sequence[str], out: Path) -> str:
     plan, record = results.plan, results.record
-    finding = list(map(as_markdown, filter(str.strip, plan.finding.split("\n\n"))))
-    lines = [f"# {as_markdown(plan.name)}", as_markdown(plan.question)]
+    finding = list(map(as_prose, filter(str.strip, plan.finding.split("\n\n"))))
+    lines = [f"# {as_markdown(plan.name)}", as_prose(plan.question)]
     if stale := record.get("stale"):
         reasons = as_markdown("; ".join(stale))
         lines.append(f"**Stale jobs were kept on purpose.** Since they ran: {reasons}.")

@@ -32,8 +32,9 @@ SlurmWord = Annotated[str, Field(pattern=r"^[\w.,:=@+/&|*\[\]-]*$")]
 
 
 class Measure(Settings):
-    what: Annotated[Literal["return", "elo", "mistakes", "nodes"], AnyCase] = "return"
-    """Mean return; Elo in a round robin of each seed's variants; mistakes; or nodes searched."""
+    what: Annotated[Literal["return", "elo", "mistakes", "solved", "nodes"], AnyCase] = "return"
+    """Mean return; Elo in a round robin of each seed's variants; mistakes; the share of puzzles
+    solved; or nodes searched."""
     env: str = ""
     """Where to measure, if not in the variant's own environment."""
     episodes: int = Field(default=20, ge=1, le=1_000_000)
@@ -55,7 +56,7 @@ class Measure(Settings):
     @property
     def sign(self) -> int:
         """+1 if more is better."""
-        return 1 if self.what in ("return", "elo") else -1
+        return 1 if self.what in ("return", "elo", "solved") else -1
 
 
 class Report(Settings):

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
-from functools import cache
 from pathlib import Path
 
 from muzero.assembly.policy import make_policy
@@ -11,8 +10,9 @@ from muzero.config.loading import dotted, line_of, load_config
 from muzero.config.schema import Config
 from muzero.core.errors import UserError
 from muzero.core.files import LARGEST_TEXT, check_version, read_text, read_toml
-from muzero.core.progress import warn
+from muzero.core.progress import warn_once
 from muzero.core.settings import SettingError, is_users
+from muzero.envs.builtin.puzzles.puzzle import Puzzle
 from muzero.envs.names import make_task
 from muzero.evaluation.grading import every_case, make_judge
 from muzero.evaluation.positions import Notation, position_lines
@@ -162,6 +162,8 @@ class _Resolver:
         with _about("what"):
             if measure.what == "elo" and task.num_players != 2:
                 raise UserError(f"Elo needs a two-player game, not {task.name}")
+            if measure.what == "solved" and not isinstance(task.simulator, Puzzle):
+                raise UserError(f"what = 'solved' needs a built-in puzzle, not {task.name}")
             if measure.what == "mistakes" and not measure.positions and not self.variants:
                 every_case(make_judge(task))
         with _about("positions"):
@@ -189,12 +191,9 @@ def check_run(config: Config, gpus: int = 0, tuned: Collection[str] = ()) -> dic
         in_play = run.only_in_play(idle)
         # An experiment measures the agent in play, and so do the evaluations of a game.
         for key in sorted(idle.keys() - in_play - {*tuned}):
-            _warn_once(idle[key])
+            warn_once(idle[key])
         acting = in_play if run.trainer.task.num_players == 2 else ()
     return {key: reason for key, reason in idle.items() if key in tuned and key not in acting}
-
-
-_warn_once = cache(warn)
 
 
 @contextmanager

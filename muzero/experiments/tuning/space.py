@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import tomli_w
 from pydantic import Field, model_validator
 
 from muzero.config.loading import dotted, line_of, load_config
@@ -13,7 +14,7 @@ from muzero.config.schema import Config
 from muzero.core.errors import UserError, unknown
 from muzero.core.files import check_version, read_toml
 from muzero.core.progress import warn
-from muzero.core.settings import AnyCase, OneOrMore, Seed, SettingError, Settings
+from muzero.core.settings import AnyCase, OneOrMore, Seed, SettingError, Settings, nest
 from muzero.envs.names import make_task
 from muzero.experiments.spec.plan import Slurm, as_on_a_node
 from muzero.experiments.spec.schema import Table, lowered
@@ -164,6 +165,21 @@ class Space:
 
     def config(self, env: str, values: Mapping[str, Any]) -> Config:
         return load_config(self.preset, dotted(self.settings.set) | {"env": env, **values})
+
+    def to_toml(self, values: Mapping[str, Any]) -> str:
+        """The config with these values. For several environments its conditions stay open."""
+        if len(self.envs) == 1:
+            return self.config(self.envs[0], values).to_toml()
+        path = Path(self.preset)
+        base = dotted(read_toml(path)) if path.is_file() else {"preset": self.preset}
+        own = dotted(self.settings.set) | {"env": self.envs[0], **values}
+        # In one file a conditional key would beat the plain one that was tuned.
+        kept = {
+            k: v
+            for k, v in base.items()
+            if not (k.startswith("when.") and k.split(".", 2)[2] in own)
+        }
+        return tomli_w.dumps(nest(kept | own))
 
     def is_whole(self, key: str, interval: Interval) -> bool:
         """Whether the key takes whole numbers only. A `user.` key does if both ends are."""

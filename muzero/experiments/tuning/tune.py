@@ -75,9 +75,8 @@ def tune(
         if (best := study.best()) is None:
             raise UserError(f"every trial failed, the last with: {study.trials[-1].error}")
         values = study.trials[best].values
-        config = space.config(space.envs[0], values)
         told = "".join(f"# {line}\n" for line in tomli_w.dumps(values).splitlines())
-        write_atomically(out / "best.toml", f"# Tuned:\n{told}\n{config.to_toml()}")
+        write_atomically(out / "best.toml", f"# Tuned:\n{told}\n{space.to_toml(values)}")
         say(f"The best config is {out / 'best.toml'}. Confirming it on other seeds")
         plan = _confirmation(space, values, file, executor)
         confirmation = run_plan(plan, out / "confirmation", workers, executor, keep_stale)

@@ -33,6 +33,7 @@ class GridModel(Model):
         self.state_change = nn.Dense(
             math.prod(self.grid) * size.cell_size, kernel_init=nn.initializers.zeros
         )
+        self.turn_gate = nn.Dense(1)
         self.predictor = GridReader(self.grid, size.channels, size.width, size.blocks)
 
     def represent(self, observation: Array) -> Grid:
@@ -43,7 +44,10 @@ class GridModel(Model):
         change = self.transition(with_action(state.planes, action, self.action_size))
         planes = standardize(state.planes + self.state_change(change))
         if self.flips_sides:
-            planes = self._from_the_other_side(planes)
+            swapped = self._from_the_other_side(planes)
+            # The consistency loss teaches the gate whether the turn has passed.
+            passes = nn.sigmoid(self.turn_gate(change)) if self.settings.extra_turns else None
+            planes = swapped if passes is None else planes + passes * (swapped - planes)
         features = self.predictor(planes)
         return Grid(planes, features), features
 

@@ -1,6 +1,7 @@
 """The files of one run."""
 
 import json
+import math
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -114,9 +115,15 @@ class RunFolder:
         for line in lines:
             with suppress(ValueError, TypeError, KeyError, AttributeError, RecursionError):
                 row = json.loads(line.strip(b"\0"))
+                row = {key: math.nan if x is None else x for key, x in row.items()}
                 if type(row["env_steps"]) is int and all(isinstance(x, Real) for x in row.values()):
                     rows.append(row)
         return rows
+
+
+def _line(row: Row) -> str:
+    """JSON has no NaN or infinity."""
+    return json.dumps({key: x if math.isfinite(x) else None for key, x in row.items()}) + "\n"
 
 
 class MetricLog:
@@ -125,7 +132,7 @@ class MetricLog:
     def __init__(self, folder: RunFolder, env_steps: int) -> None:
         self.path = folder.metrics
         self.rows = [row for row in folder.read_metrics() if row["env_steps"] <= env_steps]
-        write_atomically(self.path, "".join(json.dumps(row) + "\n" for row in self.rows))
+        write_atomically(self.path, "".join(_line(row) for row in self.rows))
         with writing(folder.path):
             for stale in folder.path.glob("events.out.tfevents.*.muzero"):
                 stale.unlink()
@@ -148,7 +155,7 @@ class MetricLog:
         self.rows.append(row)
         with writing(self.path):
             with self.path.open("a") as file:
-                file.write(json.dumps(row) + "\n")
+                file.write(_line(row))
             self._scalars(row)
 
     def close(self) -> None:

@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array, lax
 
 from muzero.core.types import Env, Episode, Position, Task
-from muzero.envs.history import History
 from muzero.envs.host.vector import VectorEnv
 from muzero.networks.network import Weights
+from muzero.planners.policy import SearchPolicy
 from muzero.training.acting.actors import EVALUATION, Actor, Move, Phase, Turn
 from muzero.training.devices import FIRST_AXIS, SECOND_AXIS, WHOLE, Devices, fetch
 from muzero.training.replay.ring import Experience, Record
@@ -158,12 +158,13 @@ class HostCollector:
     def __init__(
         self,
         task: Task,
-        history: History,
+        policy: SearchPolicy,
         actor: Actor,
         settings: CollectSettings,
         devices: Devices,
     ) -> None:
-        self.task, self.history, self.settings, self.devices = task, history, settings, devices
+        self.task, self.policy, self.settings, self.devices = task, policy, settings, devices
+        self.processes, self.episode_steps = settings.processes, settings.episode_steps
         self.envs: VectorEnv | None = None
         self.turns: list[Turn] = []
         self.random = np.random.default_rng(0)
@@ -175,7 +176,9 @@ class HostCollector:
 
     def start(self, key: Array) -> Any:
         self.random = np.random.default_rng(np.asarray(key))
-        self.envs = self.envs or VectorEnv(self.task, self.settings.envs, self.settings.processes)
+        self.envs = self.envs or VectorEnv(
+            self.task, self.settings.envs, self.processes, self.episode_steps
+        )
         seeds = self._seeds()
         self.turns = [Turn(p, 0, s) for p, s in zip(self.envs.reset(seeds), seeds, strict=True)]
         return ()
@@ -195,45 +198,52 @@ class HostCollector:
         with ExitStack() as stack:
             going = {i: stack.enter_context(closing(self.task.open())) for i in range(count)}
             turns, keys = [_fresh_turn(episode, random) for episode in going.values()], _keys(seed)
-            turn = self._batch(turns + turns[:1] * (self.settings.envs - count))
             while going:
-                actions = np.asarray(
-                    self._act(weights, next(keys), np.int32(0), turn, EVALUATION).action
-                )
-                turn = jax.tree.map(np.copy, turn)
+                # Finished lanes repeat one that goes on, so that the program keeps its size.
+                shown = [turns[i if i in going else min(going)] for i in range(self.settings.envs)]
+                actions = self._move(weights, next(keys), 0, shown, EVALUATION)[1].action
                 for lane, episode in list(going.items()):
                     outcome = episode.step(actions[lane])
                     returns[lane] += outcome.reward
-                    _, observation, legal, *_ = self.history.recalled(outcome.position)
-                    turn.position.observation[lane], turn.position.legal[lane] = observation, legal
+                    turns[lane] = turns[lane]._replace(position=outcome.position)
                     if outcome.over:
                         del going[lane]
         return returns
 
     def _positions(self, positions: Any) -> Position:
-        _, observations, legal, *_ = zip(*map(self.history.recalled, positions), strict=True)
+        _, observations, legal, *_ = zip(*map(self.policy.history.recalled, positions), strict=True)
         return Position(None, np.stack(observations), np.stack(legal))
 
-    def _batch(self, turns: list[Turn]) -> Turn:
+    def _move(
+        self, weights: Weights, key: Any, step: int, turns: list[Turn], phase: Phase
+    ) -> tuple[Position, Move]:
         positions, time, seeds = zip(*turns, strict=True)
-        return Turn(self._positions(positions), np.int32(time), np.uint32(seeds))
+        seen = given = self._positions(positions)
+        if self.policy.copies:
+            adopted = self.policy.with_states(positions, np.append(key, step))
+            states = [self.policy.history.recalled(position).state for position in adopted]
+            given = seen._replace(state=jax.tree.map(lambda *x: np.stack(x), *states))
+        turn = Turn(given, np.int32(time), np.uint32(seeds))
+        move = jax.tree.map(np.asarray, self._act(weights, key, np.int32(step), turn, phase))
+        self.policy.raise_failure()
+        return seen, move
 
     def _step(self, weights: Weights, key: Array, step: int, phase: Phase) -> Experience:
-        turn = self._batch(self.turns)
-        move = jax.tree.map(np.asarray, self._act(weights, key, np.int32(step), turn, phase))
+        seen, move = self._move(weights, key, step, self.turns, phase)
         assert self.envs is not None
         seeds, outcomes = self._seeds(), []
         for lane, (outcome, start) in enumerate(self.envs.step(move.action, seeds)):
             position, time, seed = self.turns[lane]
             position = position.then(move.action[lane], outcome.position)
-            outcomes.append(outcome._replace(position=position))
+            discount = 0.0 if outcome.life_lost else outcome.discount
+            outcomes.append((position, outcome.reward, discount, outcome.truncated))
+            if outcome.life_lost:  # The replay starts a history afresh after a discount of 0.
+                position = position._replace(past=(), actions=())
             self.turns[lane] = (
                 Turn(start, 0, seeds[lane]) if start else Turn(position, time + 1, seed)
             )
         reached, reward, discount, truncated = zip(*outcomes, strict=True)
-        record = _record(
-            turn.position, move, np.float32(reward), np.float32(discount), np.array(truncated)
-        )
+        record = _record(seen, move, np.float32(reward), np.float32(discount), np.array(truncated))
         return Experience(record, self._positions(reached).observation)
 
     def close(self) -> None:

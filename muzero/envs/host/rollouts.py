@@ -1,33 +1,25 @@
-"""A Gymnasium environment as a model. A node's state is a handle to a copy kept on the host."""
+"""A host environment as UCT's model. Its rollouts step one copy to the end, which is quicker."""
 
-import copy
-import random
 import zlib
 from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-import gymnasium
 import jax
 import numpy as np
 from jax import Array
 
 from muzero.core.chance import ChanceModel
-from muzero.core.errors import UserError
 from muzero.core.types import Edge, Leaf, Position
-from muzero.envs.adapters.gymnasium import GymEnv, GymTask
 from muzero.envs.host.callback import call_host
-from muzero.envs.host.contract import TimeStep
-
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
-# Never changed by a step, and slow to copy.
-_CONSTANTS = (gymnasium.spaces.Space, gymnasium.envs.registration.EnvSpec)
+from muzero.envs.host.contract import HostEnv, HostTask, TimeStep
+from muzero.envs.host.copying import Copier, global_states
 
 
 class Copies:
     """Steps copies of an environment, and values them by random rollouts."""
 
-    def __init__(self, task: GymTask, rollouts: int, horizon: int | None, gamma: float) -> None:
+    def __init__(self, task: HostTask, rollouts: int, horizon: int | None, gamma: float) -> None:
         self.task, self.rollouts, self.horizon, self.gamma = task, rollouts, horizon, gamma
         self.positions: dict[int, Position] = {}
         self.next_handle = 0
@@ -42,34 +34,7 @@ class Copies:
         # A stream of its own, even where the real episode was given the same seed.
         self.random = np.random.default_rng([seed, 0xC0B1E5])
         self.positions.clear()
-        self.shared: dict[int, Any] = {}
-        self.untouched: list[tuple[Any, str]] = []
-
-    def adopt(self, live: GymEnv) -> GymEnv:
-        """Copy the real environment, and give the copy random numbers of its own."""
-        inner = live.env.unwrapped
-        if isinstance(inner, gymnasium.utils.EzPickle) and not hasattr(inner, "__deepcopy__"):
-            raise UserError(
-                f"{self.task.name} cannot be copied: it uses EzPickle, so a copy starts afresh"
-            )
-        # A copy is never drawn, and pygame's window and clock cannot be copied.
-        parts: dict[int, Any] = {id(x): None for x in vars(inner).values() if _is_for_drawing(x)}
-        try:
-            adopted = copy.deepcopy(live, parts)
-        except Exception as error:
-            raise UserError(f"{self.task.name} cannot be copied: {error}") from error
-        self.untouched = []
-        for part in parts.values():
-            if isinstance(part, _GENERATORS):
-                _reseed(part, int(self.random.integers(2**32)))
-                self.untouched.append((part, _state_of(part)))
-            # Copies of the copy share its generators, so that each sees new draws.
-            if isinstance(part, _GENERATORS + _CONSTANTS):
-                self.shared[id(part)] = part
-        return adopted
-
-    def _copy(self, live: GymEnv) -> GymEnv:
-        return copy.deepcopy(live, dict(self.shared))
+        self.copier = Copier(self.task.name)
 
     def _keep(self, position: Position) -> int:
         self.next_handle += 1
@@ -78,34 +43,34 @@ class Copies:
 
     def root(self, position: Position, candidates: Iterable[int]) -> int:
         """A handle for the real position: one of `candidates` if that surely is the same state."""
-        self._global_states = _global_states()
+        self._global_states = global_states()
         if not self.is_random:
             for handle in candidates:
                 known = self.positions.get(handle)
                 if known and np.array_equal(known.observation, position.observation):
                     return handle
         self.positions.clear()
-        self.shared, self._reached = {}, {}
-        return self._keep(position._replace(state=self.adopt(position.state)))
+        self.copier.forget()
+        self._reached = {}
+        live = self.copier.adopt(position.state, int(self.random.integers(2**32)))
+        return self._keep(position._replace(state=live))
 
     def notices_chance(self) -> bool:
         """True the first time that copies turn out to have drawn random numbers."""
         if self.is_random:
             return False
-        self.is_random = self._global_states != _global_states() or any(
-            _state_of(generator) != state for generator, state in self.untouched
-        )
+        self.is_random = self._global_states != global_states() or self.copier.has_drawn()
         return self.is_random
 
     def retain(self, handles: Iterable[int]) -> None:
         self.positions = {h: self.positions[h] for h in handles if h in self.positions}
 
-    def _advance(self, live: GymEnv, action: Any, time: int, observes: bool = True) -> TimeStep:
+    def _advance(self, live: HostEnv, action: Any, time: int, observes: bool = True) -> TimeStep:
         decoded = self.task.decode(action)
         return self.task.checked(lambda: live.step(decoded), time + 1, observes)
 
     def _rollout(self, start: Position) -> float:
-        live, legal, actions = self._copy(start.state), start.legal, self.task.actions
+        live, legal, actions = self.copier.copy(start.state), start.legal, self.task.actions
         total, weight, steps = 0.0, 1.0, 0
         while steps != self.horizon:
             if actions.num_discrete:
@@ -114,7 +79,11 @@ class Copies:
             else:
                 action = actions.spread_legal(self.random.random(actions.shape), legal)
             seen = self._advance(live, action, (start.time or 0) + steps, observes=False)
-            total, weight, steps = total + weight * seen.reward, weight * self.gamma, steps + 1
+            total, weight, steps = (
+                total + weight * seen.reward,
+                weight * self.gamma * seen.discount,
+                steps + 1,
+            )
             if seen.truncated or not seen.discount:
                 break
             legal = seen.mask
@@ -122,11 +91,12 @@ class Copies:
 
     def _step(self, handle: int, action: Any) -> tuple[Any, ...]:
         position = self.positions[handle]
-        live, time = self._copy(position.state), position.time or 0
+        live, time = self.copier.copy(position.state), position.time or 0
         seen = self._advance(live, action, time)
         # No estimate exists to bootstrap from, and nothing more can be earned after the time limit.
         over = seen.truncated or not seen.discount
-        return Position(live, seen.observation, seen.mask, time=time + 1), seen.reward, over
+        reached = Position(live, seen.observation, seen.mask, time=time + 1)
+        return reached, seen.reward, 0 if over else seen.discount
 
     def _label(self, handle: Any, action: Any, draw: Any) -> np.uint32:
         """Outcomes count as equal if they look and pay alike. The step is kept for `_expand`."""
@@ -146,11 +116,9 @@ class Copies:
             step = self._step(handle, action)
         elif not (step := self._reached.get((handle, repr(action), draw), ())):
             step = self._reached[handle, repr(action), draw] = self._stepped[handle, draw]
-        reached, reward, over = step
-        returns = [
-            self._rollout(reached) for _ in range(0 if over or self.horizon == 0 else self.rollouts)
-        ]
-        return [self._keep(reached), reward, over, sum(returns) / self.rollouts, *reached.legal]
+        reached, reward, discount = step
+        returns = [self._rollout(reached) for _ in range(self.rollouts if discount else 0)]
+        return [self._keep(reached), reward, discount, sum(returns) / self.rollouts, *reached.legal]
 
     def _expand_all(self, handles: Any, *rest: Any) -> tuple[np.ndarray, np.ndarray]:
         columns = [x.tolist() for x in (handles, *rest)]
@@ -183,31 +151,6 @@ class Copies:
             jax.ShapeDtypeStruct((*handles.shape, 3 + self.task.actions.mask_size), np.float32),
         )
         children, rows = call_host(self._expand_all, shapes, handles, actions, draws)
-        reward, over, value = rows[:, :3].T
-        edge = Edge(reward, self.gamma * (1 - over), over > 0)
+        reward, discount, value = rows[:, :3].T
+        edge = Edge(reward, self.gamma * discount, discount == 0)
         return edge, Leaf(children, None, value, rows[:, 3:] > 0)
-
-
-def _is_for_drawing(part: Any) -> bool:
-    if isinstance(part, list | tuple) and part:
-        return _is_for_drawing(part[0])
-    return type(part).__module__.startswith("pygame")
-
-
-def _reseed(generator: Any, seed: int) -> None:
-    if isinstance(generator, np.random.Generator):
-        bits = generator.bit_generator
-        bits.state = type(bits)(seed).state
-    else:
-        generator.seed(seed)
-
-
-def _global_states() -> tuple[Any, ...]:
-    """Of the generators that an environment may use without holding them."""
-    state: Any = np.random.get_state()
-    return random.getstate(), state[1].tobytes(), state[2]
-
-
-def _state_of(generator: Any) -> str:
-    """Changes whenever the generator is drawn from."""
-    return repr(copy.deepcopy(generator).random())

@@ -1,0 +1,117 @@
+"""Any host environment that can be copied, as a JAX `Env` to plan on.
+
+A state is the name of a copy that the host keeps. Real episodes are not played on it: the state
+of one comes from `adopt`.
+"""
+
+import zlib
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from muzero.core.chance import wide_hash
+from muzero.core.kernel import random_word
+from muzero.core.types import Env, Position, Step
+from muzero.envs.host.callback import by_lane
+from muzero.envs.host.contract import HostEnv, HostTask
+from muzero.envs.host.copying import Copier
+
+
+class State(NamedTuple):
+    name: Any  # [2] uint32
+    observation: Any
+    legal: Any
+
+
+class _Copy(NamedTuple):
+    live: HostEnv | None  # None after the end
+    legal: np.ndarray
+    time: int
+    row: Any = None  # the reward, discount, mask and observation of the step that led here
+
+
+class CopiedEnv(Env):
+    def __init__(self, task: HostTask, is_random: bool) -> None:
+        self.task, self.deterministic = task, not is_random
+        self.num_actions, self.num_players = task.num_actions, task.num_players
+        self.action_space, self.max_steps = task.action_space, task.max_steps
+        self._copier, self._copies = Copier(task.name), dict[bytes, _Copy]()
+        self._failure: BaseException | None = None
+
+    def forget(self) -> None:
+        """Drop all copies. States made so far may not be used again."""
+        self._copies.clear()
+        self._copier.forget()
+
+    def adopt(self, position: Position, key: Any) -> State:
+        """The state of a real position. `key` decides the random numbers of its copies."""
+        name = np.array([len(self._copies) + 1, zlib.crc32(np.asarray(key).tobytes())], np.uint32)
+        live = self._copier.adopt(position.state, zlib.crc32(name.tobytes()))
+        self._copies[name.tobytes()] = _Copy(live, position.legal, position.time or 0)
+        return State(name, position.observation, position.legal)
+
+    def raise_failure(self) -> None:
+        """An exception cannot cross a compiled search, so it waits for this call."""
+        failure, self._failure = self._failure, None
+        if failure is not None:
+            raise failure
+
+    def reset(self, key: Array) -> State:
+        """Only for its shapes: no copy has this name."""
+        legal = jnp.ones(self.task.actions.mask_size, bool)
+        return State(jnp.zeros(2, jnp.uint32), jnp.zeros(self.task.observation_shape), legal)
+
+    def _stepped(self, before: _Copy, action: np.ndarray) -> _Copy:
+        assert before.live is not None
+        task, live, time = self.task, self._copier.copy(before.live), before.time + 1
+        seen = task.checked(lambda: live.step(task.decode(action)), time)
+        # At the time limit a state still has a value. An environment that cuts an episode short
+        # by itself may have no next step to give.
+        is_over = not seen.discount or (seen.truncated and time < task.max_steps)
+        row = np.concatenate(
+            ([seen.reward, seen.discount * (not is_over)], seen.mask, seen.observation), None
+        )
+        return _Copy(None if is_over else live, seen.mask, time, row)
+
+    def _fill(self, row: np.ndarray, names: np.ndarray, action: np.ndarray) -> None:
+        before, name = self._copies.get(names[:2].tobytes()), names[2:].tobytes()
+        action = action.reshape(self.task.actions.shape)
+        if self._failure or not (before and before.live):
+            return
+        if not self.task.actions.allowed(action[None], before.legal[None])[0]:
+            return
+        try:
+            # A step that is asked for again must give the same result.
+            if name not in self._copies:
+                self._copies[name] = self._stepped(before, action)
+            row[:] = self._copies[name].row
+        except BaseException as error:
+            self._failure = error
+
+    def step(self, state: State, action: Array, key: Array) -> Step:
+        action, masks = jnp.asarray(action, self.task.actions.dtype), len(state.legal)
+        draw = jnp.uint32(0) if self.deterministic else jax.random.bits(key, (), jnp.uint32)
+        name = wide_hash((state.name, action, random_word(draw, 1)))
+        size, names = 2 + masks + state.observation.size, jnp.concatenate([state.name, name])
+        row = by_lane(self._fill, size, np.float32, names, action.reshape(-1))
+        observation = row[2 + masks :].reshape(state.observation.shape)
+        return Step(State(name, observation, row[2 : 2 + masks] > 0), row[0], row[1])
+
+    def observe(self, state: State) -> Array:
+        return state.observation
+
+    def legal(self, state: State) -> Array:
+        return state.legal
+
+    def key(self, state: State) -> Array:
+        """States count as equal if they look alike."""
+        return wide_hash((state.observation, state.legal))
+
+    def action_name(self, action: int) -> str:
+        return self.task.action_name(action)
+
+    def render(self, state: State) -> str:
+        return np.array2string(np.ravel(state.observation), precision=3, threshold=40)
