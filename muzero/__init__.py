@@ -8,8 +8,9 @@ if TYPE_CHECKING:
     from muzero.api.commands import analyze, available, evaluate, grade, play, solve_tree
     from muzero.api.compare import compare
     from muzero.api.diagnose import diagnose
+    from muzero.api.record import record
     from muzero.core.errors import UserError
-    from muzero.core.types import Env, Step
+    from muzero.core.types import Env, Step, Trajectory
     from muzero.envs.host.contract import HostEnv, TimeStep
     from muzero.envs.names import make_env
     from muzero.experiments.report import report
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from muzero.runs.train import train
     from muzero.search.rules.rule import Rule
     from muzero.search.tree import Node
-    from muzero.training.acting.recorded import Trajectory
     from muzero.training.losses import Loss
     from muzero.training.targets.bonus import Bonus
     from muzero.training.targets.maker import TargetMaker
@@ -60,6 +60,7 @@ __all__ = [
     "load",
     "make_env",
     "play",
+    "record",
     "report",
     "reproduce",
     "solve_tree",
@@ -70,8 +71,8 @@ __all__ = [
 # Imported on first use, so that `--help` is quick and a worker can choose its core before JAX
 # loads.
 _HOMES = {
+    "api.record": ("record",),
     "envs.host.contract": ("HostEnv", "TimeStep"),
-    "training.acting.recorded": ("Trajectory",),
     "training.targets.bonus": ("Bonus",),
     "training.targets.maker": ("TargetMaker",),
     "networks.heads": ("Heads",),
@@ -94,7 +95,7 @@ _HOMES = {
     "runs.train": ("train",),
     "search.rules.rule": ("Rule",),
     "search.tree": ("Node",),
-    "core.types": ("Env", "Step"),
+    "core.types": ("Env", "Step", "Trajectory"),
 }
 
 

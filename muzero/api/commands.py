@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 import numpy as np
 from pydantic import Field
@@ -27,6 +27,7 @@ from muzero.planners.expectimax import Expectimax
 from muzero.planners.worked_tree import TreeSolution, solve_lists
 from muzero.reports.drawing import gif as encode_gif
 from muzero.reports.drawing import tree_svg
+from muzero.reports.viewer.page import Watched, page
 from muzero.runs.agents import pretrained
 from muzero.runs.planner_names import (
     PLANNERS,
@@ -77,10 +78,12 @@ def evaluate(
     seat: str = "both",
     opening: int = 0,
     gif: str | Path | None = None,
+    html: str | Path | None = None,
 ) -> dict[str, Any]:
     """Play episodes. In a game the opponent is `random` unless named, and seats alternate.
 
-    `opening` is a number of random first moves. `gif` records the first episode.
+    `opening` is a number of random first moves. `gif` records the first episode, and `html`
+    shows it with its searches.
     """
     games = Games.parse({"episodes": episodes, "seed": seed, "opening": opening, "seat": seat})
     task = choose_task(env, planner, *filter(None, [opponent]))
@@ -89,6 +92,12 @@ def evaluate(
     play_episodes(player, other, **games.model_dump(), frames=frames if gif else None)
     if gif:
         write_atomically(Path(gif), encode_gif(frames, 600 if other else 20))
+    if html:
+        moves: list[dict[str, Any]] = []
+        watched = [x and Player(x.name, Watched(x.planner, x.name, moves)) for x in (player, other)]
+        first: Any = games.model_dump() | {"episodes": 1}
+        play_episodes(cast(Player, watched[0]), watched[1], **first, shown=False)
+        write_atomically(Path(html), page(f"{player.name} on {task.name}", moves))
     return summarize(player) | ({"opponent": other.name} if other else {})
 
 
@@ -140,16 +149,21 @@ def analyses(
     )
     if tree and len(cases) > 1:
         raise UserError(f"--tree draws one position, and {positions} holds {len(cases)}")
-    if tree and Path(tree).suffix.lower() != ".svg":
-        raise UserError(f"the tree is drawn as SVG, so name it FILE.svg, not {tree}")
+    if tree and Path(tree).suffix.lower() not in (".svg", ".html"):
+        raise UserError(
+            f"the tree is drawn as SVG or HTML, so name it FILE.svg or FILE.html, not {tree}"
+        )
     chooser.compile(cases[0].position)
     for case in cases:
         chooser.reset(seed)
-        if tree:
+        where = f"after {case.moves}" if case.moves else "at the start"
+        title = f"{planner} on {task.name}, {where}"
+        if tree and Path(tree).suffix.lower() == ".html":
+            searches: list[dict[str, Any]] = []
+            decision = Watched(chooser, str(planner), searches, is_alone=True).plan(case.position)
+            write_atomically(Path(tree), page(title, searches))
+        elif tree:
             decision, root = chooser.outline(case.position)
-            title = f"{planner} on {task.name}, " + (
-                f"after {case.moves}" if case.moves else "at the start"
-            )
             legend = _legend(chooser, root)
             write_atomically(Path(tree), tree_svg(root, title, legend))
         else:
@@ -168,7 +182,7 @@ def analyze(
 ) -> list[dict[str, Any]]:
     """The best move, value and statistics after `moves`, or for each line of the file `positions`.
 
-    `tree` names an SVG file to draw the search in.
+    `tree` names an SVG file to draw the search in, or an HTML file to step through it.
     """
     return list(analyses(planner, env, moves, positions, tree, seed))
 

@@ -1,5 +1,6 @@
 """From a config to the trainer that it describes."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -13,18 +14,22 @@ from muzero.assembly.policy import make_policy
 from muzero.config.schema import Config
 from muzero.core.errors import UserError
 from muzero.core.settings import SettingError
-from muzero.core.types import Task
+from muzero.core.types import Task, Trajectory
+from muzero.envs.datasets import Dataset
 from muzero.evaluation.positions import read_games
 from muzero.planners.policy import SearchPolicy
 from muzero.training import alphago
 from muzero.training.acting.actors import Actor, PlanActor, PlayoutCap, SearchActor
 from muzero.training.acting.collect import Collector, HostCollector, JaxCollector
-from muzero.training.acting.recorded import RecordedCollector, Trajectory, experience_of
+from muzero.training.acting.recorded import RecordedCollector, experience_of
 from muzero.training.learner import Learner
 from muzero.training.replay.ring import Experience
 from muzero.training.settings import CollectSettings
 from muzero.training.stage import Stage
 from muzero.training.trainer import Trainer
+
+Convert = Callable[[Trajectory], Experience]
+Episodes = Callable[[np.random.Generator], Experience]
 
 
 def _alphago_stages(config: Config, task: Task, learner: Learner) -> list[Stage]:
@@ -42,7 +47,7 @@ def _alphago_stages(config: Config, task: Task, learner: Learner) -> list[Stage]
 
 def _self_play(config: Config, policy: SearchPolicy, learner: Learner) -> Stage:
     reads, collect = learner.maker.reads, config.collect
-    if collect.source:
+    if config.is_offline:
         # The actor then only evaluates and reanalyses, so it explores in no way.
         collect = CollectSettings(simulations=collect.simulations)
 
@@ -69,20 +74,54 @@ def _player(config: Config, task: Task, policy: SearchPolicy, stage: Stage) -> C
     return HostCollector(task, policy, *parts)
 
 
-def _recorded(parts: Parts, task: Task, policy: SearchPolicy, stage: Stage) -> Collector:
-    config, key = parts.config, "collect.source"
-    if stage.learner.step.state is not None:
-        raise SettingError(key, "recorded episodes hold no simulator states for replay.reanalyse")
-    source = parts.make(key, config.collect)
+def _from_dataset(name: str, task: Task, convert: Convert) -> Episodes:
+    try:
+        (dataset := Dataset(name)).require_fit(task)
+        episodes = list(dataset.trajectories())
+        for number, episode in enumerate(episodes):
+            try:
+                task.encode_action(episode.actions, (len(episode.rewards),))
+            except UserError as error:
+                raise UserError(f"episode {number} of the dataset {name}: {error}") from None
+    except UserError as error:
+        raise SettingError("data", str(error)) from None
 
-    def episode(random: np.random.Generator) -> Experience:
-        with blaming(key, config.collect.source):
+    def draw(random: np.random.Generator) -> Experience:
+        number = random.integers(len(episodes))
+        try:
+            return convert(episodes[number])
+        except (UserError, ValueError) as error:
+            raise UserError(f"episode {number} of the dataset {name}: {error}") from None
+
+    return draw
+
+
+def _from_source(parts: Parts, convert: Convert) -> Episodes:
+    key, settings = "collect.source", parts.config.collect
+    source = parts.make(key, settings)
+
+    def draw(random: np.random.Generator) -> Experience:
+        with blaming(key, settings.source):
             part_checks.require_kind(drawn := source(random), Trajectory, "a muzero.Trajectory")
-            return experience_of(drawn, task, policy.history, stage.learner)
+            return convert(drawn)
 
-    episode(np.random.default_rng(0))
-    player = _player(config, task, policy, stage)
-    return RecordedCollector(episode, player, config.shortened, stage.learner)
+    return draw
+
+
+def _recorded(parts: Parts, task: Task, policy: SearchPolicy, stage: Stage) -> Collector:
+    config = parts.config
+    if stage.learner.step.state is not None or policy.copies:
+        raise SettingError(
+            "model", "recorded episodes hold no states of a simulator to search from"
+        )
+    convert = partial(experience_of, task=task, history=policy.history, learner=stage.learner)
+    draw = (
+        _from_dataset(config.data, task, convert) if config.data else _from_source(parts, convert)
+    )
+    draw(np.random.default_rng(0))
+    return RecordedCollector(
+        draw, _player(config, task, policy, stage), config.shortened, stage.learner
+    )
 
 
 def make_trainer(config: Config, parts: Parts | None = None) -> Trainer:
@@ -94,7 +133,7 @@ def make_trainer(config: Config, parts: Parts | None = None) -> Trainer:
         stages = _alphago_stages(config, task, learner)
     else:
         stages = [_self_play(config, policy, learner)]
-    if config.collect.source:
+    if config.is_offline:
         collector = partial(_recorded, parts, task, policy)
     else:
         collector = partial(_player, config, task, policy)

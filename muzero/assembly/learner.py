@@ -23,9 +23,10 @@ from muzero.training.losses import Loss
 from muzero.training.optimizer import Optimizer, clipped
 from muzero.training.replay.ring import Record, Symmetries, blank_step
 from muzero.training.settings import LearnSettings
-from muzero.training.targets.bonus import Bonus
+from muzero.training.targets.bonus import Bonus, Counts
 from muzero.training.targets.lookahead import GradientTargets, Lookahead, LookaheadTargets
 from muzero.training.targets.maker import SearchTargets, TargetMaker
+from muzero.training.targets.near_data import NearData
 from muzero.training.targets.network import TargetNetwork
 
 
@@ -73,6 +74,8 @@ def _maker(parts: Parts, discount: float) -> TargetMaker:
             stops = config.collect.explores
         return SearchTargets(("policy", "value") if by_search or stops else ("policy",))
     reads = ("value",) * (by_search and share < 1)
+    if targets.cloning:
+        return NearData(discount, share, targets.cloning, reads)
     if config.learn.policy == "gradient":
         # A policy that climbs needs no candidates to choose from, and one draw values it.
         entropy = config.learn.entropy_weight
@@ -106,7 +109,9 @@ def _with_own_learning(learner: Learner, parts: Parts) -> Learner:
     if targets.maker:
         with blaming("targets.maker", targets.maker):
             part_checks.try_maker(learner)
-    if targets.bonus:
+    if targets.bonus == "counts":
+        learner = replace(learner, bonus=Counts())
+    elif targets.bonus:
         learner = replace(learner, bonus=parts.make("targets.bonus", targets))
         with blaming("targets.bonus", targets.bonus):
             part_checks.require_kind(learner.bonus, Bonus, "a muzero.Bonus")

@@ -18,12 +18,13 @@ from muzero.envs.builtin.hex import Hex
 from muzero.envs.history import History
 from muzero.networks.architectures.binary import BinaryModel
 from muzero.networks.architectures.board import BoardTorso, CellModel
+from muzero.networks.architectures.cells import Cells
 from muzero.networks.architectures.grid import GridModel
 from muzero.networks.architectures.lines import LinesModel
 from muzero.networks.architectures.spatial import SpatialModel
 from muzero.networks.chance import ChanceCodes
 from muzero.networks.encoding import BoardEncoding
-from muzero.networks.heads import Heads
+from muzero.networks.heads import Ensemble, Heads
 from muzero.networks.inputs import Inputs
 from muzero.networks.model import Model, TorsoModel, VectorModel
 from muzero.networks.network import Network
@@ -32,7 +33,7 @@ from muzero.networks.support import Support
 from muzero.networks.torsos import Flattened, ImageEncoder, ResidualMlp, ResNet, Windows
 from muzero.networks.transitions import ByChance, LearnedDiscount, SummedRewards, Transition
 
-_TORSOS = ("mlp", "resnet", "board", "windows", "conv", "auto")
+_TORSOS = ("mlp", "resnet", "board", "cells", "windows", "conv", "auto")
 _MOST_CELLS = 400
 
 
@@ -45,7 +46,7 @@ def _torso_kind(config: Config, task: Task, frame: tuple[int, ...]) -> str:
         known = [*_TORSOS, "py:MODULE:FACTORY"]
         raise SettingError("network.torso", str(unknown("torso", name, known)))
     is_flat = len(frame) < 2 or (kind == "windows" and 1 in frame[:2])
-    if kind in ("resnet", "board", "windows") and is_flat:
+    if kind in ("resnet", "board", "cells", "windows") and is_flat:
         raise SettingError(
             "network.torso",
             f"the {kind} torso needs a grid, and on {task.name} it would get inputs of "
@@ -108,6 +109,8 @@ def _torso(kind: str, parts: Parts, task: Task, history: History) -> nn.Module:
         return (ResNet if kind == "resnet" else Windows)(size.width, size.blocks, size.channels)
     if kind == "board":
         return BoardTorso(size.width, size.blocks, size.channels)
+    if kind == "cells":
+        return Cells(size.width, size.blocks, size.channels)
     if kind == "mlp":
         return ResidualMlp(size.width, size.blocks)
     torso = parts.make("network.torso", size)
@@ -167,6 +170,8 @@ def _check_binary(config: Config, task: Task) -> None:
 
 def _heads(parts: Parts, policy_size: int) -> Heads:
     size = parts.config.network
+    if not size.heads and size.value_heads > 1:
+        return Ensemble(policy_size, size.value_bins, size.value_heads, size.pessimism)
     if not size.heads:
         return Heads(policy_size, size.value_bins)
     heads = parts.make("network.heads", size, policy_size=policy_size, bins=size.value_bins)

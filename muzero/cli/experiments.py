@@ -79,10 +79,18 @@ def report(
     kind: Annotated[str, Option("--format", help="Of the figures: png, pdf or svg.")] = "png",
     baseline: Annotated[str | None, Option(help="The variant to take differences from.")] = None,
     json: Json = False,
+    assignments: Annotated[
+        list[str] | None, Option("--set", help="KEY=VALUE of [report], such as size=[3.3,2.2].")
+    ] = None,
 ) -> None:
     """Make tables and figures from stored results, with no run."""
+    from muzero.config.loading import parse_assignments
+
+    settings = parse_assignments(assignments or [])
     show.result(
-        call(muzero.report, results, out, format=kind, baseline=baseline), json, show.findings
+        call(muzero.report, results, out, format=kind, baseline=baseline, settings=settings),
+        json,
+        show.findings,
     )
 
 

@@ -88,6 +88,9 @@ def evaluate(
     opening: Annotated[int, Option(help="Random moves at the start of each episode.")] = 0,
     gif: Annotated[Path | None, Option(help="Record the first episode in this file.")] = None,
     json: Json = False,
+    html: Annotated[
+        Path | None, Option(help="Show the first episode's searches in this file.")
+    ] = None,
 ) -> None:
     """Play episodes with a planner, and report its return."""
     options = {
@@ -97,10 +100,32 @@ def evaluate(
         "seat": seat,
         "opening": opening,
         "gif": gif,
+        "html": html,
     }
     show.result(
         call(muzero.evaluate, planner, env, **options), json, lambda row: show.planners([row])
     )
+
+
+@app.command()
+def record(
+    planner: Planner,
+    out: Annotated[Path, Option(help="A new folder for the dataset.")],
+    env: Env = None,
+    episodes: Annotated[int, Option(help="Episodes or games to play.")] = 100,
+    seed: Seed = 0,
+    opponent: Annotated[str | None, Option(help="In a game; by default the same planner.")] = None,
+    random_moves: Annotated[float, Option(help="Share of the moves made at random.")] = 0.0,
+    json: Json = False,
+) -> None:
+    """Write a planner's episodes as a Minari dataset."""
+    options = {
+        "episodes": episodes,
+        "seed": seed,
+        "opponent": opponent,
+        "random_moves": random_moves,
+    }
+    show.result(call(muzero.record, planner, env, out=out, **options), json, show.recorded)
 
 
 @app.command()
@@ -134,7 +159,7 @@ def analyze(
     env: Env = None,
     moves: Annotated[str | None, Option(help='The moves so far, such as 4453 or "b2 a1".')] = None,
     positions: Positions = None,
-    tree: Annotated[Path | None, Option(help="Draw the search in this SVG file.")] = None,
+    tree: Annotated[Path | None, Option(help="Draw the search in this SVG or HTML file.")] = None,
     seed: Seed = 0,
     json: Json = False,
 ) -> None:

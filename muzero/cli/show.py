@@ -91,6 +91,13 @@ def analysis(report: Row) -> None:
     _table(list(report["moves"][0]), (list(move.values()) for move in report["moves"]))
 
 
+def recorded(report: Row) -> None:
+    print(
+        f"{report['episodes']:,} episodes of {report['steps']:,} steps in all, with mean return "
+        f"{number(report['mean_return'])}, are in {report['out']}"
+    )
+
+
 def survey(report: Row) -> None:
     def answer(key: str) -> str:
         return {True: "yes", False: "none seen", None: "unknown"}[report[key]]

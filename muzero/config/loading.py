@@ -20,6 +20,8 @@ from muzero.core.settings import (
     parse_value,
     require_shallow,
 )
+from muzero.core.types import Task
+from muzero.envs import datasets
 from muzero.envs.names import make_task
 from muzero.envs.survey import survey_of
 from muzero.training.losses import Loss
@@ -123,10 +125,17 @@ def _merged(layers: list[dict[str, Any]], holds: Mapping[str, Any]) -> dict[str,
     return values
 
 
+def _is_binary(task: Task, data: Any) -> bool:
+    if not data:
+        return survey_of(task).is_binary
+    first = next(datasets.Dataset(str(data)).trajectories())
+    return all(np.isin(task.encode(x), (0, 1)).all() for x in first.observations)
+
+
 def _conditions(layers: list[dict[str, Any]]) -> dict[str, Any]:
     """Which of them hold."""
     values = _merged(layers, {})
-    if "env" not in values or not any(key.startswith("when.") for x in layers for key in x):
+    if values.get("env", "") == "" or not any(key.startswith("when.") for x in layers for key in x):
         return {}
     task = make_task(str(env) if isinstance(env := values["env"], int | float | None) else env)
     holds = {
@@ -136,7 +145,7 @@ def _conditions(layers: list[dict[str, Any]]) -> dict[str, Any]:
         "joints": isinstance(task.actions, Box) and np.prod(task.actions.shape) > 1,
     }
     if any(key.startswith("when.binary.") for layer in layers for key in layer):
-        holds["binary"] = survey_of(task).is_binary
+        holds["binary"] = _is_binary(task, values.get("data"))
     shape = task.observation_shape
     holds["board"] = len(shape) == 3 and min(shape[:2]) > 3 and shape[0] * shape[1] <= 400
     values = _merged(layers, holds)
@@ -178,7 +187,7 @@ def _name_objects(values: dict[str, Any]) -> dict[str, Any]:
         objects[name] = value
         return name
 
-    for key in filter(values.__contains__, ("env", "init", *PART_KEYS)):
+    for key in filter(values.__contains__, ("env", "init", "data", *PART_KEYS)):
         several = key == "learn.losses" and type(values[key]) in (list, tuple)
         values[key] = list(map(named, values[key])) if several else named(values[key])
     return objects
@@ -194,7 +203,12 @@ def load_config(
     is_stored = all(key in values for key, field in _KEYS.items() if not field.json_schema_extra)
     is_given = is_stored or not (path or isinstance(source, Mapping))
     layers = [*_layers(values, path), changes]
-    holds, first_own = _conditions(layers), -1 if is_given else -2
+    first_own, plain = -1 if is_given else -2, _merged(layers, {})
+    if plain.get("data") and not plain.get("env"):
+        # The dataset's spaces stand in for an environment, which leaves nothing to evaluate in.
+        layers.insert(len(layers) + first_own, {"monitor.times": 0})
+        changes["env"] = f"{datasets.PREFIX}{plain['data']}"
+    holds = _conditions(layers)
     values = _merged(layers, holds)
     objects = _name_objects(values)
     if unset := [key for key, value in values.items() if value is None]:

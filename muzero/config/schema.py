@@ -96,6 +96,9 @@ class Config(Settings):
     """Time between checkpoints."""
     init: str = added("")
     """A run whose weights this one starts from. `RUN:at=STEPS` takes a snapshot."""
+    data: str = added("")
+    """A Minari dataset to learn from: its folder, or its local id. `env` then only evaluates, and
+    `steps` counts the positions drawn."""
     user: dict[str, JsonValue] = added({})
     """`user.ANYTHING`: the hyperparameters of your own parts."""
     search: SearchSettings = SearchSettings()
@@ -124,7 +127,9 @@ class Config(Settings):
     def _fits_together(self) -> Self:
         envs = self.collect.envs
         window = self.targets.unroll + self.targets.n_step + 1
-        if self.search.rule == "none":
+        if self.data and self.collect.source:
+            raise SettingError("data", "data and collect.source are both a source of experience")
+        if self.search.rule == "none" and (self.replay.reanalyse or not self.is_offline):
             raise SettingError("search.rule", "search.rule = 'none' gives no policy to learn from")
         if self.search.truth != "none":
             raise SettingError(
@@ -177,13 +182,22 @@ class Config(Settings):
                 "is part of a learned model, so it needs model = 'learned'",
             )
             refuse(("targets.lookahead",), "needs model = 'learned'")
+        if not self.targets.lookahead or self.learn.policy == "gradient":
+            refuse(
+                ("targets.cloning",),
+                "needs targets.lookahead above 0, and learn.policy = 'targets'",
+            )
         if self.learn.policy == "gradient" and not self.targets.lookahead:
             refuse(("learn.policy",), "= 'gradient' needs targets.lookahead above 0")
         if self.alphago.enabled:
             refuse(
-                (*_OF_SELF_PLAY, "collect.source"),
+                (*_OF_SELF_PLAY, "collect.source", "data"),
                 "needs self-play with search, which AlphaGo's pipeline has none of",
             )
+
+    @property
+    def is_offline(self) -> bool:
+        return bool(self.data or self.collect.source)
 
     @property
     def is_learned(self) -> bool:

@@ -31,6 +31,8 @@ CURVES = {
     "score": "Score against the fixed opponent",
     "mistake_rate": "Share of mistakes",
 }
+# Starts the name of a curve's value before any training, which the first row of metrics holds.
+UNTRAINED = "untrained_"
 SWAPS = {
     "none": "nothing",
     "dynamics": "dynamics",
@@ -97,7 +99,9 @@ def _column(rows: Sequence[Mapping[str, Any]], key: str) -> list[str]:
     return list(map(cell, rows))
 
 
-def figures_table(rows: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[list[str]]]:
+def figures_table(
+    rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()
+) -> tuple[list[str], list[list[str]]]:
     """The headings and cells of an experiment's table. `variant` comes first."""
     keys = [key for key in HEADINGS if any(key in row for row in rows)]
     if "curve_eval_return" in keys and "curve_return" in keys:
@@ -107,6 +111,7 @@ def figures_table(rows: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[li
             max(1, sum(key in ("return", "elo", "mistakes", "solved") for key in keys)),
             "difference",
         )
+    keys = list(columns) or keys
     headings = ["Variant", *(HEADINGS.get(key, DIFFERENCE) for key in keys)]
     return headings, list(
         map(
@@ -156,12 +161,18 @@ def _as_latex(words: str) -> str:
     return "{}" + text if text.startswith(("[", "*")) else text
 
 
+def _figure_as_latex(figure: str) -> str:
+    text = re.sub(r"(?<!e)-", "$-$", _as_latex(figure.strip("*†")))
+    return (
+        rf"\textbf{{{text}}}" if figure.startswith("**") else text
+    ) + r"$^\dagger$" * figure.endswith("†")
+
+
 def latex_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """A tabular, for the booktabs package. All but the first column hold numbers."""
-    body = (
-        [_as_latex(name), *(re.sub(r"(?<!e)-", "$-$", _as_latex(x)) for x in figures)]
-        for name, *figures in rows
-    )
+    """A tabular, for the booktabs package. All but the first column hold numbers, which may be
+    **bold** and end in †.
+    """
+    body = ([_as_latex(name), *(_figure_as_latex(x) for x in figures)] for name, *figures in rows)
     head, *lines = (" & ".join(cells) + r" \\" for cells in (map(_as_latex, headings), *body))
     start = rf"\begin{{tabular}}{{l{'r' * (len(headings) - 1)}}}"
     return "\n".join(

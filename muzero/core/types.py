@@ -221,6 +221,22 @@ class Outcome(NamedTuple):
         return self.truncated or self.discount == 0
 
 
+class Trajectory(NamedTuple):
+    """One episode of T steps, or a part of one, as the environment itself gives it."""
+
+    observations: Any
+    """T + 1 of them."""
+    actions: Any
+    rewards: Any
+    """For the player who moved."""
+    terminated: bool = True
+    """False if the episode was cut short."""
+    action_masks: Any = None
+    """[T, A] Nonzero for legal actions, if some are not."""
+    players: Any = None
+    """[T] Who moved. By default two players alternate."""
+
+
 class Episode(Protocol):
     """A live environment, stepped from Python."""
 

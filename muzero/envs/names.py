@@ -13,12 +13,14 @@ from muzero.core.importing import import_from_working_directory, import_named
 from muzero.core.settings import parse_options, parse_value
 from muzero.core.types import Env, Task
 from muzero.envs.adapters import gym_sources
+from muzero.envs.adapters.dmc import deepmind_control
 from muzero.envs.adapters.gymnasium import GymTask
 from muzero.envs.adapters.openspiel import env_of_game, is_openspiel, openspiel_env
 from muzero.envs.adapters.pettingzoo import PettingZooTask, classic, is_pettingzoo
 from muzero.envs.adapters.pgx import PgxEnv
 from muzero.envs.builtin.catalog import BUILT_IN
 from muzero.envs.check import check_env
+from muzero.envs.datasets import Dataset
 from muzero.envs.host.contract import HostEnv, own_task
 from muzero.envs.jax_task import JaxTask
 
@@ -33,6 +35,8 @@ ENVIRONMENTS = {
     "cube": "The 2×2×2 cube. With scramble=K it starts at most K moves from the goal",
     "slide:size=3": "The sliding puzzle, sizes 2 to 6. It takes scramble too",
     "sokoban:size=7,boxes=2": "Sokoban. Options: scramble, split=test, shortest=N, levels=FILE",
+    "deepsea:size=20": "DeepSea, which only directed exploration solves",
+    "dmc:NAME": "A DeepMind Control task, such as dmc:cheetah-run",
     "gym:ID": "Any Gymnasium environment, such as gym:FrozenLake-v1:is_slippery=false",
     "atari:NAME": "An Atari game with the usual preprocessing, such as atari:Pong",
     "openspiel:NAME": "An OpenSpiel game, such as openspiel:breakthrough:rows=6,columns=6",
@@ -58,6 +62,14 @@ def make_task(env: EnvSpec) -> Task:
         return _from_object(env)
     kind, _, rest = (part.strip() for part in env.partition(":"))
     kind = kind.lower()
+    if not kind:
+        raise UserError(
+            "name an environment, or a dataset to learn from: --set env=NAME, or data=DIR"
+        )
+    if kind == "data":
+        return Dataset(rest).task()
+    if kind == "dmc":
+        return GymTask(f"dmc:{rest}", lambda pictures: deepmind_control(rest.lower(), pictures))
     if kind == "gym":
         import_from_working_directory()
         return GymTask(f"gym:{rest}", gym_sources.registered(*_with_options(rest)))

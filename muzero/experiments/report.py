@@ -1,6 +1,6 @@
 """Tables and figures from stored results, with no run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from muzero.core.files import fresh_folder
 from muzero.core.progress import say
 from muzero.experiments.results.data import merged, read_results
 from muzero.experiments.results.folder import write_report, write_results
-from muzero.experiments.spec.plan import check_report
+from muzero.experiments.spec.plan import Report, check_report
 from muzero.reports.style import FORMATS
 
 
@@ -29,10 +29,12 @@ def report(
     *,
     format: str = "png",
     baseline: str | None = None,
+    settings: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Write the tables and figures of one or several folders to `out`, by default runs/report-NAME.
 
     If `out` is the one folder itself, its README and summary are made anew from its data too.
+    `settings` replace keys of the experiment's `[report]`, such as its title or size.
     """
     given = [results] if isinstance(results, str | Path) else results
     folders = [Path(folder).expanduser() for folder in given]
@@ -42,9 +44,10 @@ def report(
         raise UserError("name at least one folder of results")
     names = _names(folders)
     found = merged(dict(zip(names, map(read_results, folders), strict=True)))
-    if baseline is not None:
-        settings = found.plan.report.model_copy(update={"baseline": [baseline]})
-        found = replace(found, plan=found.plan.model_copy(update={"report": settings}))
+    changes = {key.removeprefix("report.").lower(): x for key, x in (settings or {}).items()}
+    changes |= {} if baseline is None else {"baseline": [baseline]}
+    chosen = Report.parse(found.plan.report.model_dump() | changes)
+    found = replace(found, plan=found.plan.model_copy(update={"report": chosen}))
     check_report(found.plan.variants, found.plan.report, is_merged=len(folders) > 1)
 
     out = Path(out).expanduser() if out else fresh_folder(f"report-{names[0]}")

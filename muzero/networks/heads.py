@@ -3,10 +3,12 @@
 from functools import partial
 
 import flax.linen as nn
+import jax.numpy as jnp
 from jax import Array
 
 # The classes of a learned discount: the opponent moves next, the end, the same player moves next.
 DISCOUNTS = (-1.0, 0.0, 1.0)
+_MEMBER_WIDTH = 32
 
 
 class Heads(nn.Module):
@@ -46,3 +48,24 @@ class Heads(nn.Module):
     def legality(self, features: Array) -> Array:
         """[B, n] -> [B, A] The logit that each action is legal."""
         return self.legality_head(features)
+
+
+class Ensemble(Heads):
+    """N values, each from a hidden layer of its own. They count as mean − pessimism · spread."""
+
+    members: int = 2
+    pessimism: float = 0.0
+
+    def setup(self) -> None:
+        super().setup()
+        self.value_hidden = nn.DenseGeneral((self.members, _MEMBER_WIDTH))
+        shape, small = (self.members, _MEMBER_WIDTH, self.bins), nn.initializers.normal(0.01)
+        self.value_kernels = self.param("value_kernels", small, shape)
+
+    def value(self, features: Array) -> Array:
+        hidden = nn.relu(self.value_hidden(features))
+        return jnp.einsum("bnh,nhk->bnk", hidden, self.value_kernels)
+
+    @nn.nowrap
+    def combine(self, values: Array) -> Array:
+        return values.mean(-1) - self.pessimism * values.std(-1)

@@ -17,17 +17,17 @@ class NetworkSettings(Settings):
     """h, g and f of your own, as `py:MODULE:FACTORY`. If empty, `layout` and `torso` describe them.
     """
     torso: str = "mlp"
-    """What reads the observation: `mlp`; `board`, `resnet` or `windows` for boards; `conv` for
-    images; `auto` for `conv` or `mlp` as fits; or your own as `py:MODULE:FACTORY`."""
+    """What reads the observation: `mlp`; `board`, `cells`, `resnet` or `windows` for boards; `conv`
+    for images; `auto` for `conv` or `mlp` as fits; or your own as `py:MODULE:FACTORY`."""
     heads: Annotated[str, part_name("")] = added("")
     """Heads of your own, as `py:MODULE:FACTORY`. If empty, each is one linear layer."""
     width: int = Field(default=64, ge=1, le=8192)
     """Units in each hidden layer."""
     blocks: int = Field(default=0, ge=0, le=64)
     """Residual blocks in the torso and, with a learned model, in dynamics and prediction."""
-    channels: Annotated[int, Needs("network.torso", "board", "resnet", "windows", "conv")] = Field(
-        default=32, ge=1, le=1024
-    )
+    channels: Annotated[
+        int, Needs("network.torso", "board", "cells", "resnet", "windows", "conv")
+    ] = Field(default=32, ge=1, le=1024)
     """Channels of the torsos and layouts for boards and images."""
     latent: Annotated[int, Needs("model", "learned", "stochastic")] = Field(
         default=32, ge=2, le=8192
@@ -55,6 +55,13 @@ class NetworkSettings(Settings):
     Search still sees true values."""
     value_bins: int = Field(default=41, ge=2, le=2001)
     """Bins in the categorical value and reward."""
+    value_heads: Annotated[int, Needs("network.heads", "")] = added(1, ge=1, le=64)
+    """Values in an ensemble, which share the model and have a hidden layer each."""
+    pessimism: Annotated[float, Needs("network.value_heads", *range(2, 65))] = added(
+        1.0, ge=-10, le=10
+    )
+    """In targets and at the leaves, a value is the ensemble's mean less this many standard
+    deviations."""
     value_spacing: Annotated[Literal["root", "log"], AnyCase] = added("root")
     """The bins are even in MuZero's square `root` of the value, or in its `log`, which is finer
     for rewards."""

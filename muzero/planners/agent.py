@@ -1,7 +1,8 @@
 """A trained network with its search."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -33,6 +34,21 @@ class SearchResult(NamedTuple):
     q: np.ndarray  # [A] NaN where unvisited
     prior: np.ndarray  # [A] the network's policy, as the search used it
     actions: np.ndarray  # [A, ...] what each entry is for: all actions, or the vectors drawn
+
+
+class _Viewable(SearchResult):
+    """In a notebook it shows the search, which is then run again to record it."""
+
+    view: Callable[[], str | None]
+
+    def _repr_html_(self) -> str | None:
+        return self.view() if hasattr(self, "view") else None
+
+    def __repr__(self) -> str:
+        return repr(SearchResult(*self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SearchResult, tuple(self)
 
 
 def _search(
@@ -80,6 +96,7 @@ class Agent(Planner):
     name = "agent"
     config: Any = None  # of the run that it comes from
     is_snapshot = False  # of a run that is still training
+    view: Any = staticmethod(lambda *_: None)  # (agent, position, its seed and draws) -> HTML
 
     def __init__(
         self, task: Task, policy: SearchPolicy, weights: Weights, env: Env | None = None
@@ -132,8 +149,13 @@ class Agent(Planner):
     def search(self, observation: Any, action_mask: Any = None, *, env: Any = None) -> SearchResult:
         """The action that `act` would choose, with the statistics behind it. Nothing is noted."""
         positions, is_batch = self._read(observation, action_mask, env)
+        keys = self.seed, self.draws
         found = list(map(self._result, *self._tables(positions)))
-        return _stacked(found) if is_batch else found[0]
+        if is_batch:
+            return _stacked(found)
+        result = _Viewable(*found[0])
+        result.view = functools.partial(self.view, self, positions[0], keys)
+        return result
 
     def represent(self, observation: Any) -> State:
         """h: the model's state, a pytree whose `latent` is what the model itself returned.
@@ -202,12 +224,19 @@ class Agent(Planner):
             decisions = self._plan_all(batch + batch[:1] * (size - len(batch)))
             yield from (decision.action for decision in decisions[: len(batch)])
 
-    def outline(self, position: Position) -> tuple[Decision, Branch]:
+    def watch(self, position: Position) -> tuple[Decision, Tree | None]:
         if self._continued:
-            decision, tree = self.plan(position), self._continued.tree
-        else:
-            found, tree = _with_tree(*self._inputs([position]))
-            decision = _first_decision(found)
+            return self.plan(position), jax.tree.map(jnp.copy, self._continued.tree)
+        policy, *inputs = self._inputs([position])
+        found, tree = _with_tree(
+            replace(policy, searcher=replace(policy.searcher, films=True)), *inputs
+        )
+        decision = _first_decision(found)
+        policy.raise_failure()
+        return decision, tree
+
+    def outline(self, position: Position) -> tuple[Decision, Branch]:
+        decision, tree = self.watch(position)
         if tree is None:
             raise UserError("drawing a tree needs planner=mcts with a search, on backend=native")
         env = self.policy.dynamics.simulator and self.env

@@ -79,6 +79,10 @@ class Planner(ABC):
         """Pay for compilation now, so that no move is charged with it. Reset afterwards."""
         self.plan(position)
 
+    def watch(self, position: Position) -> tuple[Decision, Any]:
+        """As `plan`, with the `Tree` and its film, if this planner grows one."""
+        return self.plan(position), None
+
     def outline(self, position: Position) -> tuple[Decision, Branch]:
         """Plan, and also give the upper part of the tree."""
         raise UserError("this planner builds no tree to draw")

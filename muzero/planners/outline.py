@@ -43,6 +43,9 @@ def outline_tree(tree: Tree, chosen: Any, task: Task, name_outcome: Callable[[in
         branch = Branch(task.action_name(move), lines, chosen=parent.chosen and is_best)
         parent.children.append(branch)
         child = stats.children[node, action]
+        if tree.graph is not None and tree.graph.node[child, 0] != child:
+            lines.append("seen before")
+            return
         is_certain = edge.odds is not None and edge.odds[child].max() > 0.999
         if outcomes is None or is_certain:
             offer_actions(child, branch)

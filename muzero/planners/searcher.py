@@ -33,6 +33,7 @@ class Searcher:
     backup: Backup = mean
     best_return: float = math.inf
     identity: Identity | None = field(default=None, compare=False)  # in graph search
+    films: bool = False
 
     def __hash__(self) -> int:
         # jit needs a hash, and a user's part may have none.
@@ -144,7 +145,7 @@ class Searcher:
             wait = jnp.round(s.first_expand_after + progress * (wait - s.first_expand_after))
         best = self.best_return if s.solver else None
         return loop.Limits(
-            s.max_depth or None, wait, best, min(s.leaves, s.simulations), self.identity
+            s.max_depth or None, wait, best, min(s.leaves, s.simulations), self.identity, self.films
         )
 
     def plant(self, key: Array, root: Leaf, model: SearchModel, capacity: int) -> Tree:

@@ -17,7 +17,7 @@ class SearchSettings(Settings):
     """What chooses the moves: `mcts`, `mppi`, `astar`, or your own as `py:MODULE:FACTORY`."""
     rule: Annotated[str, part_name("gumbel", "puct", "none")] = "gumbel"
     """The selection rule: `gumbel`, `puct`, or your own as `py:MODULE:FACTORY`. `none` plays the
-    policy network alone, and cannot be trained with."""
+    policy network alone, and can be trained with only on `data`."""
     simulations: Annotated[int, Needs("collect.simulations", 0)] = Field(
         default=8, ge=1, le=1_000_000
     )

@@ -26,6 +26,7 @@ from muzero.envs.simulators import simulator_of
 from muzero.planners.base import Branch, Decision, Planner
 from muzero.planners.outline import outline_tree
 from muzero.search import loop
+from muzero.search.film import filmed
 from muzero.search.reuse import carried_over
 from muzero.search.rules.rule import most_visited
 from muzero.search.rules.ucb import Ucb
@@ -231,8 +232,9 @@ class Uct(Planner):
         return self._search(position, time.monotonic() + (self.settings.seconds or math.inf))
 
     @using_cpu()
-    def _search(self, position: Position, deadline: float) -> Decision:
+    def _search(self, position: Position, deadline: float, films: bool = False) -> Decision:
         program, tree, row = self._start(position)
+        tree = filmed(tree, row, self.budget) if films else tree
         timed = deadline != math.inf
         done, count, leaves, solved = 0, 1 if timed else _CHUNK, self.settings.leaves, np.zeros(1)
         while not done or (done < self.budget and time.monotonic() < deadline and not solved[0]):
@@ -246,7 +248,7 @@ class Uct(Planner):
                 self.copies.raise_failure()
                 if self.copies.notices_chance():
                     self.repeats, self.program = False, None
-                    return self._search(position, deadline)
+                    return self._search(position, deadline, films)
             if timed:
                 now = time.monotonic()
                 count = int(
@@ -259,6 +261,15 @@ class Uct(Planner):
         decision = Decision(action, float(q[action]), done * self.settings.trees, moves, {})
         decision = decision.with_proofs(q, proved, solved[0]) if self.settings.solver else decision
         return decision.among(*_root_slots(tree)) if self.sampling else decision
+
+    def watch(self, position: Position) -> tuple[Decision, Any]:
+        decision = self._search(
+            position, time.monotonic() + (self.settings.seconds or math.inf), True
+        )
+        assert self.tree is not None
+        # The next search uses up the arrays of this one.
+        watched, self.tree = jax.tree.map(jnp.copy, self.tree), self.tree._replace(film=None)
+        return decision, watched
 
     def outline(self, position: Position) -> tuple[Decision, Branch]:
         decision = self.plan(position)

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib import ticker
+from matplotlib import rc_context, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from muzero.core.formatting import DIFFERENCE
 from muzero.evaluation.statistics import Estimate
-from muzero.reports.style import encoded, error_bars, look, plain, x_axis
+from muzero.reports.style import FOR_PAPER, Size, encoded, error_bars, look, plain, x_axis
 
 _TIME = "Milliseconds per move"
 _DODGE = 0.014  # of the axis
@@ -54,7 +54,7 @@ def _rows(axes: Axes, points: Sequence[Point], label: str, named: bool) -> None:
             point.seeds, [row + 0.25] * len(point.seeds), "|", color=style["color"], alpha=0.6
         )
         axes.errorbar([point.y.value], [row], xerr=error_bars([point.y]), capsize=3, **style)
-    axes.set(xlabel=label, ylim=(len(points) - 0.4, -0.6))
+    axes.set(xlabel=plain(label), ylim=(len(points) - 0.4, -0.6))
     axes.set_yticks(range(len(points)), [plain(point.name) * named for point in points])
 
 
@@ -93,7 +93,7 @@ def _lines(axes: Axes, points: Sequence[Point], x_label: str, y_label: str, dodg
         }
         place, bar = [1.02 + 0.022 * i], error_bars([point.y])
         axes.errorbar(place, [point.y.value], bar, capsize=2, ms=5, label=plain(point.name), **edge)
-    axes.set(xlabel=plain(x_label), ylabel=y_label)
+    axes.set(xlabel=plain(x_label), ylabel=plain(y_label))
     axes.margins(x=0.08)
 
 
@@ -129,7 +129,35 @@ def _draw(panel: Panel, row: Sequence[Axes]) -> None:
     row[0].set_title(plain(panel.title), loc="left")
 
 
-def comparison(panels: Sequence[Panel], kind: str = "png") -> bytes:
+def _for_paper(panels: Sequence[Panel], size: tuple[float, float]) -> Figure:
+    """One plot for each task, side by side, with one legend below."""
+    figure, legend = Figure(size, layout="constrained"), dict[str, Any]()
+    columns = min(len(panels), max(1, int(size[0] // 2)))
+    grid = list(figure.subplots(-(-len(panels) // columns), columns, squeeze=False).flat)
+    for panel, axes in zip(panels, grid, strict=False):
+        points = [point._replace(difference=None) for point in panel.points]
+        _draw(panel._replace(points=points, shows_time=False), [axes])
+        legend |= {
+            label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+        }
+    for axes in grid[len(panels) :]:
+        axes.remove()
+    if legend:
+        across = max(1, int(size[0] / (0.5 + 0.06 * max(map(len, legend)))))
+        figure.legend(
+            list(legend.values()),
+            list(legend),
+            loc="outside lower center",
+            frameon=False,
+            ncols=across,
+        )
+    return figure
+
+
+def comparison(panels: Sequence[Panel], kind: str = "png", size: Size = None) -> bytes:
+    if size:
+        with rc_context(FOR_PAPER):
+            return encoded(_for_paper(panels, size), kind)
     counts = [1 + panel.has_differences + panel.shows_time for panel in panels]
     heights = [3.9 if panel.has_x else 1.1 + 0.3 * len(panel.points) for panel in panels]
     longest = max(

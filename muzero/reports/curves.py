@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from muzero.evaluation.statistics import estimate
-from muzero.reports.style import encoded, look, plain, steps_axis
+from muzero.reports.style import FOR_PAPER, Size, encoded, look, plain, steps_axis
 
 # More bands than this would hide each other, so each run then gets a plot of its own.
 _MOST_TOGETHER = 3
@@ -61,11 +62,16 @@ def _draw(axes: Axes, task: Curves, shown: Sequence[Curve]) -> None:
         axes.set_title(plain(shown[0].name), fontsize="medium")
 
 
-def learning_curves(tasks: Sequence[Curves], kind: str = "png") -> bytes:
+def learning_curves(tasks: Sequence[Curves], kind: str = "png", size: Size = None) -> bytes:
+    with rc_context(FOR_PAPER if size else {}):
+        return encoded(_figure(tasks, size), kind)
+
+
+def _figure(tasks: Sequence[Curves], wanted: Size) -> Figure:
     columns = min(_COLUMNS, max(len(task.groups) for task in tasks))
     rows = [-(-len(task.groups) // columns) for task in tasks]
     size = (6.5, 3.8 * sum(rows)) if columns == 1 else (3.3 * columns, 2.6 * sum(rows) + 0.3)
-    figure = Figure(size, layout="constrained")
+    figure = Figure(wanted or size, layout="constrained")
     strips = figure.subfigures(len(tasks), height_ratios=rows, squeeze=False)
     for strip, task, count in zip(strips[:, 0], tasks, rows, strict=True):
         grid = strip.subplots(count, columns, sharey=True, squeeze=False)
@@ -76,4 +82,4 @@ def learning_curves(tasks: Sequence[Curves], kind: str = "png") -> bytes:
             axes.remove()
         for axes in grid[:, 0]:
             axes.set_ylabel(task.label.replace(" against", "\nagainst").replace(" over", "\nover"))
-    return encoded(figure, kind)
+    return figure

@@ -8,7 +8,7 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from muzero.core.formatting import CURVES
+from muzero.core.formatting import CURVES, UNTRAINED
 from muzero.evaluation.statistics import Estimate
 from muzero.reports.style import MARKERS, encoded, error_bars, plain, steps_axis, x_axis
 
@@ -24,7 +24,8 @@ def training_curves(rows: Sequence[Mapping[str, Any]], title: str, is_game: bool
     *panels, last = figure.subplots(1, len(shown) + 1)
 
     def draw(axes: Axes, key: str, label: str | None = None) -> None:
-        points = [(row["env_steps"], row[key]) for row in rows if key in row]
+        points = [(0, row[UNTRAINED + key]) for row in rows if UNTRAINED + key in row]
+        points += [(row["env_steps"], row[key]) for row in rows if key in row]
         axes.plot(*np.reshape(points, (-1, 2)).T, ".-" if len(points) < 30 else "-", label=label)
 
     for axes, key in zip(panels, shown, strict=True):

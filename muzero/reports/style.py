@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps, rc_context, ticker
+from matplotlib import colormaps, rc_context, rcParams, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -22,6 +22,9 @@ _METADATA: dict[str, Any] = {
 }
 # Journals refuse the Type 3 fonts that are the default.
 _SAVING: Any = {"svg.hashsalt": "muzero", "pdf.fonttype": 42}
+# A figure with a set size goes into a paper unscaled, so its text must suit the paper's.
+FOR_PAPER: Any = {"font.size": 8, "axes.titlesize": 8, "legend.fontsize": 7, "lines.linewidth": 1.1}
+Size = tuple[float, float] | None
 
 
 def look(number: int) -> dict[str, Any]:
@@ -46,7 +49,12 @@ def encoded(figure: Figure, kind: str = "png") -> bytes:
                 formatter.set_useOffset(False)
     buffer = io.BytesIO()
     with rc_context(_SAVING):
-        figure.savefig(buffer, format=kind, dpi=110, metadata=_METADATA[kind])
+        figure.savefig(
+            buffer,
+            format=kind,
+            dpi=220 if figure.get_figwidth() < 7.5 and rcParams["font.size"] < 10 else 110,
+            metadata=_METADATA[kind],
+        )
     return buffer.getvalue()
 
 

@@ -16,7 +16,7 @@ from muzero.config.schema import PART_KEYS, Config
 from muzero.core.errors import UserError, unknown
 from muzero.core.progress import warn
 from muzero.core.settings import Reads, SettingError, is_users, recording
-from muzero.core.types import Env, Task
+from muzero.core.types import Env, Position, Task
 from muzero.networks.network import AUXILIARY, Network, Weights
 from muzero.planners.agent import Agent
 from muzero.planners.policy import SearchPolicy
@@ -153,6 +153,14 @@ def _fitting(source: Source, network: Network, task: Task, ignored: re.Pattern[s
         raise UserError(f"{_misfit(source.config, task, source.name)}: {error.detail}") from None
 
 
+def _in_notebook(agent: Agent, position: Position, keys: tuple[int, int]) -> str:
+    from muzero.reports.viewer.page import framed  # Only a notebook pays for this import.
+
+    twin = Agent(agent.task, agent.policy, agent.weights, agent.env)
+    twin.name, twin.config, (twin.seed, twin.draws) = agent.name, agent.config, keys
+    return framed(twin, position)
+
+
 def named_agent(
     name: str,
     config: Config,
@@ -162,7 +170,7 @@ def named_agent(
     env: Env | None = None,
 ) -> Agent:
     agent = Agent(task, policy, weights, env)
-    agent.name, agent.config = name, config
+    agent.name, agent.config, agent.view = name, config, _in_notebook
     return agent
 
 

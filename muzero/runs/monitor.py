@@ -1,6 +1,7 @@
 """Evaluations in the course of training: the first callback. They only feed the curves."""
 
 import functools
+import math
 import time
 
 import numpy as np
@@ -9,6 +10,7 @@ from muzero.config.schema import MonitorSettings
 from muzero.core.errors import UserError
 from muzero.core.settings import SettingError, recording
 from muzero.core.types import offers
+from muzero.envs.datasets import PREFIX
 from muzero.evaluation.episodes import Player, play_episodes, usual_opening
 from muzero.evaluation.grading import Judge, grade_cases
 from muzero.evaluation.positions import Case
@@ -27,12 +29,15 @@ class Monitor:
     def __init__(self, settings: MonitorSettings, trainer: Trainer) -> None:
         self.trainer, self.task, self.times = trainer, trainer.task, settings.times
         self.folder: RunFolder | None = None  # that gets the snapshots
+        self.best = -math.inf  # of the evaluations so far
         self.snapshots = bool(self.times and settings.snapshots)
         env, is_game = self.task.simulator, self.times and self.task.num_players == 2
         self.episodes = self.times and not is_game and settings.episodes
         self.games = is_game and settings.games
         is_solvable = is_game and env and env.deterministic and env.num_actions
         self.positions = settings.positions if is_solvable else 0
+        if self.times and self.task.name.startswith(PREFIX):
+            raise SettingError("monitor.times", "monitor.times needs an env to evaluate in")
         if self.games:
             name = settings.opponent
             try:
@@ -52,12 +57,17 @@ class Monitor:
         started, agent = time.monotonic(), row.agent
         if self.snapshots and self.folder:
             arrays.save(self.folder.snapshot(row["env_steps"]), agent.weights)
-        if self.task.num_players == 2:
-            found = self._against_opponent(agent) | self._against_solver(agent)
-        else:
-            returns = self.trainer.evaluate(agent.weights, self.episodes)
-            found = {"eval_return": float(returns.mean())}
+        found = self.measure(agent)
+        score = found.get("eval_return", found.get("score"))
+        if score is not None and score >= self.best and self.folder:
+            self.best = score
+            arrays.save(self.folder.best, agent.weights)
         return found | {"eval_seconds": round(time.monotonic() - started, 3)}
+
+    def measure(self, agent: Agent) -> dict[str, float]:
+        if self.task.num_players == 2:
+            return self._against_opponent(agent) | self._against_solver(agent)
+        return {"eval_return": float(self.trainer.evaluate(agent.weights, self.episodes).mean())}
 
     @functools.cached_property
     def _solved(self) -> tuple[Judge, list[Case]]:

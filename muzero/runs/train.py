@@ -15,6 +15,7 @@ from muzero.config.loading import load_config
 from muzero.config.schema import Config
 from muzero.core.errors import UserError
 from muzero.core.files import locked, write_atomically, write_json
+from muzero.core.formatting import UNTRAINED
 from muzero.core.progress import Bar, progress_bar, say, warn
 from muzero.core.settings import OBJECT, SettingError
 from muzero.envs.names import EnvSpec
@@ -74,7 +75,8 @@ def train(
         trainer = assembled.trainer
         for message in assembled.warnings():
             warn(message)
-        warn_before_learning(trainer.task)
+        if not config.is_offline:
+            warn_before_learning(trainer.task)
         simulator = trainer.task.simulator
         if config.model == "learned" and simulator and not simulator.deterministic:
             warn(
@@ -117,6 +119,7 @@ class _Run:
         self.config, self.trainer, self.folder, self.started = config, trainer, folder, started
         self.writes = jax.process_index() == 0
         self.log: MetricLog | None = None
+        self.untrained: Row = {}  # its evaluation, until a row has logged it
         self.warn_once = cache(warn)
         self.monitor = assembled.monitor
         self.monitor.folder = folder if self.writes else None
@@ -138,6 +141,10 @@ class _Run:
                 write_atomically(self.folder.config, self.config.to_toml())
                 log = MetricLog(self.folder, state.iteration * size)
                 self.log = stack.enter_context(closing(log))
+                scores: list[Any] = [
+                    row.get("eval_return", row.get("score", -np.inf)) for row in log.rows
+                ]
+                self.monitor.best = max(scores, default=-np.inf)
             bar = stack.enter_context(progress_bar("train", trainer.iterations * size, self.writes))
             bar.update(int(state.iteration) * size, "compiling")
             saved_at, signalled, ended = time.monotonic(), 0, False
@@ -145,6 +152,9 @@ class _Run:
             while state.iteration < trainer.iterations and not (signalled or ended):
                 # Environments step before or after an iteration changes the state, never during.
                 with suppress(Hung):
+                    if self.monitor.times and not state.iteration:
+                        found = self.monitor.measure(self._agent(state.learner.weights))
+                        self.untrained = {UNTRAINED + key: x for key, x in found.items()}
                     state, row = trainer.iterate(state)
                     state, ended = self._report(state, row, bar)
                 signalled = highest_on_any_host(max(signals, default=0))
@@ -166,7 +176,8 @@ class _Run:
         is_logged = done % max(1, iterations // LOGGED_ROWS) == 0 or done == iterations
         if not (is_logged or self.monitor.is_due(row["env_steps"])):
             return state, False
-        row["wall_seconds"] = self._seconds()
+        row |= {"wall_seconds": self._seconds(), **self.untrained}
+        self.untrained = {}
         run = RunView(
             partial(self._agent, state.learner.weights), self.trainer.initial_params, self.warn_once
         )

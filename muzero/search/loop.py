@@ -10,7 +10,7 @@ from jax import Array, lax
 from muzero.core.chance import ChanceModel, pick
 from muzero.core.kernel import fused, map_lanes, read
 from muzero.core.types import Leaf, SearchModel
-from muzero.search import graph, solver
+from muzero.search import film, graph, solver
 from muzero.search.backup import Backup, back_up, mean
 from muzero.search.rules.rule import Rule
 from muzero.search.select import descend
@@ -59,6 +59,7 @@ def search(
     noise_key, model_key = jax.random.split(key)
     root, noise = rule.start(noise_key, root, simulations)
     tree = plant(key, root, model, simulations + 1, limits)
+    tree = film.filmed(tree, 1, simulations) if limits.films else tree
     tree = simulate(tree, model_key, simulations, model, rule, noise, limits, backup)
     return decide(tree, rule, noise, limits), tree
 
@@ -159,10 +160,14 @@ def grow(
         child, value = (x.reshape(limits.leaves, -1) for x in (child, leaf.value))
         return back_up(tree, child, value, backup, limits.best_return)
 
+    def on_film(i: Array, tree: Tree) -> Tree:
+        grown = one_round(i, tree._replace(film=None))
+        return film.with_frame(tree.film, grown, first_row + (i + 1) * limits.leaves)
+
     if keys.shape[0] == 0:
         return tree
     # With a model of plain arithmetic, such as a game's rules, the whole search is one kernel.
-    return fused(lambda tree: loop(0, keys.shape[0], one_round, tree), tree)
+    return fused(lambda tree: loop(0, keys.shape[0], on_film, tree), tree)
 
 
 def decide(tree: Tree, rule: Rule, noise: Any, limits: Limits = NO_LIMITS) -> Result:

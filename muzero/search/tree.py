@@ -70,6 +70,15 @@ class Path(NamedTuple):
     payments: Array  # rewards other than 0 on the way from the root
 
 
+class Film(NamedTuple):
+    """The statistics as they were at F moments of a search, for the viewer."""
+
+    frames: Statistics  # [F, N, B, ...]
+    simulations: Array  # [F] done by then; −1 for a frame that was never reached
+    first_row: Array
+    stride: Array  # simulations in each frame
+
+
 class Tree(NamedTuple):
     """Nodes lead the axes: a simulation adds one row for the whole batch, in one contiguous write.
 
@@ -87,6 +96,7 @@ class Tree(NamedTuple):
     outcomes: Outcomes | None = None
     graph: Any = None  # a `Graph`, in graph search
     path: Any = None  # and its `Path`
+    film: Film | None = None
 
     def with_lane_axes(self) -> "Tree":
         """`update_lanes` wants the lanes on axis 1 of everything."""

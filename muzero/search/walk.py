@@ -23,6 +23,7 @@ class Limits(NamedTuple):
     best_return: float | None = None  # turns the solver on: see `solver.py`
     leaves: int = 1  # of each tree, for one call of the model
     identity: Identity | None = None  # turns graph search on: see `graph.py`
+    films: bool = False  # keeps a `Film` in the tree
 
     @property
     def waits(self) -> bool:

@@ -162,7 +162,7 @@ class Learner:
             keys, starts = given
             starts = starts or ring.uniform_starts(stored, usable, keys[0], size, self.window)
             target = state.weights._replace(params=state.target)
-            steps = self.with_bonus(state.bonus, self.sample(target, replay, starts), progress)
+            steps = self.with_bonus(state, self.sample(target, replay, starts), progress)
             batch = self.make_batch(target, keys[1], steps, (usable[1] - starts.row) * envs)
             if starts.chance is not None:
                 weight = ring.importance(starts.chance, self.replay.priority_correction)
@@ -200,11 +200,12 @@ class Learner:
         fresh = self.network(weights, final)[1]
         return steps._replace(next_value=jnp.where(is_renewed, fresh, steps.next_value))
 
-    def with_bonus(self, state: Any, steps: Record, progress: Array) -> Record:
+    def with_bonus(self, state: LearnerState, steps: Record, progress: Array) -> Record:
         if self.bonus is None:
             return steps
         seen, action = (lax.collapse(x, 0, 2) for x in (steps.observation, steps.action))
-        bonus = self.bonus(state, seen.astype(jnp.float32), action, progress)
+        bonus = self.bonus(state.bonus, seen.astype(jnp.float32), action, progress)
+        bonus *= self.targets.bonus_weight * self.network.support_of(state.weights).unit
         return steps._replace(reward=steps.reward + bonus.reshape(steps.reward.shape))
 
     def make_batch(self, weights: Weights, key: Array, steps: Record, age: Any = 0) -> Batch:

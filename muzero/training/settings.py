@@ -12,7 +12,7 @@ _BY_VISITS = Needs("search.rule", "puct")
 
 
 class CollectSettings(Settings):
-    needs = (Needs("collect.source", ""), Needs("search.planner", "mcts"))
+    needs = (Needs("data", ""), Needs("collect.source", ""), Needs("search.planner", "mcts"))
 
     source: Annotated[str, part_name("")] = added("")
     """Episodes of your own to learn from, as `py:MODULE:FACTORY`. If empty, the agent plays."""
@@ -77,8 +77,11 @@ class TargetSettings(Settings):
     maker: Annotated[str, part_name("")] = added("")
     """What makes the value and policy targets, as `py:MODULE:FACTORY`. If empty, the stored search
     or `lookahead` does."""
-    bonus: Annotated[str, part_name("")] = added("")
-    """A bonus that learning adds to the rewards, as `py:MODULE:FACTORY`."""
+    bonus: Annotated[str, part_name("", "counts")] = added("")
+    """A bonus that learning adds to the rewards: `counts` for novelty, or your own as
+    `py:MODULE:FACTORY`."""
+    bonus_weight: Annotated[float, Needs("targets.bonus")] = added(1.0, ge=0)
+    """Of the bonus. With `network.scale_rewards` it counts in the rewards' unit."""
     unroll: Annotated[int, _LEARNED] = Field(default=5, ge=1, le=100)
     """K, the steps that the model is unrolled for in the loss. Only a learned model is."""
     n_step: int = Field(default=10, ge=1, le=1000)
@@ -104,9 +107,15 @@ class TargetSettings(Settings):
     """Above 0, each update looks one step ahead in the model. That gives the policy's target, in
     place of the stored search, and this share of the value's target."""
     lookahead_temperature: Annotated[
-        float, Needs("targets.lookahead"), Needs("learn.policy", "targets")
+        float,
+        Needs("targets.lookahead"),
+        Needs("learn.policy", "targets"),
+        Needs("targets.cloning", 0),
     ] = added(0.1, gt=0)
     """Of the lookahead's softmax, in units of the mean gap to the best Q."""
+    cloning: Share = added(0.0)
+    """Above 0, the lookahead stays near the data: this share of the policy's target is the stored
+    action, where that looks better than the policy's own."""
     clip_rewards: bool = added(False)
     """Learn from the sign of each reward. Returns are still reported in full."""
     shorten_every: int = added(0, ge=0, lt=2**31)

@@ -62,7 +62,7 @@ def test_the_bonus_counts_each_step_and_is_learned_but_never_reported(examples):
     assert state.learner.bonus["counts"].sum() == 80
     assert (state.replay.steps.reward[:20] == 1).all()
     steps = jax.tree.map(lambda x: x[:20], state.replay.steps)
-    early, late = (trainer.learner.with_bonus(state.learner.bonus, steps, x) for x in (0.0, 0.9))
+    early, late = (trainer.learner.with_bonus(state.learner, steps, x) for x in (0.0, 0.9))
     assert (early.reward > 1).all()
     assert (late.reward == 1).all()
 

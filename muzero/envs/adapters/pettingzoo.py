@@ -181,6 +181,9 @@ class PettingZooTask(HostTask):
                 position = outcome.position
         return True
 
+    def bare(self, observation: Any) -> Any:
+        return _board(observation.observation)
+
     def live(self, env: Any) -> HostEnv:
         return PettingZooEnv(env)
 

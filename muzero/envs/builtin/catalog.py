@@ -7,10 +7,11 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from muzero.core.errors import UserError
-from muzero.core.settings import AnyCase, Settings
+from muzero.core.settings import AnyCase, Seed, Settings
 from muzero.core.types import Env
 from muzero.envs.builtin.cartpole import CartPole, CartPoleWithoutVelocities
 from muzero.envs.builtin.connect_four import ConnectFour
+from muzero.envs.builtin.deepsea import DeepSea
 from muzero.envs.builtin.game_2048 import Game2048
 from muzero.envs.builtin.hex import Hex
 from muzero.envs.builtin.pendulum import Pendulum
@@ -96,6 +97,15 @@ class _Sokoban(_Cube):
         return made.taking(self.shortest) if self.shortest else made
 
 
+class _DeepSea(Options):
+    size: int = Field(default=20, ge=2, le=200)
+    mapping: Seed = 0
+    """Seeds which action goes right in each cell."""
+
+    def make(self) -> Env:
+        return DeepSea(self.size, self.mapping)
+
+
 BUILT_IN: dict[str, type[Options]] = {
     "cartpole": _CartPole,
     "pendulum": _with_no_options(Pendulum),
@@ -107,4 +117,5 @@ BUILT_IN: dict[str, type[Options]] = {
     "cube": _Cube,
     "slide": _Slide,
     "sokoban": _Sokoban,
+    "deepsea": _DeepSea,
 }

@@ -116,6 +116,10 @@ class HostTask:
     def open(self, pictures: bool = False) -> "HostEpisode":
         return HostEpisode(self, self.make(pictures))
 
+    def bare(self, observation: Any) -> Any:
+        """The part of a `TimeStep`'s observation that the observation space describes."""
+        return observation
+
     def live(self, env: Any) -> HostEnv:
         """A user's own running environment, under the contract."""
         return env
@@ -235,14 +239,19 @@ def _number(reward: Any) -> float:
 
 class HostEpisode:
     position: Position
+    raw: Any  # its observation, as the environment gave it
 
     def __init__(self, task: HostTask, live: HostEnv) -> None:
         self.task, self.live = task, live
 
     def reset(self, seed: int) -> Position:
-        seen = self.task.checked(lambda: self.live.reset(seed), 0)
+        seen = self.task.checked(lambda: self._kept(self.live.reset(seed)), 0)
         self.position = Position(self.live, seen.observation, seen.mask)
         return self.position
+
+    def _kept(self, seen: TimeStep) -> TimeStep:
+        self.raw = self.task.bare(seen.observation) if isinstance(seen, TimeStep) else None
+        return seen
 
     def fork(self, live: HostEnv) -> "HostEpisode":
         """The same episode from here on, played on a copy of its environment."""
@@ -252,7 +261,7 @@ class HostEpisode:
 
     def step(self, action: Any) -> Outcome:
         time, decoded = (self.position.time or 0) + 1, self.task.decode(action)
-        seen = self.task.checked(lambda: self.live.step(decoded), time)
+        seen = self.task.checked(lambda: self._kept(self.live.step(decoded)), time)
         self.position = self.position.then(action, Position(self.live, seen.observation, seen.mask))
         return Outcome(self.position, seen.reward, seen.discount, seen.truncated, seen.life_lost)
 

@@ -80,6 +80,13 @@ class Observations:
             total += size or 0
         self.shape = space.shape if isinstance(space, spaces.Box) and space.shape else (total,)
 
+    @property
+    def readable(self) -> Any:
+        """The space, less the entries that no network can read."""
+        if not isinstance(self.space, spaces.Dict):
+            return self.space
+        return spaces.Dict([(key, x) for key, x in self.space.items() if _size(x) is not None])
+
     def encode(self, observation: Any) -> np.ndarray:
         """Raises ValueError, with the part at fault."""
         flat = []

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from muzero.core.errors import UserError
+from muzero.envs import datasets
 from muzero.experiments.spec.plan import Plan
 from muzero.runs import provenance
 from muzero.runs.planner_names import PLANNERS, find_run, split, weights_hash
@@ -169,6 +170,11 @@ class Recorder:
         if not is_ignored and (even_installed or not is_installed) and path.is_file():
             self._seen.add(str(path))
             self.inputs.setdefault(_FILE + str(shown), _file_hash(path))
+
+    def note_dataset(self, name: str) -> None:
+        """HDF5 files are not read through Python's `open`, so they must be named."""
+        for path in sorted(datasets.folder_of(name).rglob("*")) if name else ():
+            self._note(str(path), even_installed=True)
 
     def note_module(self, name: str) -> None:
         """One that a config names counts even if it is installed, with the rest of its package."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from muzero.core.errors import UserError
 from muzero.core.files import read_json, write_json
-from muzero.core.formatting import CURVES
+from muzero.core.formatting import CURVES, UNTRAINED
 from muzero.core.progress import say
 from muzero.envs.names import make_task
 from muzero.evaluation.episodes import (
@@ -50,6 +50,7 @@ def _train(plan: Plan, run: str, work: Path, recorder: Recorder, keep_stale: boo
     if folder.summary.exists() and read_json(folder.summary)["finished"]:
         return earlier
     recorder.note_runs([config.init, config.monitor.opponent if config.monitor.times else ""])
+    recorder.note_dataset(config.data)
     noted: Inputs = {}
 
     def note_inputs(_: Any = None) -> None:
@@ -81,6 +82,11 @@ def _figures(plan: Plan, run: str, work: Path) -> tuple[Row, list[Row]]:
             figures[f"curve_{key}"] = float(np.mean([row[key] for row in logged]))
             every = max(1, len(rows) // _CURVE_POINTS) if key == "return" else 1
             kept = [row for row in rows[::-every][::-1] if key in row]
+            kept[:0] = [
+                {"env_steps": 0, key: row[UNTRAINED + key]}
+                for row in rows
+                if UNTRAINED + key in row
+            ]
             curves += [
                 {
                     "run": run,

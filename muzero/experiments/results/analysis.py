@@ -46,6 +46,20 @@ def table(results: Results) -> list[Row]:
     return sorted(rows, key=lambda row: order[row["variant"]])
 
 
+def is_significant(row: Row) -> bool:
+    return row.get("p") is not None and bool(row["p"] < LEVEL)
+
+
+def best(results: Results, rows: list[Row]) -> set[str]:
+    """The variants with the best figure of their task, unless all of them have it."""
+    by_name, found = {row["variant"]: row for row in rows}, set()
+    for variants in results.tasks().values():
+        scores = {v.name: v.measure.sign * by_name[v.name][v.measure.figure][0] for v in variants}
+        if len(set(scores.values())) > 1:
+            found |= {name for name, score in scores.items() if score == max(scores.values())}
+    return found
+
+
 def normalised(results: Results) -> dict[str, list[list[float]]]:
     """Each task's scores by seed, for the variants that were run on all of several tasks."""
     tasks = results.tasks()

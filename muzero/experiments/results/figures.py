@@ -32,9 +32,18 @@ class _Layout:
         """Of its line or row, less what the task's title already says."""
         along = self._is_along_x(fellows) and (variant.x is not None or self.report.x == "nodes")
         label = variant.without_env(variant.series if along else variant.name)
+        for name in (label, variant.series if along else variant.name):
+            if name in self.report.names:
+                return self.report.names[name]
         if len(self.tasks) > 1 and len({v.group for v in fellows}) == 1:
             return label.removeprefix(variant.group).strip() or label
-        return label
+        return label.replace(variant.group, self.report.shown(variant.group), 1)
+
+    def _title(self, own: str) -> str:
+        if self.report.title is None:
+            return self.report.shown(own)
+        several = [self.report.shown(own)] * (len(self.tasks) > 1)
+        return ": ".join(filter(None, [self.report.title, *several]))
 
     def _colour(self, variant: Variant) -> int:
         return self.colours.index(self.labels[variant.name])
@@ -58,7 +67,14 @@ class _Layout:
             )
         x_label = HEADINGS["nodes_per_move"] if by_nodes else max(v.x_key for v in variants)
         timed = self.report.time or any(v.is_timed for v in variants)
-        return Panel(title, points, x_label, HEADINGS[main], timed, main == "nodes_per_move")
+        return Panel(
+            self._title(title),
+            points,
+            self.report.x_label or x_label,
+            self.report.y_label or HEADINGS[main],
+            timed,
+            main == "nodes_per_move",
+        )
 
     def across_tasks(self) -> Panel:
         first = {v.method: v for variants in reversed(self.tasks.values()) for v in variants}
@@ -78,6 +94,10 @@ class _Layout:
                 groups.setdefault(self.results.plan.runs[v.run].env, []).append(v)
         return groups if len(groups) > 1 else {title: variants}
 
+    def _curve_name(self, variant: Variant) -> str:
+        own = variant.without_env(variant.run)
+        return self.report.names.get(own) or self.report.names.get(variant.run, own)
+
     def curves(self, title: str, variants: list[Variant]) -> Curves | None:
         """The best kind of curve that the runs have: evaluations, if there were any."""
         first = {v.run: v for v in reversed(variants) if v.run}
@@ -87,11 +107,11 @@ class _Layout:
         for row in (row for row in rows if row["curve"] == kinds[-1]):
             by_run[row["run"]].setdefault(row["env_steps"], []).append(row["value"])
         curves = [
-            Curve(first[run].without_env(run), self._colour(first[run]), by_step)
+            Curve(self._curve_name(first[run]), self._colour(first[run]), by_step)
             for run, by_step in by_run.items()
             if by_step
         ]
-        return Curves(title, CURVES[kinds[-1]], curves) if curves else None
+        return Curves(self._title(title), CURVES[kinds[-1]], curves) if curves else None
 
 
 def draw(results: Results, table: list[Row], kind: str) -> dict[str, bytes]:
@@ -99,11 +119,11 @@ def draw(results: Results, table: list[Row], kind: str) -> dict[str, bytes]:
     if not table:
         return {}
     layout = _Layout(results, table)
-    tasks = layout.tasks.items()
-    pictures = {"figure": comparison([layout.panel(*task) for task in tasks], kind)}
+    tasks, size = layout.tasks.items(), results.plan.report.size
+    pictures = {"figure": comparison([layout.panel(*task) for task in tasks], kind, size)}
     if (summary := layout.across_tasks()).points:
-        pictures["overall"] = comparison([summary], kind)
+        pictures["overall"] = comparison([summary], kind, size)
     trained = [group for task in tasks for group in layout.by_training_env(*task).items()]
     if curves := [found for group in trained if (found := layout.curves(*group))]:
-        pictures["curves"] = learning_curves(curves, kind)
+        pictures["curves"] = learning_curves(curves, kind, size)
     return {f"{name}.{kind}": picture for name, picture in pictures.items()}

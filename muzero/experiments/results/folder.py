@@ -10,6 +10,7 @@ import numpy as np
 
 from muzero.core.files import write_atomically, write_csv, write_json, writing
 from muzero.core.formatting import (
+    HEADINGS,
     as_markdown,
     as_prose,
     figures_table,
@@ -102,10 +103,23 @@ def _tidy(results: Results) -> list[Row]:
 
 
 def _tables(results: Results, table: list[Row]) -> list[tuple[list[str], list[list[str]]]]:
-    tables = [figures_table(table)]
+    report, variants = results.plan.report, {v.name: v for v in results.plan.variants}
+    headings, rows = figures_table(table, report.columns)
+    best = analysis.best(results, table)
+    for row, cells in zip(table, rows, strict=True):
+        variant = variants[row["variant"]]
+        cells[0] = report.name_of(variant)
+        if (main := HEADINGS[variant.measure.figure]) in headings:
+            text = cells[headings.index(main)]
+            text = f"**{text}**" if variant.name in best else text
+            cells[headings.index(main)] = text + "†" * analysis.is_significant(row)
+    mains = {HEADINGS[v.measure.figure] for v in variants.values()}
+    tables = [([report.y_label if report.y_label and x in mains else x for x in headings], rows)]
     if scores := analysis.overall(results):
         headings = ["Over all tasks", "Interquartile mean of normalised scores"]
-        tables.append((headings, [[name, with_interval(*x)] for name, x in scores.items()]))
+        tables.append(
+            (headings, [[report.shown(name), with_interval(*x)] for name, x in scores.items()])
+        )
     return tables
 
 
@@ -115,10 +129,11 @@ def _method(results: Results) -> str:
     text = f"{centre} over the seeds {', '.join(map(str, plan.seeds))}, with 95% t intervals."
     if len(plan.seeds) < 2:
         return f"One run, with seed {plan.seeds[0]}."
+    text += " The best mean is bold." * (len(plan.variants) > 1)
     if report.baseline:
         names = [as_markdown(name) for name in report.baseline]
         source = " or ".join(names) if len(names) < 3 else "each environment's baseline"
-        text += f" Differences are from {source}, paired by seed."
+        text += f" Differences are from {source}, paired by seed. † marks a significant one."
     if analysis.overall(results):
         is_set = all(v.measure.env in report.scale for v in plan.variants)
         ends = "`report.scale`" if is_set else "a task's worst and best run, or `report.scale`"
@@ -128,7 +143,9 @@ def _method(results: Results) -> str:
 
 def _markdown(results: Results, table: list[Row]) -> list[str]:
     tables = [
-        markdown_table(headings, ([as_markdown(name), *rest] for name, *rest in rows))
+        markdown_table(
+            list(map(as_markdown, headings)), ([as_markdown(name), *rest] for name, *rest in rows)
+        )
         for headings, rows in _tables(results, table)
     ]
     if verdicts := analysis.verdicts(results, table):

@@ -14,6 +14,7 @@ from pydantic import Field
 from muzero.config.schema import Config
 from muzero.core.errors import UserError, assumed_memory, unknown
 from muzero.core.files import LARGEST_TEXT, check_version, read_toml
+from muzero.core.formatting import HEADINGS
 from muzero.core.settings import (
     AnyCase,
     OneOrMore,
@@ -59,6 +60,9 @@ class Measure(Settings):
         return 1 if self.what in ("return", "elo", "solved") else -1
 
 
+Inches = Annotated[float, Field(ge=1.5, le=40)]
+
+
 class Report(Settings):
     statistic: Annotated[Literal["mean", "iqm"], AnyCase] = "mean"
     """Over seeds: the mean or the interquartile mean."""
@@ -74,6 +78,29 @@ class Report(Settings):
     worst and best run."""
     time: bool = added(False)
     """Also draw the time per move. Planners with `seconds=` always get that."""
+    title: str | None = added(None)
+    """Of each figure; by default its environment. An empty one leaves it out."""
+    names: dict[str, str] = added({})
+    """What tables and figures call a variant, a line or an environment, by its own name."""
+    x_label: str = added("")
+    """Of the main figure."""
+    y_label: str = added("")
+    """The name of the main figure's measure, in the figure and the table."""
+    size: tuple[Inches, Inches] | None = added(None)
+    """Width and height of each figure, in inches. A column of a paper is about 3.3 wide."""
+    columns: Annotated[list[str], OneOrMore] = added([])
+    """Of the table, in order: those of data.csv, and `difference`. By default all."""
+
+    def shown(self, name: str) -> str:
+        return self.names.get(name, name)
+
+    def name_of(self, variant: "Variant") -> str:
+        """Its own new name, or else its name with a new one for the part that it starts with."""
+        if variant.name in self.names or variant.method in self.names:
+            return self.names.get(variant.name) or variant.name.replace(
+                variant.method, self.names[variant.method]
+            )
+        return self.shown(variant.group) + variant.name.removeprefix(variant.group)
 
 
 class Slurm(Settings):
@@ -181,6 +208,18 @@ def check_report(variants: list[Variant], report: Report, is_merged: bool = Fals
     if len(set(chosen)) < len(chosen):
         raise SettingError("baseline", "report.baseline names two variants of one environment")
     envs = {variant.measure.env for variant in variants}
+    known = {
+        *envs,
+        *(
+            x
+            for v in variants
+            for x in (v.name, v.method, v.series, v.group, v.without_env(v.series))
+        ),
+    }
+    for name in () if is_merged else report.names.keys() - known:
+        raise SettingError("names", str(unknown("variant in report.names", name, known)))
+    for column in set(report.columns) - {*HEADINGS, "difference"}:
+        raise SettingError("columns", str(unknown("column", column, [*HEADINGS, "difference"])))
     for env, (worst, best) in report.scale.items():
         if env not in envs:
             raise SettingError("scale", str(unknown("environment in report.scale", env, envs)))

@@ -57,10 +57,12 @@ class Source(Choice):
 
 
 def lowered(value: Any) -> Any:
-    """With all keys in lower case, but for the environments' names in a `scale`."""
+    """With all keys in lower case, but for those in a `scale` or `names`."""
     if isinstance(value, dict):
         table = {
-            key.strip().lower(): inner if key.strip().lower() == "scale" else lowered(inner)
+            key.strip().lower(): inner
+            if key.strip().lower() in ("scale", "names")
+            else lowered(inner)
             for key, inner in value.items()
         }
         if len(table) < len(value):

@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from muzero.networks.architectures.cells import CROSS, neighbours
 from muzero.networks.model import Model
 
 _HIDDEN = 64
 _LOCAL_HIDDEN = 32
-_REACH = 2  # cells along a row or a column
 _MOST_PAIRS = 2_000_000  # of weights, in one linear map for each action
 _KEPT = 3.0  # the first logit that a bit stays as it is
 
@@ -31,13 +31,7 @@ class _Local(nn.Module):
     @nn.compact
     def __call__(self, x: Array, action: Array) -> Array:
         batch, rows, columns, planes = x.shape
-        padded = jnp.pad(x, ((0, 0), (_REACH, _REACH), (_REACH, _REACH), (0, 0)))
-        shifts = {(d, _REACH) for d in range(2 * _REACH + 1)}
-        shifts |= {(c, r) for r, c in shifts}
-        near = [padded[:, r : r + rows, c : c + columns] for r, c in sorted(shifts)]
-        hidden = nn.Dense(_LOCAL_HIDDEN)(
-            jnp.concatenate(near, -1).reshape(batch, rows * columns, -1)
-        )
+        hidden = nn.Dense(_LOCAL_HIDDEN)(neighbours(x, CROSS))
         hidden += nn.Dense(_LOCAL_HIDDEN, use_bias=False)(action)[:, None]
         # For actions that name a cell.
         where = nn.Dense(rows * columns, kernel_init=nn.initializers.zeros)(action)

@@ -67,15 +67,23 @@ class RunFolder:
     def curves(self) -> Path:
         return self.path / "curves.png"
 
+    @property
+    def best(self) -> Path:
+        return self.path / "best.safetensors"
+
     def snapshot(self, env_steps: int) -> Path:
         return self.path / "snapshots" / f"{env_steps}.safetensors"
 
     def weights_at(self, env_steps: Any = None) -> Path:
-        """The snapshot taken after so many steps, or else the latest weights."""
+        """The snapshot taken after so many steps, the "best" weights, or else the latest."""
         if env_steps is None:
             if not self.weights.exists():
                 raise UserError("the run has no weights yet")
             return self.weights
+        if str(env_steps).strip().lower() == "best":
+            if not self.best.exists():
+                raise UserError("the run has no best weights. Train it with monitor.times above 0")
+            return self.best
         stems = (path.stem for path in self.path.glob("snapshots/*.safetensors"))
         taken = sorted(int(stem) for stem in stems if stem.isdigit())
         if (wanted := parse_value(str(env_steps))) in taken:

@@ -2,15 +2,16 @@
 
 import itertools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
 from muzero.core.errors import UserError
-from muzero.core.types import Position, Task
+from muzero.core.types import Position, Task, Trajectory
 from muzero.envs.history import History
+from muzero.envs.host.contract import HostTask
 from muzero.networks.network import Weights
 from muzero.training.acting.actors import Phase
 from muzero.training.acting.collect import Collector
@@ -19,24 +20,29 @@ from muzero.training.learner import Learner
 from muzero.training.replay.ring import Experience, Record
 from muzero.training.settings import CollectSettings
 
-
-class Trajectory(NamedTuple):
-    """One episode of T steps, or a part of one, as the environment itself gives it."""
-
-    observations: Any
-    """T + 1 of them."""
-    actions: Any
-    rewards: Any
-    """For the player who moved."""
-    terminated: bool = True
-    """False if the episode was cut short."""
-    action_masks: Any = None
-    """[T, A] Nonzero for legal actions, if some are not."""
-    players: Any = None
-    """[T] Who moved. By default two players alternate."""
-
-
 Source = Callable[[np.random.Generator], Trajectory]
+
+
+def _encoded(observations: Any, task: Task) -> Any:
+    """[T + 1, ...]"""
+    if isinstance(observations, np.ndarray) and observations.shape[1:] == task.observation_shape:
+        return observations.astype(np.float32)
+    seen = [task.encode(x) for x in observations]
+    if odd := [x.shape for x in seen if x.shape != task.observation_shape]:
+        raise UserError(f"expected observations of shape {task.observation_shape}, got {odd[0]}")
+    return np.stack(seen)
+
+
+def _legal(episode: Trajectory, task: Task) -> np.ndarray:
+    """[T, mask_size]"""
+    shape, masks = (len(episode.rewards), task.actions.mask_size), episode.action_masks
+    if masks is not None and np.shape(masks[0]) == shape[1:]:
+        return np.asarray(masks[: shape[0]], bool)
+    if masks is not None and shape[1]:
+        return np.stack([task.actions.mask(mask) for mask in masks[: shape[0]]])
+    if isinstance(task, HostTask) and isinstance(episode.observations, np.ndarray):
+        return np.ones(shape, bool)
+    return np.stack([task.legal_from(x) for x in episode.observations[: shape[0]]])
 
 
 def experience_of(
@@ -51,37 +57,34 @@ def experience_of(
             f"{len(episode.actions)}, {count} and {len(episode.observations)}"
         )
     action = task.encode_action(episode.actions, (count,))
-    seen = [task.encode(x) for x in episode.observations]
-    if odd := [x.shape for x in seen if x.shape != task.observation_shape]:
-        raise UserError(f"expected observations of shape {task.observation_shape}, got {odd[0]}")
-    if history.is_kept:
+    movers = np.arange(count) % task.num_players if episode.players is None else episode.players
+    movers, seen = np.asarray(movers[:count]), _encoded(episode.observations, task)
+    if isinstance(task, HostTask) and task.shows_turn:
+        seen[:, -1] = np.append(movers, 1 - movers[-1])
+    if history.is_kept or history.less_turn:
         positions = [Position(None, seen[0], None)]
         for move, reached in zip(action, seen[1:], strict=True):
             positions.append(positions[-1].then(move, Position(None, reached, None)))
-        seen = [history.recalled(position).observation for position in positions]
-    if episode.action_masks is None:
-        legal = [task.legal_from(x) for x in episode.observations[:count]]
-    else:
-        legal = [actions.mask(mask) for mask in episode.action_masks[:count]]
-
-    movers = np.arange(count) % task.num_players if episode.players is None else episode.players
-    side = np.where(np.asarray(movers) == movers[0], 1, -1)
+        seen = np.stack([history.recalled(position).observation for position in positions])
+    legal = _legal(episode, task)
+    if not actions.allowed(action, legal).all():
+        raise UserError("an episode has a move that its action mask rules out")
+    side = np.where(movers == movers[0], 1, -1)
     last = 0 if episode.terminated else (-1) ** (task.num_players - 1)
     discount = np.append(side[:-1] * side[1:], last).astype(np.float32)
     gains = itertools.accumulate((side * reward)[::-1], lambda later, r: r + learner.gamma * later)
     value = side * np.array(list(gains))[::-1]
     width, candidates = learner.step.policy.shape[0], None
     if actions.num_discrete:
-        policy = np.eye(width, dtype=np.float32)[action]
+        policy = action[:, None] == np.arange(width)
     else:
         policy, candidates = (
             np.full((count, width), 1 / width),
             np.repeat(action[:, None], width, 1),
         )
-    observation: Any = np.stack(seen)
     truncated = (np.arange(count) == count - 1) & (not episode.terminated)
     fields: dict[str, Any] = {
-        "legal": np.stack(legal),
+        "legal": legal,
         "action": action,
         "reward": reward,
         "discount": discount,
@@ -92,7 +95,7 @@ def experience_of(
         "explored": np.zeros(count, bool),
         "next_value": np.zeros(count, np.float32),
     }
-    return Experience(Record(observation[:-1], **fields), observation[1:])
+    return Experience(Record(seen[:-1], **fields), seen[1:])
 
 
 class RecordedCollector:
@@ -109,7 +112,6 @@ class RecordedCollector:
     ) -> None:
         self.episodes, self.player, self.devices = episodes, player, learner.devices
         self.envs, self.steps = settings.envs, settings.steps
-        self.start(np.zeros(2, np.uint32))
 
     def start(self, key: Any) -> Any:
         self.random = np.random.default_rng(np.asarray(key))

@@ -1,0 +1,168 @@
+"""A planner's episodes as a Minari dataset."""
+
+import copy
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from muzero.api.commands import Games
+from muzero.core.errors import UserError, require_extra
+from muzero.core.files import contents, writing
+from muzero.core.progress import progress_bar
+from muzero.core.settings import Share
+from muzero.core.types import Episode, Position, Task
+from muzero.envs import datasets
+from muzero.envs.host.contract import HostEpisode, HostTask
+from muzero.envs.names import EnvSpec
+from muzero.evaluation.episodes import Player, Turn, derived_seed, play_episode
+from muzero.planners.base import Decision, Planner, RandomPlanner
+from muzero.runs.planner_names import PlannerSpec, choose_task, make_planner, opponent_for
+from muzero.runs.signals import deferred_signals
+
+
+class _Recording(Games):
+    random_moves: Share = 0.0
+
+
+class _Noisy(RandomPlanner):
+    """Makes a share of its moves at random, and leaves the rest to `planner`."""
+
+    def __init__(self, planner: Planner, share: float) -> None:
+        super().__init__(planner.task)
+        self.planner, self.share = planner, share
+
+    def reset(self, seed: int = 0) -> None:
+        super().reset(seed)
+        self.planner.reset(seed)
+
+    def plan(self, position: Position) -> Decision:
+        is_random = np.random.default_rng(self.next_key()).random() < self.share
+        return super().plan(position) if is_random else self.planner.plan(position)
+
+
+def _spaces(task: Task) -> tuple[Any, Any]:
+    if isinstance(task, HostTask):
+        return task.observations.readable, task.action_space
+    assert task.simulator is not None
+    seen: Any = spaces.Box(-np.inf, np.inf, task.observation_shape, np.float32)
+    if task.image:
+        seen = spaces.Box(0, task.image.brightest, task.observation_shape, np.uint8)
+    return seen, spaces.Discrete(
+        task.num_actions
+    ) if task.num_actions else task.simulator.action_space
+
+
+def _stacked(space: Any, steps: list[Any]) -> Any:
+    """As Minari stores them: an array for each part of the space."""
+    if isinstance(space, spaces.Dict):
+        return {key: _stacked(part, [x[key] for x in steps]) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_stacked(part, [x[i] for x in steps]) for i, part in enumerate(space))
+    return steps if isinstance(space, spaces.Text) else np.array(steps, space.dtype)
+
+
+def _played(episode: Episode, seats: list[Player], seed: int) -> dict[str, Any]:
+    """The fields of Minari's EpisodeBuffer."""
+    task, seen, turns = seats[0].planner.task, [], list[Turn]()
+
+    def keep(episode: Episode) -> None:
+        seen.append(
+            copy.deepcopy(episode.raw)
+            if isinstance(episode, HostEpisode)
+            else episode.position.observation
+        )
+
+    play_episode(episode, seats, seed, watch=keep, turns=turns)
+    before, actions, outcomes = zip(*turns, strict=True)
+    infos = {}
+    if task.actions.mask_size:
+        infos[datasets.MASK] = np.array([x.legal for x in (*before, outcomes[-1].position)], bool)
+    if task.num_players == 2:
+        infos[datasets.PLAYER] = np.cumsum([0, *(x.discount < 0 for x in outcomes)]) % 2
+    observation_space, action_space = _spaces(task)
+    return {
+        "seed": seed,
+        "observations": _stacked(observation_space, seen),
+        "actions": _stacked(action_space, list(map(task.decode, actions))),
+        "rewards": np.array([x.reward for x in outcomes]),
+        "terminations": np.array([x.discount == 0 for x in outcomes]),
+        "truncations": np.array([x.truncated for x in outcomes]),
+        "infos": infos,
+    }
+
+
+def record(
+    planner: PlannerSpec,
+    env: EnvSpec | None = None,
+    *,
+    out: str | Path,
+    episodes: int = 100,
+    seed: int = 0,
+    opponent: PlannerSpec | None = None,
+    random_moves: float = 0.0,
+) -> dict[str, Any]:
+    """Write episodes to the new folder `out`. In a game a planner plays itself by default.
+
+    `random_moves` is the share of moves made at random.
+    """
+    minari = require_extra("minari", "offline")
+    require_extra("h5py", "offline")
+    plan = _Recording.parse({"episodes": episodes, "seed": seed, "random_moves": random_moves})
+    task, out = choose_task(env, planner), Path(out).expanduser()
+    if contents(out):
+        raise UserError(f"{out} is not empty, and record never overwrites. Choose another folder")
+    seats = [Player(str(planner), make_planner(planner, task))]
+    seats += filter(
+        None, [opponent_for(task, opponent or (planner if task.num_players == 2 else None))]
+    )
+    seats = [Player(x.name, _Noisy(x.planner, plan.random_moves)) for x in seats]
+
+    storage = None
+    with (
+        closing(task.open()) as episode,
+        progress_bar("record", plan.episodes) as bar,
+        deferred_signals() as signals,
+    ):
+        for number in range(plan.episodes):
+            order = seats[::-1] if number % 2 else seats
+            fields = _played(episode, order, derived_seed(plan.seed, number))
+            storage = storage or _created(minari, out, task, str(planner))
+            with writing(out):
+                storage.update_episodes([minari.data_collector.EpisodeBuffer(**fields)])
+            bar.update(number + 1)
+            if signals:
+                raise KeyboardInterrupt(
+                    f"stopped. {out} holds the {number + 1:,} finished episodes"
+                )
+    assert storage is not None
+    returns = seats[0].returns
+    return {
+        "out": str(out),
+        "env": task.name,
+        "episodes": plan.episodes,
+        "steps": int(storage.total_steps),
+        "mean_return": float(np.mean(returns)),
+        "returns": returns,
+    }
+
+
+def _created(minari: Any, out: Path, task: Task, planner: str) -> Any:
+    with writing(out):
+        out.mkdir(parents=True, exist_ok=True)
+        # JPEG, which is Minari's default, would damage the frames.
+        storage = minari.dataset.minari_storage.MinariStorage.new(
+            out / "data", *_spaces(task), jpeg_encoding=False
+        )
+        storage.update_metadata(
+            {
+                "dataset_id": out.resolve().name,
+                "minari_version": minari.__version__,
+                "algorithm_name": planner,
+                "description": f"Played on {task.name}",
+                datasets.PLAYERS: task.num_players,
+            }
+        )
+    return storage
