@@ -6,6 +6,7 @@ branches included. The tag changes speed only: where it cannot be used, the same
 """
 
 import contextlib
+import contextvars
 import functools
 import math
 import os
@@ -46,10 +47,24 @@ def on_cpu() -> bool:
     return platform == "cpu" and os.environ.get("MUZERO_KERNELS") != "0"
 
 
+_on_one_device = contextvars.ContextVar("on_one_device", default=False)
+
+
+@contextlib.contextmanager
+def on_one_device() -> Iterator[None]:
+    """A promise that what is traced inside is never spread over devices, however many there are."""
+    token = _on_one_device.set(True)
+    try:
+        yield
+    finally:
+        _on_one_device.reset(token)
+
+
 @contextlib.contextmanager
 def using_cpu() -> Iterator[None]:
     """For scalar loops, which an accelerator would run far more slowly."""
-    with contextlib.nullcontext() if jax.default_backend() == "cpu" else jax.default_device("cpu"):
+    is_there = jax.default_backend() == "cpu"
+    with on_one_device(), contextlib.nullcontext() if is_there else jax.default_device("cpu"):
         yield
 
 
@@ -58,7 +73,8 @@ def enabled() -> bool:
     if not on_cpu():
         return False
     # Outside `shard_map` the partitioner might put a collective inside the kernel.
-    return jax.device_count() == 1 or bool(jax.sharding.get_abstract_mesh().manual_axes)
+    is_alone = jax.device_count() == 1 or _on_one_device.get()
+    return is_alone or bool(jax.sharding.get_abstract_mesh().manual_axes)
 
 
 def _is_matrix_by_vector(equation: core.JaxprEqn) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from muzero.core.errors import UserError
+from muzero.core.kernel import on_one_device
 from muzero.core.types import Env, Position, Task
 from muzero.networks.network import Network, State, Weights
 from muzero.planners.base import Branch, Decision, Planner
@@ -51,6 +52,7 @@ class _Viewable(SearchResult):
         return SearchResult, tuple(self)
 
 
+@on_one_device()
 def _search(
     policy: SearchPolicy, weights: Weights, key: Array, positions: Position
 ) -> tuple[tuple[Array, Array | None], Tree | None]:

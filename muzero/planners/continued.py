@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from muzero.core.kernel import on_one_device
 from muzero.core.types import Position
 from muzero.networks.network import Weights
 from muzero.planners.policy import Searched, SearchPolicy, node_bytes, require_tree_memory
@@ -62,6 +63,7 @@ class ContinuedSearch:
         require_tree_memory(policy, 1, sum(self.rows))
         self.tree: Tree | None = None
 
+    @on_one_device()
     def search(self, weights: Weights, key: Any, position: Position) -> tuple[Any, int]:
         """`Searched.table` for a batch of one position, and the simulations that it took."""
         s, started = self.policy.settings, time.monotonic()

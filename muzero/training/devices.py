@@ -11,6 +11,7 @@ from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from muzero.core.errors import UserError
+from muzero.core.kernel import on_one_device
 
 _AXIS = "devices"
 WHOLE = PartitionSpec()
@@ -44,6 +45,8 @@ class Devices:
             function = jax.shard_map(
                 function, mesh=self.mesh, in_specs=inputs, out_specs=outputs, check_vma=False
             )
+        else:
+            function = on_one_device()(function)
         return jax.jit(function, donate_argnums=donate)
 
     def mean(self, values: Any) -> Any:

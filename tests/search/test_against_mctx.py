@@ -132,8 +132,9 @@ def test_every_mask_gives_finite_weights_and_none_to_illegal_moves(policy):
 def test_the_walks_compile_to_kernels():
     search = partial(mctx_api.gumbel_muzero_policy, recurrent_fn=recurrent_fn, num_simulations=50)
     params, root = problem(64, 7)
-    text = jax.jit(search).lower(params, jax.random.key(0), root).as_text()
-    assert text.count("xla_cpu_small_call") >= 2
+    text = jax.jit(search).lower(params, jax.random.key(0), root).compile().as_text()
+    # XLA would have inlined any call that it does not emit as one kernel.
+    assert sum(" call(" in line and "xla_cpu_small_call" in line for line in text.split("\n")) >= 2
 
 
 @pytest.mark.slow
