@@ -13,6 +13,7 @@ from muzero.planners.alphabeta import AlphaBetaSettings
 from muzero.planners.expectimax import ExpectimaxSettings
 from muzero.planners.openspiel_bot import MctsBotSettings
 from muzero.planners.uct import UctSettings
+from muzero.planners.untrained import AStarSettings, MppiSettings
 
 
 def table(settings: type[Settings], prefix: str = "", without: str = " ") -> str:
@@ -46,6 +47,10 @@ def page() -> str:
         table(ExpectimaxSettings),
         "## `uct`",
         table(UctSettings),
+        "## `mppi`",
+        table(MppiSettings),
+        "## `astar`",
+        table(AStarSettings),
         "## `mctsbot`",
         table(MctsBotSettings),
         "## Experiment files",

@@ -3,9 +3,12 @@ import re
 import runpy
 import shlex
 
+import nbclient
+import nbformat
 import pytest
 
 from muzero.config.loading import load_config
+from muzero.envs.datasets import Dataset
 from muzero.experiments.spec.source import load_plan
 from muzero.experiments.tuning.space import Space
 from tests.helpers import ROOT, command
@@ -60,3 +63,21 @@ def test_the_python_and_toml_examples_work(tmp_path):
     for text, count in ((unroll + slurm, 3), (variants, 4)):
         (tmp_path / "a.toml").write_text(text)
         assert len(load_plan(tmp_path / "a.toml").variants) == count
+
+
+@pytest.mark.slow
+def test_the_tutorial_runs(tmp_path):
+    notebook = nbformat.read(ROOT / "examples/tutorial.ipynb", 4)
+    notebook.cells[1].source += "\nSTEPS, EPISODES, SEEDS = 1000, 2, 1"
+    nbclient.NotebookClient(notebook, timeout=900).execute(cwd=tmp_path)
+    shown = [out.get("data", {}) for cell in notebook.cells for out in cell.get("outputs", ())]
+    assert sum("image/png" in data for data in shown) == 3
+    assert any("<iframe" in data.get("text/html", "") for data in shown)
+    assert r"\lambda" in (tmp_path / "tutorial/paper/table.tex").read_text()
+
+
+def test_arrays_become_a_dataset_as_described(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    with pytest.warns(UserWarning):  # Minari asks for an author, a description and more.
+        exec(blocks("offline.md", "python")[0])
+    assert next(Dataset("my-logs-v0").trajectories()).rewards.sum() == 5

@@ -91,7 +91,7 @@ def test_mancala_follows_openspiel_even_when_its_states_are_dropped(monkeypatch)
         task.simulator._recent.clear()
         task.simulator._older.clear()
         state.apply_action(action := random.choice(state.legal_actions()))
-        position, reward, discount, _ = episode.step(action)
+        position, reward, discount, *_ = episode.step(action)
         again = state.current_player() == mover
         assert discount == (0 if state.is_terminal() else 1 if again else -1)
         assert reward == state.returns()[mover]
@@ -194,7 +194,7 @@ def test_refusals_name_the_reason(monkeypatch):
         with pytest.raises(muzero.UserError, match=reason):
             make_task(env)
     with pytest.raises(muzero.UserError, match="cannot be copied"):
-        muzero.evaluate("uct", "pettingzoo:tictactoe_v3")
+        muzero.evaluate("uct", "gym:LunarLander-v3")
     with pytest.raises(muzero.UserError, match="no board in text"):
         muzero.play("random", "pgx:gardner_chess")
     monkeypatch.setitem(sys.modules, "pyspiel", None)

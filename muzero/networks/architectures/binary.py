@@ -16,6 +16,7 @@ from muzero.networks.model import Model
 _HIDDEN = 64
 _LOCAL_HIDDEN = 32
 _MOST_PAIRS = 2_000_000  # of weights, in one linear map for each action
+_POOLED = 8.0  # large features are learned from sooner
 _KEPT = 3.0  # the first logit that a bit stays as it is
 
 
@@ -67,7 +68,7 @@ class BinaryModel(Model):
     encoder: nn.Module
 
     def setup(self) -> None:
-        self.change = _Change()
+        self.change, self.kinds = _Change(), nn.Dense(_LOCAL_HIDDEN)
 
     def _with_features(self, bits: Array, chances: Array) -> Bits:
         return Bits(bits, chances, self.encoder(bits).reshape(len(bits), -1))
@@ -81,7 +82,11 @@ class BinaryModel(Model):
         # With this slope, the consistency loss has the gradient of a cross-entropy.
         chances = lax.stop_gradient(jax.nn.sigmoid(logits) - logits) + logits
         reached = self._with_features((logits > 0).astype(float), chances)
-        return reached, jnp.concatenate([reached.features, hidden], -1)
+        features = [reached.features, hidden]
+        if logits.ndim == 4:
+            # A goal is often that no cell of some kind is left, which the torso is slow to learn.
+            features.append(_POOLED * nn.relu(self.kinds(reached.bits)).max((1, 2)))
+        return reached, jnp.concatenate(features, -1)
 
     def predict(self, state: Bits) -> Array:
         return state.features
