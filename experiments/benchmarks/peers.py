@@ -1,18 +1,23 @@
 """The gym preset beside SBX's SAC, DQN and PPO: `python experiments/benchmarks/peers.py`.
 
-It needs `pip install sbx-rl "gymnasium[box2d,mujoco]"`, and takes about an hour on one core.
+Each peer runs with its defaults, and with the settings that RL Zoo has tuned for the task. It needs
+`pip install sbx-rl rl_zoo3 "gymnasium[box2d,mujoco]"`, and takes about two hours on one core.
 It runs one job on each core that it may use.
 """
 
 import argparse
 import json
+import operator
 import os
+import re
 import resource
 import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from importlib.metadata import distribution
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -26,7 +31,27 @@ TASKS = {
     "LunarLander-v3": (50_000, ("DQN", "PPO")),
     "CartPole-v1": (20_000, ("DQN", "PPO")),
 }
+ZOO = ", RL Zoo"
 OURS, SEEDS, EPISODES, TIMES, WARMUP = "muzero", (10, 11, 12), 10, 4, 1000
+
+
+def zoo_settings(algorithm: str, task: str) -> tuple[int, dict[str, Any]]:
+    """The number of environments, and the agent's arguments. Schedules span our shorter run."""
+    import yaml
+
+    file = distribution("rl_zoo3").locate_file(f"rl_zoo3/hyperparams/{algorithm.lower()}.yml")
+    by_task = {
+        name.split("-")[0]: x for name, x in yaml.safe_load(Path(str(file)).read_text()).items()
+    }
+    options = {
+        k: v for k, v in by_task[task.split("-")[0]].items() if k not in ("n_timesteps", "policy")
+    }
+    for key, value in options.items():
+        if isinstance(value, str) and value.startswith("lin_"):
+            options[key] = partial(operator.mul, float(value.removeprefix("lin_")))
+    if layers := options.pop("policy_kwargs", None):
+        options["policy_kwargs"] = {"net_arch": list(map(int, re.findall(r"\d+", layers)))}
+    return options.pop("n_envs", 1), options
 
 
 def peer_curve(name: str, task: str, steps: int, seed: int) -> tuple[list[float], float]:
@@ -34,17 +59,23 @@ def peer_curve(name: str, task: str, steps: int, seed: int) -> tuple[list[float]
     import gymnasium
     import sbx
     from stable_baselines3.common.callbacks import BaseCallback
+    from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.evaluation import evaluate_policy
     from stable_baselines3.common.monitor import Monitor
 
-    options = {} if name == "PPO" else {"learning_starts": WARMUP}
-    agent = getattr(sbx, name)("MlpPolicy", task, seed=seed, **options)
+    algorithm = name.removesuffix(ZOO)
+    envs, options = 1, {} if name == "PPO" else {"learning_starts": WARMUP}
+    if name.endswith(ZOO):
+        envs, options = zoo_settings(algorithm, task)
+    agent = getattr(sbx, algorithm)(
+        "MlpPolicy", make_vec_env(task, envs, seed), seed=seed, **options
+    )
     judge, returns, seconds = Monitor(gymnasium.make(task)), [], []
     judge.reset(seed=seed + 1000)
 
     class Evaluating(BaseCallback):
         def _on_step(self) -> bool:
-            if self.num_timesteps % (steps // TIMES) == 0:
+            if self.num_timesteps >= (len(returns) + 1) * steps // TIMES:
                 started = time.process_time()
                 returns.append(float(evaluate_policy(agent, judge, EPISODES)[0]))
                 seconds.append(time.process_time() - started)
@@ -111,6 +142,7 @@ def over_seeds(runs: list[Row]) -> Row:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks"))
+    parser.add_argument("--only-zoo", action="store_true", help="Run only the tuned peers.")
     parser.add_argument("--case", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.case:
@@ -118,16 +150,21 @@ def main() -> None:
     from importlib.metadata import version
 
     pairs = [(name, task) for task, (_, peers) in TASKS.items() for name in (OURS, *peers)]
+    tuned = [(name + ZOO, task) for name, task in pairs if name != OURS]
+    pairs = tuned if arguments.only_zoo else sorted(pairs + tuned, key=lambda pair: pair[1])
     runs = in_own_processes([(*pair, seed) for pair in pairs for seed in SEEDS])
     groups = [[run for run in runs if (run["agent"], run["task"]) == pair] for pair in pairs]
     title = (
         f"The return of {EPISODES} episodes without exploration, by the share of the steps taken, "
         f"with 95% intervals over seeds. SBX {version('sbx-rl')} has its defaults and "
-        f"{WARMUP:,} steps of warm-up, and is not tuned for any task. CPU time is on one core, "
+        f"{WARMUP:,} steps of warm-up, or else the settings of RL Zoo {version('rl_zoo3')}, most "
+        "of which were tuned for longer runs. Our preset was tuned on these tasks. CPU time is on "
+        "one core, "
         "with compiling and without evaluating, while each other core runs another of these jobs"
     )
     tables = {title: list(map(over_seeds, groups)), "Every run": runs}
-    save("peers", tables, arguments.out, "peers.py")
+    name, flag = ("peers-zoo", " --only-zoo") if arguments.only_zoo else ("peers", "")
+    save(name, tables, arguments.out, f"peers.py{flag}")
 
 
 if __name__ == "__main__":

@@ -44,6 +44,11 @@ def _if_it_runs(task: Task, *specs: str) -> tuple[str, ...]:
     return specs
 
 
+def _fits(run: str, task: Task) -> bool:
+    own = choose_task(None, run)
+    return (own.actions, own.observation_shape) == (task.actions, task.observation_shape)
+
+
 def line_up(task: Task) -> list[str]:
     """Planners that suit the task, and that finish in about a minute on the built-in ones."""
     env = task.simulator
@@ -67,8 +72,11 @@ def line_up(task: Task) -> list[str]:
     # Random continuous actions soon wash out the one being valued.
     short = "" if env.num_actions else ",samples=4,horizon=15"
     planners += [f"uct:simulations={count}{short}" for count in budgets]
+    if task.num_players == 1 and env.deterministic:
+        planners += ["mppi:simulations=100,horizon=10", "mppi:simulations=400,horizon=20"]
     for run in pretrained():
-        if load_config(find_run(run).config).env in (task.name, f"{task.name}:size=5"):
+        trained = load_config(find_run(run).config).env
+        if trained.partition(":")[0] == task.name.partition(":")[0] and _fits(run, task):
             planners += [f"{run}:search=none", f"{run}:simulations=8", f"{run}:simulations=64"]
     return planners
 

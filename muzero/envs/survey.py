@@ -20,6 +20,10 @@ from muzero.envs.jax_task import JaxEpisode
 _EPISODES, _STEPS = 8, 60
 # Slow environments get fewer steps.
 _SECONDS = 2.0
+# Games of which it is known, though a few random episodes seldom show it.
+_HIDING_LEGALITY = tuple(
+    f"openspiel:{name}" for name in ("nine_mens_morris", "quoridor", "hive", "chinese_checkers")
+)
 _STATISTICS = {
     "NormalizeObservation": "network.normalize_observations",
     "NormalizeReward": "network.scale_rewards",
@@ -104,6 +108,8 @@ class Survey:
     @property
     def hides_legality(self) -> bool:
         """Whether one observation was seen with different legal moves."""
+        if self.task.name.startswith(_HIDING_LEGALITY):
+            return True
         seen = {np.asarray(position.observation).tobytes() for position in self.positions}
         return len(seen) < len(set(map(_look, self.positions)))
 

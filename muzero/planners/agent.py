@@ -127,6 +127,15 @@ class Agent(Planner):
             )
         self._weights = weights
 
+    @property
+    def is_predictable(self) -> bool:
+        s = self.policy.settings
+        is_plain = (
+            s.planner == "astar" or s.rule == "none" or (s.planner, s.rule) == ("mcts", "gumbel")
+        )
+        draws = s.samples or s.rollout_weight or self.policy.network.chance
+        return is_plain and not (draws or self._continued or self.policy.history.is_kept)
+
     def reset(self, seed: int = 0, *, ended: Any = None) -> None:
         """Forget the last episode, or in a batch those where `ended` [B] is true."""
         if ended is None:

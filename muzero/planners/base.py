@@ -54,6 +54,11 @@ class Branch:
 
 
 class Planner(ABC):
+    @property
+    def is_predictable(self) -> bool:
+        """Whether it is known to make the same move whenever it meets the same position."""
+        return False
+
     def __init__(self, task: Task) -> None:
         self.task = task
         self.seed = self.draws = 0

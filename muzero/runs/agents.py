@@ -15,7 +15,7 @@ from muzero.config.loading import load_config
 from muzero.config.schema import PART_KEYS, Config
 from muzero.core.errors import UserError, unknown
 from muzero.core.progress import warn
-from muzero.core.settings import Reads, SettingError, is_users, recording
+from muzero.core.settings import OBJECT, Reads, SettingError, is_users, recording
 from muzero.core.types import Env, Position, Task
 from muzero.networks.network import AUXILIARY, Network, Weights
 from muzero.planners.agent import Agent
@@ -126,7 +126,8 @@ def fitted_policy(
 
     `strict` compares `task` with the run's environment, for when there are no weights to tell yet.
     """
-    borrows = config.model == "simulator" and not task.simulator
+    is_known = not config.env.startswith(OBJECT) or config.env in config.objects
+    borrows = config.model == "simulator" and not task.simulator and is_known
     own = task_of(config) if borrows or strict else task
     if (own.actions, own.observation_shape) != (task.actions, task.observation_shape):
         raise UserError(_misfit(config, task, name))

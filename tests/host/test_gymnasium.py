@@ -1,6 +1,7 @@
 """Gymnasium environments as people write them."""
 
 import os
+import threading
 
 import gymnasium
 import numpy as np
@@ -192,8 +193,10 @@ def test_a_late_slip_leaves_the_last_checkpoint(tmp_path):
 
 @pytest.mark.slow
 def test_the_line_up_leaves_out_what_cannot_run(capsys):
-    class Sealed(Doors, gymnasium.utils.EzPickle):
-        pass
+    class Sealed(Doors):
+        def reset(self, **options):
+            self.lock = threading.Lock()
+            return super().reset(**options)
 
     assert [row["planner"] for row in muzero.compare(Sealed, episodes=2)] == ["random"]
     assert "uct is left out: Sealed cannot be copied" in capsys.readouterr().err

@@ -272,7 +272,7 @@ class Hangs(Lamp):
 
     def step(self, action):
         self.steps += 1
-        if self.steps == 15:
+        if self.steps == 45:
             open("hung", "w").close()
             time.sleep(300)
         return super().step(action)

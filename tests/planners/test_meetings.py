@@ -135,7 +135,7 @@ def test_a_pair_agrees_with_the_exact_values_or_is_refused(pair):
     for seed in range(12):
         planner.reset(seed)
         q, at = exact_q(table := tables(seed, False), is_random), 0
-        spread = np.abs(table["reward"]).max()
+        spread = float(np.abs(table["reward"]).max())
         # The second move is searched on what is left of the first one's tree.
         for _ in range(2):
             decision = planner.plan(position(table, at))
@@ -153,7 +153,9 @@ def test_graph_search_gives_exact_values_where_states_repeat():
     for seed in range(24):
         q = exact_q(table := tables(seed, True), False, 0.8)[0]
         found = planner.plan(position(table))
-        assert found.value == pytest.approx(q.max(), abs=0.01 * np.abs(table["reward"]).max()), seed
+        assert found.value == pytest.approx(
+            q.max(), abs=0.01 * float(np.abs(table["reward"]).max())
+        ), seed
 
 
 def test_a_cycle_that_costs_nothing_is_a_draw():

@@ -163,6 +163,8 @@ def test_pretrained_runs_are_small_and_play_well(run):
         assert muzero.evaluate(run, "gym:CartPole-v1", episodes=3)["mean_return"] >= 475
     elif "pendulum" in run:
         assert muzero.evaluate(run, "gym:Pendulum-v1", episodes=10)["mean_return"] >= -250
+    elif "cube" in run:
+        assert muzero.grade(run, "cube", episodes=10)["solved"] >= 0.9
     elif "2048" in run:
         # Random play gets about 1,100.
         assert muzero.evaluate(f"{run}:simulations=4", episodes=2)["mean_return"] >= 4000

@@ -54,8 +54,9 @@ class GymEnv(HostEnv):
         """From the info, from the method that MaskablePPO calls, or from the observation."""
         if (mask := info.get("action_mask")) is None and self._has_method:
             mask = self.env.get_wrapper_attr("action_masks")
-            return mask() if callable(mask) else mask
-        return mask_in(observation) if mask is None else mask
+            mask = mask() if callable(mask) else mask
+        mask = mask_in(observation) if mask is None else mask
+        return np.ravel(mask) if mask is not None and isinstance(self.env, _JointActions) else mask
 
     def reset(self, seed: int) -> TimeStep:
         # An Atari game reloads its ROM whenever it is given a seed, which is slow.
