@@ -10,7 +10,7 @@ import numpy as np
 from muzero.assembly import part_checks
 from muzero.assembly.learner import make_learner
 from muzero.assembly.parts import Parts, blaming, task_of
-from muzero.assembly.policy import make_policy
+from muzero.assembly.policy import for_training, make_policy
 from muzero.config.schema import Config
 from muzero.core.errors import UserError
 from muzero.core.settings import SettingError
@@ -132,7 +132,7 @@ def make_trainer(config: Config, parts: Parts | None = None) -> Trainer:
     if config.alphago.enabled:
         stages = _alphago_stages(config, task, learner)
     else:
-        stages = [_self_play(config, policy, learner)]
+        stages = [_self_play(config, for_training(policy, parts, task), learner)]
     if config.is_offline:
         collector = partial(_recorded, parts, task, policy)
     else:

@@ -144,10 +144,21 @@ def _with_planner(policy: SearchPolicy, parts: Parts) -> SearchPolicy:
         return policy
     if search.planner == "astar":
         return replace(policy, planner=AStar(search.weight))
-    policy = replace(policy, planner=parts.make("search.planner", search))
+    policy = replace(policy, planner=parts.make("search.planner", search, search.planner))
     with blaming("search.planner", search.planner):
         part_checks.try_planner(policy)
     return policy
+
+
+def for_training(policy: SearchPolicy, parts: Parts, task: Task) -> SearchPolicy:
+    """With `collect.planner` in place of the planner that it plays by."""
+    config = parts.config
+    if not (name := config.collect.planner):
+        return policy
+    acting = replace(policy, planner=None).with_settings(planner=name)
+    with recording(None):
+        _check_chance(config.playing(acting.settings, {}), task, policy.dynamics.simulator)
+    return _with_planner(acting, parts)
 
 
 def _simulator(config: Config, task: Task) -> Env | None:

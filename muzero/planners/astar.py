@@ -11,6 +11,8 @@ from muzero.core.settings import SettingError
 from muzero.core.types import Leaf, Task
 from muzero.planners.contract import Plan, PlanningModel
 
+_MARGIN = 1e-5  # so that rounding does not make an equal solution look better
+
 
 class _Nodes(NamedTuple):
     """Every field is [rows, B, ...]. Row 0 is the root."""
@@ -24,15 +26,24 @@ class _Nodes(NamedTuple):
     total: Array  # R + D · value; −inf where the move was illegal, or reached a known state
 
 
+class _Search(NamedTuple):
+    nodes: _Nodes
+    spent: Array  # [B, A] model calls below each of the root's actions
+    expansions: Array
+    is_solved: Array  # [B]
+
+
 @dataclass(frozen=True)
 class AStar:
     """A step from a state with R and D has the priority w · R + D^w · (reward + discount · value).
 
     Where each move costs 1, or only the goal pays and γ < 1, that orders states by w · g + h.
-    Search stops once the best of them is an end of the episode.
+    Once an end of the episode comes first, it is a solution. Search then goes on only from states
+    that promise more, or if it `trusts` no value, from all that are left.
     """
 
     weight: float
+    trusts: bool = True
 
     def __call__(self, key: Array, root: Leaf, model: PlanningModel) -> Plan:
         batch, actions = root.legal.shape
@@ -40,9 +51,9 @@ class AStar:
         width = actions if root.logits is None else min(actions, max(6, model.simulations // 4))
         expansions, lanes = max(1, model.simulations // width), jnp.arange(batch)
 
-        def expand(at: tuple[_Nodes, Array, Array]) -> tuple[_Nodes, Array, Array]:
-            nodes, spent, done = at
-            row, goes_on = nodes.priority.argmax(0), _goes_on(nodes)
+        def expand(at: _Search) -> _Search:
+            nodes, spent, done, is_solved = at
+            row, goes_on = (waiting := self._waiting(at)).argmax(0), waiting.max(0) > -jnp.inf
             parent = jax.tree.map(lambda x: x[row, lanes], nodes)
             new, tried = self._children(jax.random.fold_in(key, done), parent, model, width)
             new = new._replace(first=jnp.where(done == 0, tried, parent.first))
@@ -70,7 +81,9 @@ class AStar:
                 jnp.take_along_axis(root.legal.T, new.first, 0), new.first, new.first[0]
             )
             spent += (goes_on[:, None] * jax.nn.one_hot(first, actions, dtype=int)).sum(0)
-            return nodes, spent, done + 1
+            best = nodes.priority.argmax(0), lanes
+            is_solved |= (nodes.discount[best] == 0) & (nodes.priority[best] > -jnp.inf)
+            return _Search(nodes, spent, done + 1, is_solved)
 
         zeros = jnp.zeros(batch)
         identity = model.identity and model.identity(root.state)
@@ -79,12 +92,27 @@ class AStar:
         nodes = jax.tree.map(lambda x: jnp.repeat(x[None], 1 + expansions * width, 0), first)
         blank = jnp.full(nodes.total.shape, -jnp.inf)
         nodes = nodes._replace(priority=blank.at[0].set(0), total=blank.at[0].set(jnp.inf))
-        nodes, spent, _ = lax.while_loop(
-            lambda at: (at[2] < expansions) & _goes_on(at[0]).any(),
+        nodes, spent, _, is_solved = lax.while_loop(
+            lambda at: (at.expansions < expansions) & (self._waiting(at) > -jnp.inf).any(),
             expand,
-            (nodes, jnp.zeros((batch, actions), int), jnp.int32(0)),
+            _Search(nodes, jnp.zeros((batch, actions), int), jnp.int32(0), zeros > 0),
         )
-        return _plan(jax.tree.map(lambda x: x[1:], nodes), spent, root)
+        nodes = jax.tree.map(lambda x: x[1:], nodes)
+        is_open = nodes.priority > -jnp.inf
+        counts = is_open & ((nodes.discount == 0) | (not self.trusts))
+        scores = jnp.where(is_solved, jnp.where(counts, nodes.total, -jnp.inf), nodes.priority)
+        # If every path has led back to a known state, the best state seen decides.
+        return _plan(nodes, jnp.where(is_open.any(0), scores, nodes.total), spent, root)
+
+    def _waiting(self, at: _Search) -> Array:
+        """[rows, B] The priority of each node that is still worth expanding, and else −inf."""
+        nodes = at.nodes
+        is_end = nodes.discount == 0
+        solution = jnp.where(is_end & at.is_solved & self.trusts, nodes.total, -jnp.inf).max(0)
+        promises_more = nodes.total > solution + _MARGIN * jnp.abs(
+            jnp.nan_to_num(solution, neginf=0)
+        )
+        return jnp.where(~is_end & promises_more, nodes.priority, -jnp.inf)
 
     def _children(
         self, key: Array, parent: _Nodes, model: PlanningModel, width: int
@@ -107,17 +135,8 @@ class AStar:
         return _Nodes(reached, identity, *later, tried, priority, earned + discount * q), tried
 
 
-def _goes_on(nodes: _Nodes) -> Array:
-    """[B] Whether the best open node can be expanded."""
-    row = nodes.priority.argmax(0)[None]
-    best, discount = (jnp.take_along_axis(x, row, 0)[0] for x in (nodes.priority, nodes.discount))
-    return (best > -jnp.inf) & (discount != 0)
-
-
-def _plan(nodes: _Nodes, spent: Array, root: Leaf) -> Plan:
-    """The first move towards the best open node. If none is left, towards the best one seen."""
-    is_open = nodes.priority > -jnp.inf
-    scores = jnp.where(is_open.any(0), nodes.priority, nodes.total)
+def _plan(nodes: _Nodes, scores: Array, spent: Array, root: Leaf) -> Plan:
+    """The first move towards the node with the best of `scores` [rows, B]."""
     by_action = jnp.where(
         jax.nn.one_hot(nodes.first, spent.shape[1], dtype=bool), scores[..., None], -jnp.inf
     )

@@ -11,7 +11,7 @@ _MPPI, _SAMPLED = Needs("search.planner", "mppi"), Needs("search.samples")
 
 
 class SearchSettings(Settings):
-    needs = (Needs("search.planner", "mcts"),)
+    needs = (Needs("search.planner", "mcts"), Needs("collect.planner", "", "mcts"))
 
     planner: Annotated[str, part_name("mcts", "mppi", "astar")] = added("mcts")
     """What chooses the moves: `mcts`, `mppi`, `astar`, or your own as `py:MODULE:FACTORY`."""

@@ -14,7 +14,7 @@ from muzero.core.distributions import distribution_for
 from muzero.core.errors import UserError, require_memory
 from muzero.core.kernel import using_cpu
 from muzero.core.settings import Settings
-from muzero.core.types import Env, Leaf, Position, Task
+from muzero.core.types import Env, Leaf, Position, Task, offers
 from muzero.dynamics.simulator import simulator_identity, simulator_model
 from muzero.envs.builtin.puzzles import puzzle
 from muzero.envs.host.copied import CopiedEnv
@@ -103,4 +103,4 @@ def mppi(task: Task, s: MppiSettings) -> Planner:
 def astar(task: Task, s: AStarSettings) -> Planner:
     require_plain_task(task, not (env := simulator_of(task)).deterministic)
     gamma = s.discount or (puzzle.DISCOUNT if isinstance(task.simulator, puzzle.Puzzle) else 1.0)
-    return OnSimulator(task, env, AStar(s.weight), s.nodes, gamma)
+    return OnSimulator(task, env, AStar(s.weight, offers(env, "heuristic")), s.nodes, gamma)

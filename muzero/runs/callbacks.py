@@ -1,6 +1,7 @@
 """What watches a run. Each callback gets every row of metrics."""
 
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -80,11 +81,12 @@ def run_callbacks(callbacks: Sequence[Callback], row: dict[str, Any], run: RunVi
 
 
 def clipping_warning(value_limit: float) -> Callback:
-    once = functools.cache(warn)
+    times = itertools.count(1)
 
     def check(row: Metrics) -> None:
-        if row.get("clipped_targets"):
-            once(
+        # A young model may imagine too large a value once.
+        if row.get("clipped_targets") and next(times) == 2:
+            warn(
                 f"some targets lie beyond network.value_limit = {value_limit:g} and are being "
                 "clipped. Raise it"
             )

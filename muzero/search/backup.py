@@ -62,7 +62,7 @@ class _Lane(NamedTuple):
                 for x in (tree.edge.reward, tree.edge.discount, tree.parent, tree.action)
             )
             stats, q = self.update_edge(at, parent, action, reward + discount * at.value)
-            gain = reward + discount * at.gain
+            gain, parent = reward + discount * at.gain, self.after_outcomes(stats, parent, action)
             return self.update_node(stats, parent, gain, at.q_range.including(q, q), False)
 
         bottom = self.update_node(stats, leaf, value, Range.empty(()), True)
@@ -79,6 +79,8 @@ class _Lane(NamedTuple):
         stats, value, gain = self.with_solver(view, value, gain, is_leaf)
         stats = stats._replace(value=write(stats.value, value, node, lane))
         count, value = read(stats.visits, node, lane), read(stats.value, node, lane)
+        if stats.solved is not None:
+            gain = jnp.where(read(stats.solved, node, lane), value, gain)
         return _Step(stats, node, gain, count, value, seen)
 
     def update_edge(
@@ -104,6 +106,12 @@ class _Lane(NamedTuple):
         children = write(children, jnp.maximum(read(children, *edge), at.node), *edge)
         return children, *chance.expectation(self.tree, at.stats, self.lane, read(children, *edge))
 
+    def after_outcomes(self, stats: Statistics, parent: Array, action: Array) -> Array:
+        """`parent`, in a form that shows XLA that writing to it follows reading the outcomes."""
+        if self.tree.outcomes is None:
+            return parent
+        return jnp.maximum(parent, -read(stats.child_visits, parent, self.lane, action))
+
     def with_solver(
         self, view: Node, value: Array, gain: Array, is_leaf: bool
     ) -> tuple[Statistics, Array, Array]:
@@ -119,8 +127,7 @@ class _Lane(NamedTuple):
             # Descent skips proved moves, so here the best of them stands in for the rest.
             value, gain = jnp.maximum(value, exact), jnp.where(exact > value, exact, gain)
         stats = stats._replace(solved=write(stats.solved, is_solved, *place))
-        is_solved = read(stats.solved, *place)
-        return stats, jnp.where(is_solved, exact, value), jnp.where(is_solved, exact, gain)
+        return stats, jnp.where(read(stats.solved, *place), exact, value), gain
 
     def with_proof(self, stats: Statistics, child: Array, edge: tuple[Array, ...]) -> Statistics:
         if stats.solved is None:

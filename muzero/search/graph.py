@@ -126,16 +126,13 @@ def link(tree: Tree, row: Array, edges: Array, keys: Array) -> Tree:
         found = lax.while_loop(differs, lambda node: read(graph.later, node, lane), head)
         # An end has nothing below it to share.
         is_shared = (edge == row) & ~read(ends, row, lane)
-        return Graph(
-            node=write(
-                graph.node, jnp.where(is_shared & (found != NO_NODE), found, row), row, lane
-            ),
-            key=write(graph.key, key, row, lane),
-            first=write(
-                graph.first, jnp.where(is_shared & (found == NO_NODE), row, head), bucket, lane
-            ),
-            later=write(graph.later, head, row, lane),
-        ), None
+        # This is `row`, in a form that shows XLA that the writes below follow the reads above.
+        own = jnp.maximum(row, found)
+        later = write(graph.later, head, own, lane)
+        newest = jnp.where(is_shared & (found == NO_NODE), own, read(later, own, lane))
+        node = write(graph.node, jnp.where(is_shared & (found != NO_NODE), found, own), own, lane)
+        first = write(graph.first, newest, bucket, lane)
+        return Graph(node, write(graph.key, key, own, lane), first, later), None
 
     return tree._replace(
         graph=update_lanes(in_lane, tree.graph, tree.edge.terminal, edges, keys)[0]

@@ -12,7 +12,12 @@ _BY_VISITS = Needs("search.rule", "puct")
 
 
 class CollectSettings(Settings):
-    needs = (Needs("data", ""), Needs("collect.source", ""), Needs("search.planner", "mcts"))
+    needs = (
+        Needs("collect.planner", "", "mcts"),
+        Needs("data", ""),
+        Needs("collect.source", ""),
+        Needs("search.planner", "mcts"),
+    )
 
     source: Annotated[str, part_name("")] = added("")
     """Episodes of your own to learn from, as `py:MODULE:FACTORY`. If empty, the agent plays."""
@@ -20,6 +25,8 @@ class CollectSettings(Settings):
     """Environments played side by side."""
     steps: int = Field(default=10, ge=1, le=100_000)
     """Steps in each environment per iteration."""
+    planner: Annotated[str, part_name("", "mcts", "mppi", "astar")] = added("")
+    """The planner in training, and in its one-player evaluations. If empty, `search.planner`."""
     simulations: int = added(0, ge=0, le=1_000_000)
     """Simulations per move in training, and in its one-player evaluations. 0 for as many as in
     play, which is `search.simulations`."""
@@ -72,7 +79,11 @@ class ReplaySettings(Settings):
 
 
 class TargetSettings(Settings):
-    needs = (Needs("targets.maker", ""), Needs("search.planner", "mcts"))
+    needs = (
+        Needs("targets.maker", ""),
+        Needs("search.planner", "mcts"),
+        Needs("collect.planner", "", "mcts"),
+    )
 
     maker: Annotated[str, part_name("")] = added("")
     """What makes the value and policy targets, as `py:MODULE:FACTORY`. If empty, the stored search

@@ -1,5 +1,6 @@
 """The solver, several leaves at once, and a trained agent's reuse and time limit."""
 
+import re
 from functools import partial
 
 import jax
@@ -143,3 +144,15 @@ def test_the_reported_value_is_that_of_best_play_and_not_of_the_moves_tried():
     assert found["move"] == "c1" and abs(found["value"]) < 0.2
     tried = [move for move in found["moves"] if move["visits"]]
     assert sum(move["visits"] * move["q"] for move in tried) / 64 < -0.4
+
+
+@pytest.mark.parametrize(
+    ("env", "option"), [("tictactoe", "solver"), ("tictactoe", "graph"), ("pig:goal=20", "reuse")]
+)
+def test_no_simulation_copies_an_array_of_the_whole_tree(env, option):
+    planner = make_planner(f"uct:simulations=3500,{option}=true", task := make_task(env))
+    program, tree, _ = planner._start(task.open().reset(0))
+    inputs = (program, tree, planner.next_key(), np.int32(1), np.int32(1))
+    text = type(program).grow.lower(*inputs).compile().as_text()
+    assert f"[{program.capacity},1" in text
+    assert not re.findall(rf"\[{program.capacity},1.* copy\(.*while", text)

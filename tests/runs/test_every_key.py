@@ -35,7 +35,12 @@ BASES = {
 }
 # These name files or a user's code, which other tests try.
 NAMES = {*PART_KEYS, "alphago.games", "monitor.opponent"}
-OTHERS = {"search.rule": "puct gumbel", "search.backup": "max", "learn.optimizer": "adamw muon"}
+OTHERS = {
+    "collect.planner": "mppi mcts",
+    "search.rule": "puct gumbel",
+    "search.backup": "max",
+    "learn.optimizer": "adamw muon",
+}
 
 
 def another(key, field, now):
