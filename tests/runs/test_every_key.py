@@ -23,7 +23,7 @@ BASES = {
     "gym": {
         "env": "pendulum",
         "search.planner": "mppi",
-        "search.simulations": 64,
+        "search.simulations": 128,
         "collect.simulations": 0,
     },
     "tictactoe": {
@@ -76,13 +76,19 @@ def programs(run):
     def store(weights, replay, steps):
         return learner.store(weights, replay, 0, ring.Experience(steps, steps.observation))
 
+    def collect():
+        collector = trainer._compiled[0].collector
+        return text(collector.collect, state.weights, state.episodes, KEY, phase)
+
     steps = jax.eval_shape(lambda: ring.empty_steps(1, trainer.collect.envs, learner.step))
     clock = np.zeros(2, np.float32)
+    phase = Phase(clock[0], np.True_)
     return {
         "host": on_the_host,
-        "act": lambda: text(act, state.weights, KEY, np.int32([0]), Phase(clock[0], np.True_)),
+        "act": lambda: text(act, state.weights, KEY, np.int32([0]), phase),
         "learn": lambda: text(learner.learn, state, replay, np.int32([0, 9]), KEY, clock),
         "store": lambda: text(store, state.weights, replay, steps),
+        "collect": collect,
     }
 
 
@@ -107,13 +113,15 @@ def test_a_key_acts_or_is_reported(preset, sections):
     assert all(" because of " in reason for reason in idle.values())
     order = ("act", "learn") if "search" in sections else ("learn", "act")
     for key in sorted(fields.keys() - idle.keys()):
-        value = another(key, fields[key], functools.reduce(getattr, key.split("."), run.config))
+        # An empty collect.planner stands for search.planner.
+        path = key.replace("collect.planner", "search.planner").split(".")
+        value = another(key, fields[key], functools.reduce(getattr, path, run.config))
         try:
             changed = Assembled(load_config(preset, TINY | BASES[preset] | {key: value}))
         except muzero.UserError:
             continue
         now = programs(changed)
-        if all(now[name]() == before[name] for name in ("host", *order, "store")):
+        if all(now[name]() == before[name] for name in ("host", *order, "store", "collect")):
             silent += [key] * (not changed.not_in_training([key]))
     assert not silent
 

@@ -100,8 +100,8 @@ class Nodes:
         visits = self.tree.stats.child_visits[node]
         for slot in np.flatnonzero(self.tree.leaf.legal[node] if node == ROOT else visits):
             # The root's moves come first, so that none of them is cut.
-            rank = visits[slot] + 2**40 * (node == ROOT)
-            self._offer(int(rank), self._add_move, len(self.rows) - 1, node, slot, real)
+            rank = int(visits[slot]) + 2**40 * (node == ROOT)
+            self._offer(rank, self._add_move, len(self.rows) - 1, node, slot, real)
 
     def _add_move(self, parent: int, node: int, slot: int, real: Real | None) -> None:
         tree, frames = self.tree, self.frames
@@ -125,6 +125,8 @@ class Nodes:
                 self._offer_moves(child, real)
             else:
                 row["note"] = "Another path reached this state first, and has its moves."
+        if has_chance:
+            row["note"] = "Chance decides what follows. The outcomes are listed under this move."
         while has_chance and child != NO_NODE:
             visits = int(tree.stats.visits[child])
             self._offer(visits, self._add_outcome, len(self.rows) - 1, child, real, action)

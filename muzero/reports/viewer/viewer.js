@@ -72,6 +72,7 @@ function drawDetails() {
   $("picture").hidden = !selected.picture;
   if (selected.picture) $("picture").src = selected.picture;
   $("state").textContent = selected.state ?? "";
+  $("state").classList.toggle("sentence", !selected.state?.includes("\n"));
   $("note").textContent = selected.note ?? (selected.parts ? "The model and the simulator part here." : "");
   const { real, reward, estimate } = selected;
   const rows = [
