@@ -55,6 +55,17 @@ def test_pendulum_equals_gymnasiums_step_by_step():
     assert ours.action_space == theirs.action_space
 
 
+def test_cartpole_with_other_physics_equals_gymnasiums_from_wide_starts():
+    ours = muzero.make_env("cartpole:start=wide,length=1.5,mass=0.4,force=7")
+    theirs = gymnasium.make("CartPole-v1").unwrapped
+    vars(theirs).update(length=1.5, masspole=0.4, force_mag=7, total_mass=1.4, polemass_length=0.6)
+    starts = np.asarray(jax.vmap(ours.reset)(jax.random.split(KEY, 200)))
+    np.testing.assert_allclose(np.abs(starts).max(0), [2, 1.5, 0.15, 1.5], rtol=0.05)
+    for action, start in enumerate(starts[:2]):
+        theirs.state = start
+        np.testing.assert_allclose(ours.step(start, action, KEY)[0], theirs.step(action)[0], 1e-4)
+
+
 def test_cartpole_can_hide_its_velocities():
     env = muzero.make_env("cartpole:velocities=false")
     assert env.observe(jnp.array([1.0, 2, 3, 4])).tolist() == [1, 3]

@@ -149,3 +149,9 @@ def test_a_header_tells_scores_from_moves(tmp_path, mark):
     (tmp_path / "p").write_text('Moves,Score,Note\n3,4,x\n"4 5",1\n6'.replace(",", mark))
     cases = read_positions(tmp_path / "p", make_task("connect-four"))
     assert [(case.moves, case.score) for case in cases] == [("3", 4), ("45", 1), ("6", None)]
+
+
+def test_the_header_may_put_the_score_first(tmp_path):
+    (tmp_path / "p").write_text("score,moves\n-2,4453")
+    (case,) = read_positions(tmp_path / "p", make_task("connect-four"))
+    assert (case.moves, case.score) == ("4453", -2)

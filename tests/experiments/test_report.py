@@ -8,7 +8,7 @@ from scipy import stats
 
 import muzero
 from muzero.core.files import read_csv
-from muzero.core.formatting import as_markdown, latex_table
+from muzero.core.formatting import _column, as_markdown, latex_table
 from muzero.experiments.reproduce import figures_of, judge
 from muzero.experiments.results.data import Results, read_results
 from muzero.experiments.results.folder import write_results
@@ -148,3 +148,24 @@ def test_a_stored_seed_is_rarely_rejected_by_the_others():
             new = {key: {other: v[seed]} for key, v in figures.items()}
             verdicts.append(any(r["agrees"] is False for r in judge(results.plan, old, new, False)))
     assert len(verdicts) > 80 and sum(verdicts) / len(verdicts) <= 0.05
+
+
+def test_a_report_for_a_paper_takes_names_columns_and_a_size(tmp_path):
+    stored(tmp_path / "r")
+    settings = {"size": [3.3, 2.2], "title": "", "names": {"c=2": "λ ≤ 2"}, "columns": ["return"]}
+    muzero.report(tmp_path / "r", tmp_path / "paper", format="svg", settings=settings)
+    table = (tmp_path / "paper/table.tex").read_text("utf-8")
+    assert table.isascii() and r"\lambda" in table and "ms per move" not in table
+    assert table.count(r"\textbf") == table.count(r"\dagger") == 2
+    widths = {ET.parse(x).getroot().get("width") for x in tmp_path.glob("paper/figure*.svg")}
+    assert widths == {"237.6pt"}
+
+
+def test_a_finding_is_markdown(tmp_path):
+    stored(tmp_path / "r", text=f'finding = "Set `c` to 2."\n{GRID}')
+    assert "Set `c` to 2." in (tmp_path / "r/README.md").read_text()
+
+
+def test_a_column_has_one_precision():
+    rows = [{"return": (2.33, 0.716, 3.94)}, {"return": (3.2, 2.3, 4.1)}]
+    assert _column(rows, "return") == ["2.33 [0.72, 3.94]", "3.20 [2.30, 4.10]"]

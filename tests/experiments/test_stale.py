@@ -6,7 +6,7 @@ from importlib import metadata
 
 import pytest
 
-from muzero.experiments.execution import inputs
+from muzero.experiments.execution import inputs, slurm
 from muzero.experiments.execution.inputs import Recorder
 from tests.helpers import ROOT, TINY, command
 
@@ -100,3 +100,32 @@ def test_the_package_the_libraries_and_an_opponents_weights_count(tmp_path, monk
         "the version of jax has changed",
         "the run opponent has changed",
     ]
+
+
+@pytest.mark.slow
+def test_a_file_added_to_a_listed_folder_counts(project, tmp_path):
+    (tmp_path / "levels").mkdir()
+    (tmp_path / "helper.py").write_text('import os\nFACTOR = 1 + len(os.listdir("levels"))')
+    (tmp_path / "a.toml").write_text(FILE + 'planner = "random"')
+    assert project()[0]["table"][0]["return"][0] == 2
+    (tmp_path / "levels/new.txt").touch()
+    assert project()[0]["table"][0]["return"][0] == 4
+
+
+@pytest.mark.slow
+def test_variants_that_trained_the_same_weights_are_named(project, tmp_path):
+    tiny = "\n".join(f"set.{key} = {json.dumps(value)}" for key, value in TINY.items())
+    grid = "grid.targets.value_temperature = [1, 5]"
+    (tmp_path / "a.toml").write_text(f'{FILE}preset = "gym"\n{grid}\n{tiny}')
+    assert "because of targets.lookahead" in project()[1]
+    assert "identical weights" in (tmp_path / "results/a/README.md").read_text()
+
+
+def test_a_users_squeue_settings_hide_no_job(tmp_path, monkeypatch):
+    (tmp_path / "squeue").write_text(
+        '#!/bin/sh\ncase "$*" in *--all*) [ -z "$SQUEUE_STATES" ] && echo 7_0;; esac\nexit 0'
+    )
+    (tmp_path / "squeue").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("SQUEUE_STATES", "FAILED")
+    assert slurm._queued() == {"7_0"}

@@ -141,3 +141,32 @@ def test_a_killed_search_goes_on_and_writes_a_config_that_train_takes(tmp_path):
 
 def test_the_example_is_valid():
     assert Space(ROOT / "examples/tune.toml").ranges
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("range.search.simulations = {low = 2, high = 9}", "search.simulations"),
+        ("range.search.seconds = {low = 0.1, high = 1.0}", "search.seconds"),
+        ("range.user.size = {low = 2, high = 9}", "no part takes"),
+        (f"{RATE}\nset.learn.learning_rate = 0.1", "learn.learning_rate"),
+        (f"{RATE}\nscale.cartpole = [5, 5]", "scale"),
+    ],
+)
+def test_a_file_that_would_tune_nothing_is_refused(text, message, tmp_path):
+    (tmp_path / "a.toml").write_text(f'preset = "gym"\nenv = "cartpole"\n{text}')
+    with pytest.raises(muzero.UserError, match=message):
+        Space(tmp_path / "a.toml")
+
+
+def test_the_best_config_is_the_one_tuned_on_each_task(tmp_path):
+    (tmp_path / "a.toml").write_text(
+        f'preset = "gym"\nenv = ["cartpole", "pendulum"]\n{RATE}\n'
+        "scale = {cartpole = [0, 500], pendulum = [-1000, 0]}"
+    )
+    values = {"learn.learning_rate": 0.01}
+    (tmp_path / "best.toml").write_text(Space(tmp_path / "a.toml").to_toml(values))
+    found, wanted = (
+        load_config(x, values | {"env": "pendulum"}) for x in (tmp_path / "best.toml", "gym")
+    )
+    assert found.learn == wanted.learn and found.collect == wanted.collect

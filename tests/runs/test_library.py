@@ -172,3 +172,20 @@ def test_options_in_names():
     for name in ("gym:CartPole-v1:colour=red", "py:tests.toys:nim:colour=red"):
         with pytest.raises(muzero.UserError, match="colour"):
             make_task(name)
+
+
+@pytest.mark.slow
+def test_the_best_evaluation_keeps_its_weights_and_a_nan_is_stored_as_null(tmp_path):
+    seen = []
+
+    def watch(row):
+        if "eval_return" in row:
+            seen.append((row["eval_return"], len(seen), row.agent.weights.params))
+        return {"odd": float("nan")}
+
+    muzero.train("cartpole", tmp_path, overrides=TINY | {"monitor.times": 5}, callbacks=[watch])
+    best = muzero.load(f"{tmp_path}:at=best").weights.params
+    np.testing.assert_equal(*jax.device_get([best, max(seen)[2]]))
+    lines = (tmp_path / "metrics.jsonl").read_text().splitlines()
+    rows = [json.loads(line, parse_constant=pytest.fail) for line in lines]
+    assert rows[0]["odd"] is None and "untrained_eval_return" in rows[0]

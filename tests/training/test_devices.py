@@ -85,3 +85,20 @@ def test_two_processes_learn_cartpole(tmp_path):
     assert [process.returncode for process in processes] == [0, 0], outputs
     assert len({json.loads(out)["params_sha256"] for out, _ in outputs}) == 1
     assert muzero.evaluate(tmp_path, "gym:CartPole-v1", episodes=5)["mean_return"] > 100
+
+
+def test_planners_keep_their_kernels_where_jax_sees_two_devices():
+    found = python(
+        """
+import muzero
+from muzero.core import kernel
+
+seen, on_cpu = set(), kernel.enabled
+kernel.enabled = lambda: seen.add(on_cpu()) or on_cpu()
+for planner in ("uct:simulations=4", "alphabeta:depth=2"):
+    muzero.analyze(planner, "tictactoe", moves="")
+print(seen)
+""",
+        XLA_FLAGS="--xla_force_host_platform_device_count=2",
+    )
+    assert found.strip() == "{True}"

@@ -10,7 +10,9 @@ import muzero
 from muzero.assembly.build import make_trainer
 from muzero.config.loading import load_config
 from muzero.networks.architectures.board import Depthwise
+from muzero.networks.architectures.grid import GridModel
 from muzero.networks.architectures.lines import LinesModel
+from muzero.networks.settings import NetworkSettings
 from muzero.networks.torsos import Windows
 
 KEY = jax.random.key(0)
@@ -73,3 +75,18 @@ def test_the_board_torso_reads_logits_off_cells_only_where_moves_are_cells(
 def test_the_board_torso_refuses_what_is_no_board_or_too_large(env):
     with pytest.raises(muzero.UserError, match="board torso"):
         make_trainer(load_config("game", {"env": env, "network.torso": "board"}))
+
+
+def test_with_extra_turns_a_gate_decides_whether_the_grid_swaps_sides():
+    settings = NetworkSettings(width=4, blocks=0, channels=2, cell_size=2, extra_turns=True)
+    model, action = GridModel(settings, (4, 4), 2, True, False), jnp.eye(2)[:1]
+
+    def step(model):
+        before = model.represent(jax.random.normal(KEY, (1, 4, 4, 2)))
+        return before.planes, model.dynamics(before, action)[0].planes
+
+    weights = jax.jit(lambda: model.init(KEY, method=step))()
+    for bias, shift in ((-99.0, 0), (99.0, 16)):
+        weights["params"]["turn_gate"]["bias"] = jnp.full(1, bias)
+        before, after = jax.jit(lambda weights: model.apply(weights, method=step))(weights)
+        np.testing.assert_allclose(after, np.roll(before, shift), atol=1e-3)

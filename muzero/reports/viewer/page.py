@@ -54,7 +54,9 @@ class Watched(Planner):
                 "nodes": rows,
                 "is_cut": cut > 0,
                 "has_tree": tree is not None,
-                "is_one_draw": bool(env and not env.deterministic and any("real" in row for row in rows)),
+                "is_one_draw": bool(
+                    env and not env.deterministic and any("real" in row for row in rows)
+                ),
             }
         )
         return decision

@@ -1,0 +1,63 @@
+"""The ensemble of values, the bonus for counts, and the tasks that need them."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import muzero
+from muzero.envs.builtin.deepsea import DeepSea
+from muzero.envs.names import make_task
+from muzero.networks.heads import Ensemble
+from muzero.training.targets.bonus import Counts
+from tests.helpers import TINY
+
+KEY = jax.random.key(0)
+
+
+def test_the_ensemble_counts_as_its_mean_less_its_spread():
+    heads = Ensemble(policy_size=2, bins=5, members=2, pessimism=0.5)
+    logits, _ = heads.init_with_output(KEY, jnp.ones((3, 4)), method="value")
+    assert logits.shape == (3, 2, 5) and not np.allclose(logits[:, 0], logits[:, 1])
+    assert heads.combine(jnp.float32([[1, 5]])) == 3 - 0.5 * 2
+
+
+def test_the_bonus_falls_with_visits_and_ends_before_the_run_does():
+    bonus, seen, action = Counts(), jnp.eye(3)[jnp.int32([0, 0, 0, 0, 1])], jnp.zeros(5, jnp.int32)
+    state = bonus.update(bonus.init(KEY, (3,)), seen, action)
+    assert bonus(state, seen, action, 0.0).tolist() == [0.5, 0.5, 0.5, 0.5, 1]
+    assert bonus(state, seen, 1 - action, 0.0).tolist() == [1] * 5
+    assert not bonus(state, seen, action, 0.9).any()
+
+
+def test_one_path_through_the_deep_sea_pays():
+    env = DeepSea(5)
+
+    def total(actions):
+        def step(state, action):
+            return env.step(state, action, KEY)[:2]
+
+        return jax.lax.scan(step, env.reset(KEY), actions)[1].sum()
+
+    returns = np.sort(jax.vmap(total)(np.arange(32)[:, None] >> np.arange(5) & 1))
+    assert returns[-2:] == pytest.approx([0, 0.99])
+
+
+@pytest.mark.slow
+def test_explore_trains_with_an_ensemble_and_slow_targets(tmp_path):
+    changes = {"env": "deepsea:size=4", "network.value_heads": 3, "learn.target_rate": 0.1}
+    muzero.train("explore", tmp_path, overrides=TINY | changes)
+    # The bonus is no part of what an episode earns.
+    assert -0.01 <= muzero.evaluate(tmp_path, episodes=1)["mean_return"] <= 0.9901
+
+
+@pytest.mark.slow
+def test_deepmind_control_holds_each_action_twice():
+    ours = make_task("dmc:cartpole-swingup").open()
+    from dm_control import suite
+
+    theirs = suite.load("cartpole", "swingup", task_kwargs={"random": 3})
+    ours.reset(3), theirs.reset()
+    outcome, steps = ours.step(np.float32([1])), [theirs.step([1]) for _ in range(2)]
+    assert outcome.reward == pytest.approx(sum(step.reward for step in steps), rel=1e-5)
+    assert sum(ours.step(np.float32([0])).truncated for _ in range(499)) == 1
