@@ -203,3 +203,11 @@ class Boxes(muzero.Env):
 
     def legal(self, drawn):
         return ~drawn
+
+
+class Sealed(gymnasium.Wrapper):
+    """It holds a lock, so it cannot be copied."""
+
+    def __init__(self):
+        super().__init__(gymnasium.make("CartPole-v1"))
+        self.lock = threading.Lock()

@@ -113,6 +113,13 @@ class Config(Settings):
     _objects: dict[str, Any] = PrivateAttr(default_factory=dict)
     _chosen: set[str] = PrivateAttr(default_factory=set)
 
+    def __eq__(self, other: object) -> bool:
+        """Whether a value came from the user or from a preset makes no difference."""
+        return isinstance(other, Config) and (vars(self), self.objects) == (
+            vars(other),
+            other.objects,
+        )
+
     @property
     def chosen(self) -> set[str]:
         """The dotted keys that the user set to something other than the preset has."""

@@ -111,7 +111,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(run, monkeypatch):
 @pytest.mark.slow
 def test_a_nan_loss_stops_the_run_and_keeps_the_last_checkpoint(run, monkeypatch):
     before = files(run)
-    monkeypatch.setattr("muzero.training.trainer.learning_rate", lambda *_: float("nan"))
+    monkeypatch.setattr("muzero.training.trainer.schedule", lambda *_: float("nan"))
     with pytest.raises(muzero.UserError, match="loss became NaN"):
         muzero.train("cartpole", run, overrides=TINY | {"steps": 800}, resume=True)
     assert all(files(run)[name] == before[name] for name in before if name.endswith("safetensors"))
@@ -165,7 +165,7 @@ def test_weights_that_do_not_fit_are_refused(tiny_run):
         ("cartpole", {"network.torso": "resnet"}, "needs a grid"),
         ("cartpole", {"network.torso": "py:math:sqrt"}, "the torso py:math:sqrt fails"),
         ("cartpole", {"devices": 2}, "JAX sees"),
-        ("gym", {"model": "simulator"}, "needs a JAX environment"),
+        ("gym", {"model": "simulator", "env": "py:tests.toys:Sealed"}, "cannot be copied"),
         ("gym", {"env": "gym:tests.toys:UnboundedAim-v0"}, "unbounded"),
         ("gym", {"env": "gym:tests.toys:Words-v0"}, "Text"),
         ("hex", {"network.value_prefix": True}, "needs model = 'learned'"),

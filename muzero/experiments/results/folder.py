@@ -48,7 +48,8 @@ def _rate(plan: Plan, rows: list[Row], matches: list[Row]) -> None:
 def _identical(done: list[Row]) -> list[list[str]]:
     """Groups of runs that ended with the same weights, on every seed."""
     hashes: dict[str, dict[int, str]] = {}
-    for result in done:
+    # A job that only trains for a round robin has no rows. The round robin has the same runs.
+    for result in filter(lambda result: result["rows"], done):
         for run, sha in result.get("weights", {}).items():
             hashes.setdefault(run, {})[result["rows"][0]["seed"]] = sha
     groups: dict[Any, list[str]] = {}
