@@ -17,8 +17,8 @@ from muzero.search.tree import Node
 def solve(node: Node, best_return: float) -> tuple[Array, Array]:
     """Whether the node is solved, and the best proved Q, which is then its value."""
     best = rowwise.highest(jnp.where(node.proved, node.q, -jnp.inf))
-    still_open = rowwise.total((node.legal & ~node.proved).astype(jnp.int32))
-    return (best >= best_return) | (still_open == 0), best
+    # A real reduction: given an unrolled one, XLA copies the whole of `proved` at each step.
+    return (best >= best_return) | (node.proved | ~node.legal).all(), best
 
 
 def respecting_proofs(

@@ -148,7 +148,7 @@ def test_the_report_stands_alone_and_keeps_text_as_text(tiny_run, tmp_path):
 
 def test_without_a_simulator_it_says_what_is_left_out(tiny_run, tmp_path):
     report = muzero.diagnose(
-        tiny_run, tmp_path, env="gym:CartPole-v1", episodes=2, most_simulations=4
+        tiny_run, tmp_path, env="py:tests.toys:Sealed", episodes=2, most_simulations=4
     )
     assert report["by_depth"][0]["reward_error"] > 0 and len(report["scaling"]) == 2
     assert (report["search"], report["tree"], report["swaps"]) == (None, None, [])

@@ -93,7 +93,7 @@ def test_random_games_agree_with_openspiel(name, peer):
         while not state.is_terminal():
             assert np.flatnonzero(position.legal).tolist() == state.legal_actions()
             action, mover = random.choice(state.legal_actions()), state.current_player()
-            position, reward, discount, _ = episode.step(action)
+            position, reward, discount, *_ = episode.step(action)
             state.apply_action(action)
             assert (reward, discount) == (state.returns()[mover], 0 if state.is_terminal() else -1)
 

@@ -55,7 +55,7 @@ def test_an_unsolvable_or_malformed_level_is_refused(row, tmp_path):
 
 
 def test_a_puzzle_too_large_to_grade_is_refused():
-    with pytest.raises(muzero.UserError, match="grade"):
+    with pytest.raises(muzero.UserError, match="too many states"):
         muzero.grade("random", "slide:size=4")
 
 

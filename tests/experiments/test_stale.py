@@ -69,7 +69,8 @@ def test_a_stale_run_is_trained_anew_even_for_a_new_job(project, tmp_path):
     (tmp_path / "a.toml").write_text(f'{FILE}preset = "gym"\n{tiny}')
     assert project()[0]["table"][0]["curve_return"][0] == 2
     (tmp_path / "prize.txt").write_text("3")
-    (tmp_path / "a.toml").write_text(f'{FILE}preset = "gym"\nplay.simulations = 2\n{tiny}')
+    longer = FILE.replace("episodes = 1", "episodes = 2")
+    (tmp_path / "a.toml").write_text(f'{longer}preset = "gym"\n{tiny}')
     assert project()[0]["table"][0]["curve_return"][0] == 3
 
 

@@ -88,11 +88,11 @@ def test_a_gamble_is_worth_its_expectation(kind, rule, kernels, monkeypatch):
 
 @pytest.mark.slow
 def test_outcomes_that_never_repeat_still_let_the_tree_grow_deeper():
-    found, tree = search(Wager(), Gumbel(), 2000, lanes=32)
+    found, tree = search(Wager(), Gumbel(), 6000, lanes=16)
     assert found.q[:, 1].mean() == pytest.approx(1 / 3, abs=0.04)
     assert ((tree.parent == 0) & (tree.action == 1) & (tree.stats.visits > 0)).sum(
         0
-    ).max() <= 0.7 * 1010**0.75
+    ).max() <= 0.7 * 3010**0.75
 
 
 @pytest.mark.slow

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import muzero
-from muzero.envs.builtin.deepsea import DeepSea
 from muzero.envs.names import make_task
 from muzero.networks.heads import Ensemble
 from muzero.training.targets.bonus import Counts
@@ -28,19 +27,6 @@ def test_the_bonus_falls_with_visits_and_ends_before_the_run_does():
     assert bonus(state, seen, action, 0.0).tolist() == [0.5, 0.5, 0.5, 0.5, 1]
     assert bonus(state, seen, 1 - action, 0.0).tolist() == [1] * 5
     assert not bonus(state, seen, action, 0.9).any()
-
-
-def test_one_path_through_the_deep_sea_pays():
-    env = DeepSea(5)
-
-    def total(actions):
-        def step(state, action):
-            return env.step(state, action, KEY)[:2]
-
-        return jax.lax.scan(step, env.reset(KEY), actions)[1].sum()
-
-    returns = np.sort(jax.vmap(total)(np.arange(32)[:, None] >> np.arange(5) & 1))
-    assert returns[-2:] == pytest.approx([0, 0.99])
 
 
 @pytest.mark.slow

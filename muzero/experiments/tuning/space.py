@@ -134,7 +134,11 @@ class Space:
         if "seed" in dotted(self.settings.set):
             raise SettingError("seed", "seeds are set by `seeds`, at the top of the file")
         if both := self.ranges.keys() & dotted(self.settings.set).keys():
-            raise SettingError(min(both), f"{min(both)} is in both [set] and [range]")
+            raise SettingError(
+                min(both),
+                f"{min(both)} is in both [set] and [range]. To start from a value of your own, "
+                "put it in a config file, and name that file as the preset",
+            )
         if flat := [env for env, (low, high) in self.settings.scale.items() if low == high]:
             raise SettingError("scale", f"the two ends of the scale of {flat[0]} must differ")
         if odd := [env for env in self.settings.scale if env not in self.envs]:
