@@ -72,8 +72,11 @@ def _figure(tasks: Sequence[Curves], wanted: Size) -> Figure:
     rows = [-(-len(task.groups) // columns) for task in tasks]
     size = (6.5, 3.8 * sum(rows)) if columns == 1 else (3.3 * columns, 2.6 * sum(rows) + 0.3)
     figure = Figure(wanted or size, layout="constrained")
-    strips = figure.subfigures(len(tasks), height_ratios=rows, squeeze=False)
-    for strip, task, count in zip(strips[:, 0], tasks, rows, strict=True):
+    if wanted and sum(rows) == len(tasks) <= wanted[0] // (2 * columns):
+        strips = figure.subfigures(1, len(tasks), squeeze=False)[0]
+    else:
+        strips = figure.subfigures(len(tasks), height_ratios=rows, squeeze=False)[:, 0]
+    for strip, task, count in zip(strips, tasks, rows, strict=True):
         grid = strip.subplots(count, columns, sharey=True, squeeze=False)
         strip.suptitle(plain(task.title), x=0.01, ha="left")
         for axes, group in zip(grid.flat, task.groups, strict=False):

@@ -149,8 +149,12 @@ SWITCHES = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("preset", presets())
-def test_every_preset_and_switch_trains_loads_and_acts(preset, tmp_path):
+def test_every_preset_and_switch_trains_loads_and_acts(preset, tmp_path, tmp_path_factory):
     changes = {key: v for key, v in TINY.items() if key != "monitor.times" or preset != "tictactoe"}
+    if preset.startswith("offline"):
+        data = tmp_path_factory.mktemp("data")
+        muzero.record("random", "cartpole", episodes=3, out=data)
+        changes |= {"data": data, "env": "cartpole"}
     muzero.train(preset, tmp_path, overrides=changes | SWITCHES.get(preset, {}))
     last = json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1])
     assert math.isfinite(last["loss"])

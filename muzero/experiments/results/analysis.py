@@ -36,6 +36,8 @@ def table(results: Results) -> list[Row]:
             for key in HEADINGS:
                 if values := list(results.by_seed(variant, key).values()):
                     row[key] = estimate(values, results.plan.report.statistic).as_list()
+            if "solved" in row:
+                row["solved"] = [x and min(max(x, 0.0), 1.0) for x in row["solved"]]
             if baseline and variant != baseline and (gaps := _gaps(results, variant, baseline)):
                 row |= {"difference": estimate(gaps).as_list(), "p": paired_p(gaps)}
             rows.append(row)

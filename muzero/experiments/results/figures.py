@@ -79,7 +79,7 @@ class _Layout:
     def across_tasks(self) -> Panel:
         first = {v.method: v for variants in reversed(self.tasks.values()) for v in variants}
         points = [
-            Point(method, method, self._colour(first[method]), None, found)
+            Point(self.report.shown(method), method, self._colour(first[method]), None, found)
             for method, found in overall(self.results).items()
         ]
         return Panel(

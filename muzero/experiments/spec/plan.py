@@ -92,15 +92,16 @@ class Report(Settings):
     """Of the table, in order: those of data.csv, and `difference`. By default all."""
 
     def shown(self, name: str) -> str:
-        return self.names.get(name, name)
+        """With a new name for its longest start that has one."""
+        starts = [start for start in self.names if f"{name} ".startswith(f"{start} ")]
+        start = max(starts, key=len, default="")
+        return self.names.get(start, "") + name.removeprefix(start)
 
     def name_of(self, variant: "Variant") -> str:
-        """Its own new name, or else its name with a new one for the part that it starts with."""
-        if variant.name in self.names or variant.method in self.names:
-            return self.names.get(variant.name) or variant.name.replace(
-                variant.method, self.names[variant.method]
-            )
-        return self.shown(variant.group) + variant.name.removeprefix(variant.group)
+        method = self.shown(variant.method)
+        if variant.name in self.names or method == variant.method or "env" not in variant.grid:
+            return self.shown(variant.name)
+        return f"{method}, on {self.shown(variant.measure.env)}"
 
 
 class Slurm(Settings):
