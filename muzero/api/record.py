@@ -152,9 +152,9 @@ def record(
 def _created(minari: Any, out: Path, task: Task, planner: str) -> Any:
     with writing(out):
         out.mkdir(parents=True, exist_ok=True)
-        # JPEG, which is Minari's default, would damage the frames.
+        # Minari fails on a relative path, and its default of JPEG would damage the frames.
         storage = minari.dataset.minari_storage.MinariStorage.new(
-            out / "data", *_spaces(task), jpeg_encoding=False
+            out.resolve() / "data", *_spaces(task), jpeg_encoding=False
         )
         storage.update_metadata(
             {

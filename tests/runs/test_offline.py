@@ -29,8 +29,9 @@ class Cue(gym.Env):
 
 
 @pytest.fixture
-def data(tmp_path):
-    muzero.record("random", Cue, episodes=60, out=tmp_path / "cues")
+def data(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    muzero.record("random", Cue, episodes=60, out="cues")
     return tmp_path / "cues"
 
 
