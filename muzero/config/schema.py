@@ -137,7 +137,11 @@ class Config(Settings):
         if self.data and self.collect.source:
             raise SettingError("data", "data and collect.source are both a source of experience")
         if self.search.rule == "none" and (self.replay.reanalyse or not self.is_offline):
-            raise SettingError("search.rule", "search.rule = 'none' gives no policy to learn from")
+            raise SettingError(
+                "search.rule",
+                "search.rule = 'none' gives no policy to learn from. Choose a rule, or learn from "
+                "logged episodes with --set data=DIR",
+            )
         if self.search.truth != "none":
             raise SettingError(
                 "search.truth",

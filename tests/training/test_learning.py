@@ -168,7 +168,7 @@ def test_every_preset_and_switch_trains_loads_and_acts(preset, tmp_path, tmp_pat
     position, plan = episode.reset(0), agent._plan_all
     agent._plan_all = lambda batch: planned.extend(batch) or plan(batch)
     for _ in range(2):
-        masked = preset in ("2048", "2048-alphazero", "minatar", "pig")
+        masked = preset in ("2048", "2048-alphazero", "minatar", "pig", "puzzle", "sokoban")
         action = agent.act(position.observation, position.legal if masked else None)
         assert (
             type(action) is int and position.legal[action] if task.num_actions else abs(action) <= 2
