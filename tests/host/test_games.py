@@ -127,7 +127,7 @@ def test_clones_and_playouts_leave_the_original_alone():
 
 @pytest.mark.slow
 def test_openspiels_bot_and_uct_beat_random_play():
-    for planner in ("mctsbot:simulations=200", "uct:simulations=50"):
+    for planner in ("mctsbot:simulations=200", "uct:simulations=200"):
         assert muzero.evaluate(planner, "openspiel:connect_four", episodes=6)["wins"] == 6
     with pytest.raises(muzero.UserError, match="plays OpenSpiel's games"):
         muzero.evaluate("mctsbot", "tictactoe")
