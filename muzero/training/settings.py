@@ -126,7 +126,7 @@ class TargetSettings(Settings):
     """Of the lookahead's softmax, in units of the mean gap to the best Q."""
     cloning: Share = added(0.0)
     """Above 0, the lookahead stays near the data: this share of the policy's target is the stored
-    action, where that looks better than the policy's own."""
+    action, weighted by how much better it looks than the policy's own."""
     clip_rewards: bool = added(False)
     """Learn from the sign of each reward. Returns are still reported in full."""
     shorten_every: int = added(0, ge=0, lt=2**31)

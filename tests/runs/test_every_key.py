@@ -78,7 +78,8 @@ def programs(run):
 
     def collect():
         collector = trainer._compiled[0].collector
-        return text(collector.collect, state.weights, state.episodes, KEY, phase)
+        episodes = jax.eval_shape(collector.start, KEY)
+        return text(collector.collect, state.weights, episodes, KEY, phase)
 
     steps = jax.eval_shape(lambda: ring.empty_steps(1, trainer.collect.envs, learner.step))
     clock = np.zeros(2, np.float32)

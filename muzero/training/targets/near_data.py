@@ -14,13 +14,16 @@ from muzero.training.targets.maker import Improved, TargetMaker, Window
 from muzero.training.unroll import action_values
 
 _SAMPLES = 7
+# A stored action always counts. Else an action that the data never took, whose Q nothing corrects,
+# could take over the policy.
+_WEIGHTS = (0.4, 4.0)
 
 
 @dataclass(frozen=True)
 class NearData(TargetMaker):
     """With A = Q − Σ π · Q in units of its spread, the policy's target is
 
-        (1 − cloning) · π · exp(A) / Z  +  cloning · [A > 0] at the stored action.
+        (1 − cloning) · π · exp(A) / Z  +  cloning · exp(A), within limits, at the stored action.
 
     The value's target is `share` of Σ π · Q, and the rest of the stored return.
     """
@@ -60,8 +63,8 @@ class NearData(TargetMaker):
         gains = q - value[:, None]
         gains /= jnp.sqrt((is_stored * gains**2).sum(-1).mean()) + 1e-6 * jnp.abs(q).max() + 1e-30
         improved = jax.nn.softmax(jnp.log(prior) + gains.clip(-3, 3))
-        # A policy that is sure of the stored action has a gain of 0 there, and must stay sure.
-        policy = (1 - self.cloning) * improved + self.cloning * is_stored * (gains > -1e-3)
+        weight = jnp.exp(gains).clip(*_WEIGHTS)
+        policy = (1 - self.cloning) * improved + self.cloning * is_stored * weight
         if not count:
             return Improved(value, policy, tried)
         return Improved(
