@@ -23,7 +23,11 @@ VERDICTS = INSIDE, UNSURE, ALARM = "all in range", "cannot tell", "false alarms"
 def judged(folder: Path) -> dict[str, Any]:
     results = read_results(folder)
     plan, figures = results.plan, figures_of(results, with_matches=False)
-    figures = {key: values for key, values in figures.items() if key[1] not in TIMINGS}
+    figures = {
+        key: values
+        for key, values in figures.items()
+        if key[1] not in TIMINGS and len(values) == len(plan.seeds)
+    }
     trained = {v.name for v in plan.variants if v.run or plan.is_tournament}
     verdicts: Counter[str] = Counter()
     for seed in plan.seeds:

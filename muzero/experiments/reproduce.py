@@ -96,7 +96,9 @@ def judge(plan: Plan, old: Figures, new: Figures, same_platform: bool) -> list[R
         is_whole = bool(now) and len(paired) == len(now)
         is_equal = is_whole and all(math.isclose(was[s], now[s], rel_tol=1e-9) for s in now)
         repeats = same_platform and not any(v.is_timed for v in involved)
-        if figure in TIMINGS or not was:
+        # A seed that solves no puzzle has no excess moves, and its share solved is judged instead.
+        is_patchy = figure == "excess_moves" and not (repeats or is_whole)
+        if figure in TIMINGS or not was or is_patchy:
             row |= {"check": "none", "agrees": None, "conclusive": True}
         elif is_equal or repeats or not is_whole or all(exact[v.name] for v in involved):
             row |= {"agrees": is_equal, "conclusive": True}

@@ -217,7 +217,7 @@ class Agent(Planner):
         if self._continued is None:
             return self._plan_all([position])[0]
         found, nodes = self._continued.search(*self._inputs([position])[1:])
-        return _first_decision(found)._replace(nodes=nodes)
+        return self._first_decision(found)._replace(nodes=nodes)
 
     def compile(self, position: Position) -> None:
         for _ in range(1 + self.policy.settings.reuse):
@@ -242,7 +242,7 @@ class Agent(Planner):
         found, tree = _with_tree(
             replace(policy, searcher=replace(policy.searcher, films=True)), *inputs
         )
-        decision = _first_decision(found)
+        decision = self._first_decision(found)
         policy.raise_failure()
         return decision, tree
 
@@ -297,11 +297,17 @@ class Agent(Planner):
         self.policy.raise_failure()
         return tables, [None] * len(positions) if drawn is None else np.asarray(drawn)
 
+    def _decision(self, table: np.ndarray, drawn: Any) -> Decision:
+        return decision_of(table, drawn, players=self.task.num_players)
+
+    def _first_decision(self, found: Any) -> Decision:
+        return self._decision(*jax.tree.map(lambda x: np.asarray(x)[0], found))
+
     def _plan_all(self, positions: Sequence[Position]) -> list[Decision]:
-        return list(map(decision_of, *self._tables(positions)))
+        return list(map(self._decision, *self._tables(positions)))
 
     def _result(self, table: np.ndarray, drawn: Any) -> SearchResult:
-        decision, found, count = decision_of(table, drawn), Table(*table), self.task.num_actions
+        decision, found, count = self._decision(table, drawn), Table(*table), self.task.num_actions
         rows = np.array([found.prior, found.weights, found.visits, found.q])
         if count and drawn is not None:
             rows = np.array([np.bincount(drawn, row, count) for row in rows], np.float32)
@@ -315,7 +321,3 @@ class Agent(Planner):
             prior,
             np.array([self.task.decode(a) for a in (range(count) if count else drawn)]),
         )
-
-
-def _first_decision(found: Any) -> Decision:
-    return decision_of(*jax.tree.map(lambda x: np.asarray(x)[0], found))

@@ -11,8 +11,11 @@ from muzero.core.errors import UserError
 from muzero.core.types import Position, Task
 
 
-def proof_text(value: float) -> str:
-    return "win" if value > 0 else "loss" if value < 0 else "draw"
+def proof_text(value: float, players: int) -> str:
+    """With one player, the best move of all may have a value below 0."""
+    if value < 0:
+        return "loss" if players == 2 else "cost"
+    return "win" if value > 0 else "draw"
 
 
 class Decision(NamedTuple):
@@ -24,9 +27,11 @@ class Decision(NamedTuple):
     # After a sampled search: the action in each slot of `moves`.
     drawn: dict[int, Any] | None = None
 
-    def with_proofs(self, q: Any, proved: Any, is_solved: Any) -> "Decision":
+    def with_proofs(self, q: Any, proved: Any, is_solved: Any, players: int) -> "Decision":
         """With the moves [A] whose Q the solver has shown to be exact."""
-        words = [proof_text(x) if known else None for x, known in zip(q, proved, strict=True)]
+        words = [
+            proof_text(x, players) if known else None for x, known in zip(q, proved, strict=True)
+        ]
         return self._replace(
             moves=self.moves | {"proved": words}, extra=self.extra | {"exact": bool(is_solved)}
         )

@@ -37,7 +37,7 @@ def outline_tree(tree: Tree, chosen: Any, task: Task, name_outcome: Callable[[in
         if prior is not None:
             lines.append(f"P {prior[node, action]:.2f}")
         if stats.proved is not None and stats.proved[node, action]:
-            lines.append(proof_text(stats.q[node, action]))
+            lines.append(proof_text(stats.q[node, action], task.num_players))
         move = action if drawn is None else drawn[node, action]
         is_best = np.array_equal(move, chosen) if node == ROOT else not parent.children
         branch = Branch(task.action_name(move), lines, chosen=parent.chosen and is_best)

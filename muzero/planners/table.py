@@ -36,6 +36,7 @@ def decision_of(
     packed: np.ndarray,
     drawn: np.ndarray | None,
     if_nan: str = "the network's value is NaN. Does the observation hold NaN?",
+    players: int = 2,
 ) -> Decision:
     """From one root's [rows, A], and the actions in its slots if they were drawn."""
     table = Table(*packed)
@@ -48,5 +49,5 @@ def decision_of(
         moves["policy"] = table.weights
     decision = Decision(int(table.action[0]), float(table.value[0]), int(visits.sum()), moves, {})
     if table.proved is not None:
-        decision = decision.with_proofs(table.q, table.proved, table.is_solved)
+        decision = decision.with_proofs(table.q, table.proved, table.is_solved, players)
     return decision if drawn is None else decision.among(drawn, table.legal)

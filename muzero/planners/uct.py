@@ -259,7 +259,8 @@ class Uct(Planner):
         self.tree, action = tree, int(choice.argmax())
         moves = {"visits": visits.astype(int), "q": np.where(visits > 0, q, np.nan)}
         decision = Decision(action, float(q[action]), done * self.settings.trees, moves, {})
-        decision = decision.with_proofs(q, proved, solved[0]) if self.settings.solver else decision
+        if self.settings.solver:
+            decision = decision.with_proofs(q, proved, solved[0], self.task.num_players)
         return decision.among(*_root_slots(tree)) if self.sampling else decision
 
     def watch(self, position: Position) -> tuple[Decision, Any]:

@@ -152,7 +152,7 @@ def test_without_a_simulator_it_says_what_is_left_out(tiny_run, tmp_path):
     )
     assert report["by_depth"][0]["reward_error"] > 0 and len(report["scaling"]) == 2
     assert (report["search"], report["tree"], report["swaps"]) == (None, None, [])
-    assert "no simulator to branch from" in Page(tmp_path / "report.html").text
+    assert "cannot be copied" in Page(tmp_path / "report.html").text
 
 
 @pytest.mark.parametrize("run", ["pretrained/hex", "uct"])

@@ -145,7 +145,7 @@ def test_a_stored_seed_is_rarely_rejected_by_the_others():
             # The seed is judged as if it were a rerun of the next one.
             other = results.plan.seeds[results.plan.seeds.index(seed) - 1]
             old = {key: {s: x for s, x in v.items() if s != seed} for key, v in figures.items()}
-            new = {key: {other: v[seed]} for key, v in figures.items()}
+            new = {key: {other: v[seed]} for key, v in figures.items() if seed in v}
             verdicts.append(any(r["agrees"] is False for r in judge(results.plan, old, new, False)))
     assert len(verdicts) > 80 and sum(verdicts) / len(verdicts) <= 0.05
 

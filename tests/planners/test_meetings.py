@@ -141,9 +141,11 @@ def test_a_pair_agrees_with_the_exact_values_or_is_refused(pair):
             decision = planner.plan(position(table, at))
             is_exact = decision.extra.get("exact") or ("backup" in pair and not is_random)
             tolerance = spread * (1e-4 if is_exact else 0.2)
-            # PUCT plays the most visited move, and between near equals the drawn prior decides.
-            slack = 0.05 * spread * (pair == ("samples", "backup"))
-            assert q[at, decision.action] >= q[at].max() - tolerance - slack, seed
+            action = decision.action
+            if pair == ("samples", "backup"):
+                # With so large a c_init, the visits follow how often each move was drawn.
+                action = decision.drawn[np.nanargmax(decision.moves["q"])]
+            assert q[at, action] >= q[at].max() - tolerance, seed
             assert decision.value == pytest.approx(q[at].max(), abs=tolerance), seed
             if not table["discount"][at, decision.action, 0]:
                 break
@@ -169,25 +171,30 @@ def test_a_cycle_that_costs_nothing_is_a_draw():
 
 
 class Lottery(muzero.Env):
-    """Move 1 pays 10 one time in five, and never the same twice. Move 0 pays 1."""
+    """Move 1 pays 2 · odds one time in `odds`, and never the same twice. Move 0 pays 1."""
 
     num_actions, max_steps, deterministic = 2, 1, False
+
+    def __init__(self, odds):
+        self.odds = odds
 
     def reset(self, key):
         return jnp.zeros(1)
 
     def step(self, state, action, key):
         draw = jax.random.uniform(key)
-        return muzero.Step(state, jnp.where(action == 0, 1, 10.0 * (draw < 0.2) + draw - 0.5), 0.0)
+        prize = 2.0 * self.odds * (draw < 1 / self.odds) + draw - 0.5
+        return muzero.Step(state, jnp.where(action == 0, 1, prize), 0.0)
 
     def observe(self, state):
         return state
 
 
-def test_outcomes_that_never_repeat_all_count():
+@pytest.mark.parametrize("odds", [5, 40])
+def test_outcomes_that_never_repeat_all_count(odds):
     for seed in range(3):
-        found = muzero.analyze("uct:simulations=4000,c=6", Lottery(), moves="", seed=seed)[0]
-        assert found["value"] == pytest.approx(2, abs=0.2)
+        found = muzero.analyze("uct:simulations=8000", Lottery(odds), moves="", seed=seed)[0]
+        assert found["value"] == pytest.approx(2, abs=0.06 * odds**0.5)
 
 
 class Costs(muzero.Env):
@@ -207,7 +214,8 @@ class Costs(muzero.Env):
 
 
 def test_the_solver_keeps_the_cheapest_move_where_all_have_costs():
-    assert muzero.analyze("uct:simulations=100,solver=true", Costs(), moves="")[0]["move"] == "0"
+    (found,) = muzero.analyze("uct:simulations=100,solver=true", Costs(), moves="")
+    assert (found["move"], found["moves"][0]["proved"]) == ("0", "cost")
 
 
 def test_a_reused_tree_never_plays_a_masked_move():

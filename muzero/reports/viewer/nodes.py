@@ -24,7 +24,7 @@ def rounded(number: Any) -> float | None:
     return None if number is None or not np.isfinite(number) else float(f"{number:.5g}")
 
 
-def _history(visits: Any, q: Any, value: Any, proved: Any) -> list[list[Any]]:
+def _history(visits: Any, q: Any, value: Any, proved: Any, players: int = 2) -> list[list[Any]]:
     """[F] of each -> [frame, visits, Q, value, proof] wherever one of them changed."""
     columns = np.stack([visits, q, value, proved], 1)
     changed = np.flatnonzero(np.append(True, (columns[1:] != columns[:-1]).any(1)))
@@ -34,7 +34,7 @@ def _history(visits: Any, q: Any, value: Any, proved: Any) -> list[list[Any]]:
             int(visits[f]),
             rounded(q[f]),
             rounded(value[f]),
-            *[proof_text(q[f])] * int(proved[f]),
+            *[proof_text(q[f], players)] * int(proved[f]),
         ]
         for f in changed
         if visits[f]
@@ -116,7 +116,9 @@ class Nodes:
             "parent": parent,
             "move": self.task.action_name(action),
             "prior": None if tree.prior is None else rounded(tree.prior[node, slot]),
-            "history": _history(frames.child_visits[:, node, slot], q, value, proved),
+            "history": _history(
+                frames.child_visits[:, node, slot], q, value, proved, self.task.num_players
+            ),
         }
         self.rows.append(row)
         if child != NO_NODE and not has_chance:

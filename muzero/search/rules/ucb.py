@@ -27,3 +27,14 @@ class Ucb(Rule):
             weight *= jnp.where(node.return_spread > 0, node.return_spread / 2, 1)
         bound = node.q + weight / jnp.sqrt(jnp.maximum(node.child_visits, 1))
         return jnp.where(node.child_visits == 0, 1e30 * (1 + tie_breaks(node, noise)), bound)
+
+    def score_root(self, node: Node, noise: Array) -> Array:
+        """Where outcomes are not listed, the returns seen so far say nothing of a rare prize. So
+        each of the A actions gets at least N^¾ / A visits.
+        """
+        score = self.score(node, noise)
+        if node.tree.outcomes is None or node.tree.edge.odds is not None:
+            return score
+        visits = node.child_visits
+        is_due = (visits > 0) & (visits * len(visits) < node.visits**0.75)
+        return jnp.where(is_due, 1e29 / jnp.maximum(visits, 1), score)
