@@ -1,16 +1,17 @@
 """Variants side by side: a row of plots for each task. Bars are 95% intervals; dots are seeds."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib import rc_context, ticker
+from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from muzero.core.formatting import DIFFERENCE
 from muzero.evaluation.statistics import Estimate
-from muzero.reports.style import FOR_PAPER, Size, encoded, error_bars, look, plain, x_axis
+from muzero.reports.style import Size, encoded, error_bars, for_paper, look, plain, x_axis
 
 _TIME = "Milliseconds per move"
 _DODGE = 0.014  # of the axis
@@ -129,35 +130,14 @@ def _draw(panel: Panel, row: Sequence[Axes]) -> None:
     row[0].set_title(plain(panel.title), loc="left")
 
 
-def _for_paper(panels: Sequence[Panel], size: tuple[float, float]) -> Figure:
-    """One plot for each task, side by side, with one legend below."""
-    figure, legend = Figure(size, layout="constrained"), dict[str, Any]()
-    columns = min(len(panels), max(1, int(size[0] // 2)))
-    grid = list(figure.subplots(-(-len(panels) // columns), columns, squeeze=False).flat)
-    for panel, axes in zip(panels, grid, strict=False):
-        points = [point._replace(difference=None) for point in panel.points]
-        _draw(panel._replace(points=points, shows_time=False), [axes])
-        legend |= {
-            label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
-        }
-    for axes in grid[len(panels) :]:
-        axes.remove()
-    if legend:
-        across = max(1, int(size[0] / (0.5 + 0.06 * max(map(len, legend)))))
-        figure.legend(
-            list(legend.values()),
-            list(legend),
-            loc="outside lower center",
-            frameon=False,
-            ncols=across,
-        )
-    return figure
+def _draw_for_paper(panel: Panel, axes: Axes) -> None:
+    points = [point._replace(difference=None) for point in panel.points]
+    _draw(panel._replace(points=points, shows_time=False), [axes])
 
 
 def comparison(panels: Sequence[Panel], kind: str = "png", size: Size = None) -> bytes:
     if size:
-        with rc_context(FOR_PAPER):
-            return encoded(_for_paper(panels, size), kind)
+        return for_paper([partial(_draw_for_paper, panel) for panel in panels], kind, size)
     counts = [1 + panel.has_differences + panel.shows_time for panel in panels]
     heights = [3.9 if panel.has_x else 1.1 + 0.3 * len(panel.points) for panel in panels]
     longest = max(

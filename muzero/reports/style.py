@@ -1,7 +1,7 @@
 """What all figures share. None uses pyplot, so they need no display and change no global state."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,12 @@ _METADATA: dict[str, Any] = {
 # Journals refuse the Type 3 fonts that are the default.
 _SAVING: Any = {"svg.hashsalt": "muzero", "pdf.fonttype": 42}
 # A figure with a set size goes into a paper unscaled, so its text must suit the paper's.
-FOR_PAPER: Any = {"font.size": 8, "axes.titlesize": 8, "legend.fontsize": 7, "lines.linewidth": 1.1}
+_FOR_PAPER: Any = {
+    "font.size": 8,
+    "axes.titlesize": 8,
+    "legend.fontsize": 7,
+    "lines.linewidth": 1.1,
+}
 Size = tuple[float, float] | None
 
 
@@ -78,3 +83,26 @@ def x_axis(axes: Axes, values: Sequence[float]) -> None:
             axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
     if len(distinct) <= 8 and all(float(f"{x:.4g}") == x for x in distinct):
         axes.set_xticks(distinct)
+
+
+def for_paper(
+    plots: Sequence[Callable[[Axes], None]], kind: str, size: tuple[float, float]
+) -> bytes:
+    """Plots side by side, with one legend below."""
+    with rc_context(_FOR_PAPER):
+        figure, legend = Figure(size, layout="constrained"), dict[str, Any]()
+        columns = min(len(plots), max(1, int(size[0] // 2)))
+        grid = list(figure.subplots(-(-len(plots) // columns), columns, squeeze=False).flat)
+        for draw, axes in zip(plots, grid, strict=False):
+            draw(axes)
+            handles, labels = axes.get_legend_handles_labels()
+            legend |= dict(zip(labels, handles, strict=True))
+        for axes in grid[len(plots) :]:
+            axes.remove()
+        if legend:
+            across = max(1, int(size[0] / (0.4 + 0.05 * max(map(len, legend)))))
+            place: Any = "outside lower center"
+            figure.legend(
+                list(legend.values()), list(legend), loc=place, frameon=False, ncols=across
+            )
+        return encoded(figure, kind)

@@ -96,7 +96,7 @@ class _Layout:
 
     def _curve_name(self, variant: Variant) -> str:
         own = variant.without_env(variant.run)
-        return self.report.names.get(own) or self.report.names.get(variant.run, own)
+        return self.report.names.get(variant.run) or self.report.shown(own)
 
     def curves(self, title: str, variants: list[Variant]) -> Curves | None:
         """The best kind of curve that the runs have: evaluations, if there were any."""
