@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from muzero.search.rules.rule import Rule, tie_breaks
-from muzero.search.tree import Node
+from muzero.search.tree import ROOT, Node
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,9 @@ class Ucb(Rule):
 
     With `normalize`, s is half the spread of the returns seen at the root, so one c suits returns
     of any size. For outcomes of ±1 that is 1, as it is without.
+
+    Where outcomes of chance are not listed, the returns seen say nothing of a rare prize. So each
+    of the root's A actions gets at least N^¾ / A visits.
     """
 
     c: Any = 1.4
@@ -26,15 +29,7 @@ class Ucb(Rule):
         if self.normalize:
             weight *= jnp.where(node.return_spread > 0, node.return_spread / 2, 1)
         bound = node.q + weight / jnp.sqrt(jnp.maximum(node.child_visits, 1))
+        if node.tree.outcomes is not None and node.tree.edge.odds is None:
+            is_due = node.child_visits * len(node.q) < node.visits**0.75
+            bound = jnp.where(is_due & (node.index == ROOT), 1e29 / (node.child_visits + 1), bound)
         return jnp.where(node.child_visits == 0, 1e30 * (1 + tie_breaks(node, noise)), bound)
-
-    def score_root(self, node: Node, noise: Array) -> Array:
-        """Where outcomes are not listed, the returns seen so far say nothing of a rare prize. So
-        each of the A actions gets at least N^¾ / A visits.
-        """
-        score = self.score(node, noise)
-        if node.tree.outcomes is None or node.tree.edge.odds is not None:
-            return score
-        visits = node.child_visits
-        is_due = (visits > 0) & (visits * len(visits) < node.visits**0.75)
-        return jnp.where(is_due, 1e29 / jnp.maximum(visits, 1), score)
