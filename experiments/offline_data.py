@@ -1,4 +1,4 @@
-"""Make the datasets of offline.toml: `python experiments/offline_data.py [TASK ...]`.
+"""Make datasets for offline learning: `python experiments/offline_data.py [TASK ...]`.
 
 The `gym` preset learns each task online. Its best weights then play the expert episodes, and the
 mixed ones, in which half of the moves are random.

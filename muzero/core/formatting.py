@@ -79,7 +79,10 @@ def with_interval(value: float, low: float | None, high: float | None) -> str:
 def _column(rows: Sequence[Mapping[str, Any]], key: str) -> list[str]:
     """Each (value, low, high), in one precision. Costs and worst results get no interval."""
     sizes = [abs(row[key][0]) for row in rows if key in row and row[key][0]] or [100]
-    places = min(max(2 - math.floor(math.log10(max(sizes))), 0), 9)
+    # A mean near 0 deserves no more digits than its interval.
+    gaps = [row[key][2] - row[key][0] for row in rows if key in row and row[key][2]]
+    largest = max([*sizes, *filter(math.isfinite, gaps)])
+    places = min(max(2 - math.floor(math.log10(largest)), 0), 9)
     if key in TIMINGS:  # These span many orders of magnitude.
         places = min(max(places, 1 - math.floor(math.log10(min(sizes)))), 4)
 
