@@ -40,7 +40,7 @@ def save(name: str, tables: dict[str, list[Row]], out: Path, command: str) -> No
     for title, rows in tables.items():
         cells = [[x if isinstance(x, str) else number(x) for x in row.values()] for row in rows]
         parts += [f"{title}.", markdown_table(list(rows[0]), cells)]
-    parts.append(f"    python experiments/{command}\n\n{provenance.sentence(made)}\n")
+    parts.append(f"    python experiments/benchmarks/{command}\n\n{provenance.sentence(made)}\n")
     write_atomically(out / f"{name}.md", "\n\n".join(parts))
     write_json(out / f"{name}.json", {"format_version": FORMAT_VERSION, "tables": tables, **made})
     print("\n\n".join(parts))
