@@ -179,7 +179,7 @@ def main() -> None:
             arguments.name,
             benchmarks[arguments.name](),
             arguments.out,
-            f"benchmark.py {arguments.name}",
+            f"search.py {arguments.name}",
         )
 
 

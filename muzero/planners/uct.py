@@ -131,7 +131,7 @@ class _Program:
             tree,
             jax.random.split(model_key, min(_CHUNK, self.capacity)),
             self.model,
-            Ucb(s.c, s.normalize),
+            Ucb(s.c, s.normalize, seeks_rare=getattr(self.model, "label", None) is not None),
             jax.random.bits(rule_key, (s.trees,), jnp.uint32),
             self.limits,
             first_row=first_row,

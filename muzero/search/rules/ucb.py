@@ -17,19 +17,20 @@ class Ucb(Rule):
     With `normalize`, s is half the spread of the returns seen at the root, so one c suits returns
     of any size. For outcomes of ±1 that is 1, as it is without.
 
-    Where outcomes of chance are not listed, the returns seen say nothing of a rare prize. So each
-    of the root's A actions gets at least N^¾ / A visits.
+    Where outcomes of chance are not listed, the returns seen say nothing of a rare prize. So with
+    `seeks_rare`, each of the root's A actions gets at least N^¾ / A visits.
     """
 
     c: Any = 1.4
     normalize: bool = True
+    seeks_rare: bool = False
 
     def score(self, node: Node, noise: Array) -> Array:
         weight = self.c * jnp.sqrt(jnp.log(node.visits))
         if self.normalize:
             weight *= jnp.where(node.return_spread > 0, node.return_spread / 2, 1)
         bound = node.q + weight / jnp.sqrt(jnp.maximum(node.child_visits, 1))
-        if node.tree.outcomes is not None and node.tree.edge.odds is None:
+        if self.seeks_rare:
             is_due = node.child_visits * len(node.q) < node.visits**0.75
             bound = jnp.where(is_due & (node.index == ROOT), 1e29 / (node.child_visits + 1), bound)
         return jnp.where(node.child_visits == 0, 1e30 * (1 + tie_breaks(node, noise)), bound)
