@@ -17,7 +17,8 @@ OPTIONS = {
     "solver": "solver=true",
     "leaves": "leaves=4",
     "reuse": "reuse=true",
-    "seconds": "seconds=60",
+    # So long that the clock never decides how the search is cut up, and with it the keys.
+    "seconds": "seconds=1e6",
     "samples": "samples=24",
     "graph": "graph=true",
     "chance": "",
