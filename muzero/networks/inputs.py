@@ -24,6 +24,8 @@ class Inputs:
         observation = observation.astype(jnp.float32)
         if self.encoding:
             return self.encoding.planes(observation)
+        if self.pixels == math.prod(self.shape):
+            return observation / self.brightest, None  # quicker than by an array
         if self.pixels:
             is_pixel = np.arange(math.prod(self.shape)).reshape(self.shape) < self.pixels
             return observation / np.where(is_pixel, np.float32(self.brightest), 1), None

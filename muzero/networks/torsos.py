@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -10,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from muzero.core.types import Image
+from muzero.networks.convolution import Conv3x3
 
 _MOST_CELLS = 12
 
@@ -40,22 +40,6 @@ class Flattened(nn.Module):
 
     def __call__(self, x: Array) -> Array:
         return self.torso(x.reshape(len(x), -1, *self.frames))
-
-
-class Conv3x3(nn.Module):
-    """A convolution as one matrix product. On a CPU, XLA's own is far slower to differentiate."""
-
-    channels: int
-    kernel_init: Any = nn.initializers.lecun_normal()
-
-    @nn.compact
-    def __call__(self, x: Array) -> Array:
-        rows, columns = x.shape[1:3]
-        padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
-        shifts = [padded[:, r : r + rows, c : c + columns] for r in range(3) for c in range(3)]
-        patches = jnp.concatenate(shifts, -1)
-        flat = patches.reshape(-1, patches.shape[-1])
-        return nn.Dense(self.channels, kernel_init=self.kernel_init)(flat).reshape(*x.shape[:3], -1)
 
 
 class ResNet(nn.Module):

@@ -6,8 +6,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from muzero.core.types import Image
+from muzero.networks.convolution import Conv3x3
 from muzero.networks.model import Model
-from muzero.networks.torsos import Conv3x3, image_cells, patches
+from muzero.networks.torsos import image_cells, patches
 
 _READ_CHANNELS = 8
 
