@@ -20,6 +20,7 @@ from muzero.core.types import Env, Leaf, Position, SearchModel, Task
 from muzero.dynamics.rollout import rollout_evaluator
 from muzero.dynamics.sampled import DEFAULT_SAMPLES, Sampling
 from muzero.dynamics.simulator import simulator_identity, simulator_model
+from muzero.envs.host.cloned import ClonedEnv
 from muzero.envs.host.contract import HostTask
 from muzero.envs.host.rollouts import Copies
 from muzero.envs.simulators import simulator_of
@@ -87,12 +88,21 @@ class _Program:
     copies_are_random: bool = False
 
     @property
+    def cloned(self) -> ClonedEnv | None:
+        """The source, if a step and its rollout can be one call to the host."""
+        s, env = self.settings, self.source
+        is_plain = s.rollouts == 1 and s.discount == 1 and s.horizon is None
+        return env if is_plain and isinstance(env, ClonedEnv) and env.deterministic else None
+
+    @property
     def model(self) -> SearchModel:
         s = self.settings
         if isinstance(self.source, Copies):
             model: SearchModel = (
                 self.source.chance_model() if self.copies_are_random else self.source.model
             )
+        elif (cloned := self.cloned) is not None:
+            model = cloned.rollout_model()
         else:
             evaluate = rollout_evaluator(self.source, s.rollouts, s.horizon, s.discount)
             model = simulator_model(self.source, evaluate, s.discount)
@@ -109,6 +119,7 @@ class _Program:
 
     def root(self, state: Any, legal: Array, key: Any = None) -> Leaf:
         """All trees get the same drawn actions, so that their visits can be summed."""
+        state = self.cloned.unobserved(state) if self.cloned else state
         one = jax.tree.map(lambda x: x[None], Leaf(state, None, jnp.zeros(()), legal))
         one = self.sampling.slots(key, one) if self.sampling else one
         return jax.tree.map(lambda x: jnp.broadcast_to(x, (self.settings.trees, *x.shape[1:])), one)

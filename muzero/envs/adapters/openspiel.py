@@ -1,17 +1,19 @@
 """OpenSpiel's games under the contract for the host. Their states can be cloned."""
 
 import importlib
+import math
 import random
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
 from functools import partial
+from threading import get_ident
 from typing import Any, Self
 
 import numpy as np
 
 from muzero.core.errors import UserError, require_extra, unknown
 from muzero.core.progress import say
-from muzero.envs.host.cloned import ClonedEnv, ListedClonedEnv
-from muzero.envs.host.contract import Cloneable, TimeStep
+from muzero.envs.host.cloned import Cloneable, ClonedEnv, ListedClonedEnv
 
 # Every node of a tree holds the moves so far, so room for chess's 17,695 would be dear.
 _LONGEST_GAME = 2000
@@ -19,32 +21,39 @@ _MOST_LISTED = 64
 
 
 class OpenSpielEnv(Cloneable):
-    state: Any
+    __slots__ = ("game", "lists_outcomes", "observers", "player", "state")
 
     def __init__(self, game: Any, lists_outcomes: bool = False) -> None:
         self.game, self.lists_outcomes = game, lists_outcomes
-        self._shape, self._actions = game.observation_tensor_shape(), game.num_distinct_actions()
+        self.observers: dict[int, Any] = {}  # one for each thread, shared with the clones
+        self.state: Any = None
+        self.player = 0  # to move; at the end, the one who moved last
 
     def clone(self) -> Self:
-        twin = object.__new__(type(self))
-        twin.__dict__ = self.__dict__ | {"state": self.state.clone()}
+        twin = type(self)(self.game, self.lists_outcomes)
+        twin.state, twin.player, twin.observers = self.state.clone(), self.player, self.observers
         return twin
 
-    def _seen(self, reward: float = 0.0, mover: int = 0) -> TimeStep:
+    def moves(self) -> list[int]:
+        return self.state.legal_actions()
+
+    def observe(self, states: Sequence[Self]) -> np.ndarray:
         """Planes go last. OpenSpiel seldom shows whose turn it is, so that is added."""
-        state, mask = self.state, np.zeros(self._actions, bool)
-        is_over = state.is_terminal()
-        player = mover if is_over else state.current_player()
-        numbers = state.observation_tensor(player)
-        if len(self._shape) == 3:
-            numbers += [player] * (self._shape[1] * self._shape[2])
-            observation = np.array(numbers, np.float32).reshape(-1, *self._shape[1:])
-            observation = observation.transpose(1, 2, 0)
-        else:
-            observation = np.array([*numbers, player], np.float32)
-        mask[state.legal_actions()] = True
-        return TimeStep(
-            observation, mask, reward, 0.0 if is_over else 1.0 if player == mover else -1.0
+        if get_ident() not in self.observers:
+            # It fills an array of its own, which is ten times as fast as making a list.
+            observation = importlib.import_module("open_spiel.python.observation")
+            self.observers[get_ident()] = observation.make_observation(self.game)
+        shape, observer = self.game.observation_tensor_shape(), self.observers[get_ident()]
+        size, turn = math.prod(shape), math.prod(shape[1:]) if len(shape) == 3 else 1
+        rows = np.empty((len(states), size + turn), np.float32)
+        for row, live in zip(rows[:, :size], states, strict=True):
+            observer.set_from(live.state, live.player)
+            row[:] = observer.tensor
+        rows[:, size:] = np.array([live.player for live in states])[:, None]
+        return (
+            rows.reshape(len(rows), -1, *shape[1:]).transpose(0, 2, 3, 1)
+            if len(shape) == 3
+            else rows
         )
 
     def _sample_chance(self, seed: int) -> None:
@@ -53,14 +62,13 @@ class OpenSpielEnv(Cloneable):
             outcomes, odds = zip(*self.state.chance_outcomes(), strict=True)
             self.state.apply_action(generator.choices(outcomes, odds)[0])
 
-    def reset(self, seed: int) -> TimeStep:
+    def reset(self, seed: int) -> None:
         self.state = self.game.new_initial_state()
         self._sample_chance(seed)
-        return self._seen()
+        self.player = max(self.state.current_player(), 0)
 
-    def step(self, action: Any, draw: int = 0) -> TimeStep:
-        state = self.state
-        mover = state.current_player()
+    def step(self, action: int, draw: int = 0) -> tuple[float, float]:
+        state, mover = self.state, self.player
         before = state.player_return(mover)
         state.apply_action(action)
         if not self.lists_outcomes:
@@ -71,24 +79,22 @@ class OpenSpielEnv(Cloneable):
             state.apply_action(draw if draw in possible else possible[0])
             if state.is_chance_node():
                 raise UserError("chance moved twice running: add the option outcomes=false")
-        return self._seen(state.player_return(mover) - before, mover)
+        reward, player = state.player_return(mover) - before, state.current_player()
+        if player < 0:
+            return reward, 0.0
+        self.player = player
+        return reward, 1.0 if player == mover else -1.0
 
     def odds(self, action: int) -> Mapping[int, float]:
         after = self.state.child(action)
         return dict(after.chance_outcomes()) if after.is_chance_node() else {0: 1.0}
 
     def playout(self, seed: int) -> float:
-        if self.state.is_terminal():
-            return 0.0
-        state, player, share = self.state.clone(), self.state.current_player(), random.Random(seed)
-        for _ in range(self.game.max_history_length()):
-            if state.is_chance_node():
-                state.apply_action(share.choices(*zip(*state.chance_outcomes(), strict=True))[0])
-            elif moves := state.legal_actions():
-                state.apply_action(moves[int(share.random() * len(moves))])
-            else:
-                break
-        return float(state.player_return(player) - self.state.player_return(player))
+        pyspiel, state = sys.modules["pyspiel"], self.state
+        bot = pyspiel.make_uniform_random_bot
+        bots = [bot(player, seed ^ (player + 1)) for player in range(self.game.num_players())]
+        returns = pyspiel.evaluate_bots(state.clone(), bots, seed)
+        return returns[self.player] - state.player_return(self.player)
 
     def identity(self) -> bytes:
         state = self.state

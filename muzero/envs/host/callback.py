@@ -37,6 +37,24 @@ def call_host(
     return jax.pure_callback(on_arrays, shapes, *inputs, vmap_method=vmap_method)
 
 
+def by_batch(function: Callable[..., None], size: int, dtype: Any, inputs: Array) -> Array:
+    """Call `function(rows, inputs)` on [N, size] zeros, with all lanes of a vmap at once."""
+    shape, width = jax.ShapeDtypeStruct((size,), dtype), len(inputs)
+
+    def in_place(context: Any, output: Any, given: Any) -> None:
+        rows = np.asarray(output).reshape(-1, size)
+        rows.fill(0)
+        function(rows, np.asarray(given).reshape(-1, width))
+
+    def anew(given: np.ndarray) -> np.ndarray:
+        in_place(None, rows := np.empty((*given.shape[:-1], size), dtype), given)
+        return rows
+
+    if on_cpu():
+        return buffer_callback(in_place, shape, vmap_method="broadcast_all")(inputs)
+    return call_host(anew, shape, inputs, vmap_method="broadcast_all")
+
+
 def by_lane(function: Callable[..., None], size: int, dtype: Any, *inputs: Array) -> Array:
     """Call `function(row, *inputs)` to fill a row of zeros. Under vmap, one callback serves all."""
 

@@ -5,24 +5,66 @@ keeps the objects of recent states, and replays the moves for one that it has dr
 """
 
 import hashlib
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from muzero.core.chance import pick
+from muzero.core.chance import lane_seeds, pick
 from muzero.core.kernel import random_word, write
-from muzero.core.types import Env, Step
-from muzero.envs.host.callback import by_lane
-from muzero.envs.host.contract import Cloneable, TimeStep
+from muzero.core.types import Edge, Env, Leaf, SearchModel, Step
+from muzero.envs.host.callback import by_batch, by_lane
 
 _KEPT = 30_000  # objects in each of two generations
 # The words of a record: two that hash the rest, the seed, the number of moves, then the moves.
 _SEED, _LENGTH, _MOVES = 2, 3, 4
 _NO_MOVE = 2**31 - 1
+
+
+class Cloneable(ABC):
+    """One state of a game. Search calls these methods at every simulation, so they do little."""
+
+    @abstractmethod
+    def reset(self, seed: int) -> None: ...
+
+    @abstractmethod
+    def clone(self) -> Self: ...
+
+    @abstractmethod
+    def step(self, action: int, draw: int = 0) -> tuple[float, float]:
+        """The reward and the discount, as in `Step`.
+
+        `draw` decides all chance. Where outcomes are listed, it is the number of one.
+        """
+
+    @abstractmethod
+    def moves(self) -> list[int]:
+        """The legal actions."""
+
+    @abstractmethod
+    def observe(self, states: Sequence[Self]) -> np.ndarray:
+        """[N, ...] The observations of any states of this game."""
+
+    @abstractmethod
+    def odds(self, action: int) -> Mapping[int, float]:
+        """The probability of each listed outcome."""
+
+    @abstractmethod
+    def playout(self, seed: int) -> float:
+        """The return of random play to the end, for the player to move."""
+
+    @abstractmethod
+    def identity(self) -> bytes:
+        """Equal only for equal states."""
+
+    @abstractmethod
+    def text(self) -> str:
+        """The position, for a person to play from."""
 
 
 class State(NamedTuple):
@@ -42,16 +84,17 @@ class ClonedEnv(Env):
     ) -> None:
         self.make, self.num_actions, self.num_players = make, num_actions, num_players
         self.max_steps, self.deterministic = max_steps, deterministic
-        self._shape = make().reset(0).observation.shape
+        (first := make()).reset(0)
+        self._shape = first.observe([first]).shape[1:]
         self._row = 2 + num_actions + int(np.prod(self._shape))
         self._words = 1 if deterministic else 2  # a move is its action, and perhaps a draw
-        self._recent: dict[bytes, Cloneable] = {}
-        self._older: dict[bytes, Cloneable] = {}
+        self._recent: dict[tuple[int, int], Cloneable] = {}
+        self._older: dict[tuple[int, int], Cloneable] = {}
 
     def live(self, record: Any) -> Cloneable:
         """The object behind a record. Clone it before any change."""
         record = np.asarray(record)
-        name = record[:2].tobytes()
+        name = int(record[0]), int(record[1])
         if (live := self._recent.get(name)) is not None:
             return live
         if (live := self._older.get(name)) is None:
@@ -60,14 +103,17 @@ class ClonedEnv(Env):
                 live.step(*move)
         return self._keep(name, live)
 
-    def _keep(self, name: bytes, live: Cloneable) -> Cloneable:
+    def _keep(self, name: tuple[int, int], live: Cloneable) -> Cloneable:
         if len(self._recent) >= _KEPT:
             self._older, self._recent = self._recent, {}
         self._recent[name] = live
         return live
 
-    def _fill(self, row: np.ndarray, seen: TimeStep) -> None:
-        np.concatenate(((seen.reward, seen.discount), seen.mask, seen.observation), None, out=row)
+    def _fill(self, rows: np.ndarray, lanes: list[int], lives: list[Cloneable]) -> None:
+        """The masks and observations. NumPy is called for the whole batch, never for a lane."""
+        moves = [live.moves() for live in lives]
+        rows[np.repeat(lanes, [*map(len, moves)]), 2 + np.fromiter(chain(*moves), int)] = 1
+        rows[lanes, 2 + self.num_actions :] = lives[0].observe(lives).reshape(len(lives), -1)
 
     def _state(self, record: Array, row: Array) -> State:
         legal, observation = jnp.split(row[2:], [self.num_actions])
@@ -82,7 +128,8 @@ class ClonedEnv(Env):
         record = jnp.pad(head, (0, 1 + self._words * self.max_steps))
 
         def start(row: np.ndarray, head: np.ndarray) -> None:
-            self._fill(row, self.make().reset(int(head[_SEED])))
+            (live := self.make()).reset(int(head[_SEED]))
+            self._fill(row[None], [0], [live])
 
         return self._state(record, by_lane(start, self._row, np.float32, head))
 
@@ -91,22 +138,59 @@ class ClonedEnv(Env):
         is_legal = state.legal[action] & (state.record[_LENGTH] < self.max_steps)
         return jnp.where(is_legal, jnp.asarray(action).astype(jnp.uint32), _NO_MOVE)
 
-    def _advance(self, state: State, action: Array, draw: Array) -> Step:
+    def _request(self, state: State, action: Array, draw: Array) -> tuple[Array, Array]:
+        """The next record, and what the host needs to make its object: see `_child`."""
         old, action, draw = state.record, self._allowed(state, action), draw.astype(jnp.uint32)
         name = random_word(random_word(old[:2] ^ (old[1::-1] >> 7), action + 1), draw + 1)
         move = jnp.stack([action, draw])
         record = old.at[:2].set(name).at[_LENGTH].add(1)
         for i in range(self._words):
             record = write(record, move[i], _MOVES + self._words * old[_LENGTH] + i)
+        return jnp.where(action == _NO_MOVE, old, record), jnp.concatenate([move, name, old])
 
-        def advance(row: np.ndarray, old: np.ndarray, new: np.ndarray) -> None:
-            _, _, action, draw = new.tolist()
-            if action != _NO_MOVE:
-                live = self._keep(new.tobytes()[:8], self.live(old).clone())
-                self._fill(row, live.step(action, draw))
+    def _child(self, head: list[int], requests: np.ndarray, lane: int) -> Cloneable:
+        """A kept clone of the parent, for the move to be made in."""
+        parent = self._recent.get((head[4], head[5])) or self.live(requests[lane, 4:])
+        return self._keep((head[2], head[3]), parent.clone())
 
-        row = by_lane(advance, self._row, np.float32, old, jnp.concatenate([name, move]))
-        return Step(self._state(jnp.where(action == _NO_MOVE, old, record), row), row[0], row[1])
+    def _advance(self, state: State, action: Array, draw: Array) -> Step:
+        def advance(rows: np.ndarray, requests: np.ndarray) -> None:
+            heads = requests[:, :6].tolist()
+            if lanes := [lane for lane, head in enumerate(heads) if head[0] != _NO_MOVE]:
+                lives = [self._child(heads[lane], requests, lane) for lane in lanes]
+                rows[lanes, :2] = [x.step(*heads[i][:2]) for i, x in zip(lanes, lives, strict=True)]
+                self._fill(rows, lanes, lives)
+
+        record, request = self._request(state, action, draw)
+        row = by_batch(advance, self._row, np.float32, request)
+        return Step(self._state(record, row), row[0], row[1])
+
+    def rollout_model(self) -> SearchModel:
+        """UCT's, without chance: a step and its playout in one call to the host, unobserved."""
+
+        def expand(rows: np.ndarray, requests: np.ndarray) -> None:
+            for lane, head in enumerate(requests[:, :6].tolist()):
+                if head[0] != _NO_MOVE:
+                    live, row = self._child(head, requests, lane), rows[lane].data
+                    row[0], row[1] = live.step(head[0])
+                    row[2] = live.playout(head[1])
+                    for move in live.moves():
+                        row[3 + move] = 1
+
+        def one(state: State, action: Array, seed: Array) -> tuple[Edge, Leaf]:
+            record, request = self._request(state, action, jnp.uint32(0))
+            # With no draw to pass, its place holds the seed.
+            row = by_batch(expand, 3 + self.num_actions, np.float32, request.at[1].set(seed >> 1))
+            reached = State(record, state.observation, row[3:] > 0)
+            return Edge(row[0], row[1], row[1] == 0), Leaf(reached, None, row[2], reached.legal)
+
+        return lambda key, states, actions: jax.vmap(one)(
+            states, actions, lane_seeds(key, len(actions))
+        )
+
+    def unobserved(self, state: State) -> State:
+        """As `rollout_model` keeps it."""
+        return state._replace(observation=jnp.zeros(0))
 
     def step(self, state: State, action: Array, key: Array) -> Step:
         draw = jnp.uint32(0) if self.deterministic else jax.random.bits(key, (), jnp.uint32)

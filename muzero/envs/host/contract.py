@@ -6,7 +6,7 @@ An adapter only translates. What it returns is checked and encoded here.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -64,29 +64,6 @@ class HostEnv(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Release whatever it holds."""
-
-
-class Cloneable(HostEnv):
-    """One whose states can be copied, which makes it a simulator: see `ClonedEnv`."""
-
-    @abstractmethod
-    def clone(self) -> Self: ...
-
-    @abstractmethod
-    def step(self, action: Any, draw: int = 0) -> TimeStep:
-        """`draw` decides all chance. Where outcomes are listed, it is the number of one."""
-
-    @abstractmethod
-    def odds(self, action: int) -> Mapping[int, float]:
-        """The probability of each listed outcome."""
-
-    @abstractmethod
-    def playout(self, seed: int) -> float:
-        """The return of random play to the end, for the player to move."""
-
-    @abstractmethod
-    def identity(self) -> bytes:
-        """Equal only for equal states."""
 
 
 class HostTask:
