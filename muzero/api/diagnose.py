@@ -13,9 +13,11 @@ from muzero.core.errors import UserError
 from muzero.core.files import write_atomically, write_json, writing
 from muzero.core.progress import progress_bar, say
 from muzero.core.settings import Seed, Settings
+from muzero.core.types import Env
 from muzero.diagnosis import imagination, model_errors
+from muzero.diagnosis.calibration import DEPTHS, calibration
 from muzero.diagnosis.findings import findings
-from muzero.diagnosis.model_errors import Row
+from muzero.diagnosis.model_errors import Play, Row
 from muzero.diagnosis.outcomes import outcome_distributions
 from muzero.diagnosis.paired import PARTS
 from muzero.diagnosis.swapped import swapped
@@ -122,15 +124,32 @@ def _strengths(
     return {"swaps": list(map(row, swaps)), "scaling": list(map(row, curves))}
 
 
+def _own_play(agent: Agent, env: Env | None, scope: Scope, episodes: int) -> Play:
+    play = model_errors.own_play(
+        agent, env, agent.config.discount, episodes, scope.seed, usual_opening(agent.task)
+    )
+    return play._replace(reward=np.sign(play.reward)) if agent.config.targets.clip_rewards else play
+
+
+def _by_search_depth(agent: Agent, scope: Scope, episodes: int) -> list[Row]:
+    """Tree search plays, whichever planner the run has. At depth 0 the policy plays alone."""
+    rows = []
+    for depth in (d for d in DEPTHS if d <= scope.depth):
+        changes = {"max_depth": depth, "planner": "mcts"} if depth else {"rule": "none"}
+        search = agent.policy.settings.model_copy(update=changes)
+        limited = make_agent(
+            Source("", agent.config.playing(search, {}), agent.weights), agent.task
+        )
+        play = _own_play(limited, None, scope, episodes)
+        rows.append({"depth": depth} | calibration(agent.policy, agent.weights, play))
+    return rows
+
+
 def examine(agent: Agent, scope: Scope, episodes: int) -> Row:
     """The errors of an agent's model, and examples of them."""
     task, policy, weights = agent.task, agent.policy, agent.weights
     env = simulator_of(task) if can_simulate(task) else None
-    play = model_errors.own_play(
-        agent, env, agent.config.discount, episodes, scope.seed, usual_opening(task)
-    )
-    if agent.config.targets.clip_rewards:
-        play = play._replace(reward=np.sign(play.reward))
+    play = _own_play(agent, env, scope, episodes)
     if isinstance(env, CopiedEnv):
         task = copy.copy(task)
         task.simulator = env
@@ -227,6 +246,7 @@ def diagnose(
         if config.model == "stochastic"
         else [_RANDOM] * (not simulator.deterministic),
         **found,
+        "by_search_depth": _by_search_depth(agent, scope, episodes),
         **_strengths(agent, scope, opponent, episodes, moves),
     }
     report["findings"] = findings(report)

@@ -18,6 +18,10 @@ def _effect(row: Row) -> str:
     return f"{verb}: the return changes by {gain} over {row['episodes']} episodes"
 
 
+def _excess(row: Row) -> str:
+    return with_interval(row["excess"], *row["excess_interval"])
+
+
 def findings(report: Row) -> dict[str, str]:
     """A sentence each on the model, the value function and the search."""
     found, values = {}, report["value_function"]
@@ -33,6 +37,11 @@ def findings(report: Row) -> dict[str, str]:
     found["value function"] = (
         f"On real positions it is off by {number(values['error'])} on average, "
         f"where returns have a mean size of {number(values['mean_size'])}."
+    )
+    alone, *_, deepest = report["by_search_depth"]
+    found["depth"] = (
+        f"The predicted value exceeds the real return by {_excess(alone)} without search, "
+        f"and by {_excess(deepest)} with search to depth {deepest['depth']}."
     )
     curve = [row for row in report["scaling"] if row["truth"] == "none"]
     unbeaten = (r for r in curve if all(paired_lead(o["returns"], r["returns"]) < 1 for o in curve))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from muzero.envs.host.copied import CopiedEnv
 from muzero.evaluation.episodes import Player, Turn, derived_seed, play_episode
 from muzero.networks.network import Weights
 from muzero.planners.agent import Agent
+from muzero.planners.base import Decision
 from muzero.planners.policy import SearchPolicy
 from muzero.search.tree import Tree
 
@@ -36,6 +38,17 @@ class Play(NamedTuple):
     reward: np.ndarray
     discount: np.ndarray  # signed, γ included
     left: np.ndarray  # steps of the episode after this one
+    value: np.ndarray  # what the planner expected, for the player to move
+
+
+@dataclass
+class _Noting(Player):
+    values: list[float] = field(default_factory=list)
+
+    def plan(self, position: Position) -> Decision:
+        decision = super().plan(position)
+        self.values.append(decision.value)
+        return decision
 
 
 def own_play(
@@ -46,7 +59,7 @@ def own_play(
     left: list[int] = []
     states: dict[int, Any] = {}
     with closing(agent.task.open()) as episode:
-        seats = [Player("agent", agent)] * agent.task.num_players
+        seats = [_Noting("agent", agent)] * agent.task.num_players
 
         def keep_state(episode: Episode) -> None:
             if isinstance(env, CopiedEnv):
@@ -64,6 +77,7 @@ def own_play(
         np.array(rewards, np.float32),
         gamma * np.array(discounts, np.float32),
         np.array(left),
+        np.array(seats[0].values, float),
     )
 
 
@@ -144,22 +158,22 @@ _values = jax.jit(
 )
 
 
-def value_function(policy: SearchPolicy, weights: Weights, play: Play) -> Row:
-    """The values of real positions against the discounted returns that followed.
-
-    At a time limit the return goes on with the network's own value, as in training.
-    """
-    starts, lasts = evenly(len(play.reward), MOST_STARTS), np.flatnonzero(play.left == 0)
-    positions = [play.before[i] for i in starts] + [play.after[i] for i in lasts]
-    values, final_observations = np.split(
-        np.asarray(_values(policy, weights, stacked(policy, positions))), [len(starts)]
-    )
-    returns, onward = np.zeros(len(play.reward)), dict(zip(lasts, final_observations, strict=True))
+def real_returns(policy: SearchPolicy, weights: Weights, play: Play) -> np.ndarray:
+    """[T] Discounted. At a time limit they go on with the network's own value, as in training."""
+    lasts = np.flatnonzero(play.left == 0)
+    final = np.asarray(_values(policy, weights, stacked(policy, [play.after[i] for i in lasts])))
+    returns, onward = np.zeros(len(play.reward)), dict(zip(lasts, final, strict=True))
     for t in reversed(range(len(returns))):
-        returns[t] = play.reward[t] + play.discount[t] * (
-            onward[t] if t in onward else returns[t + 1]
-        )
-    gaps = values - returns[starts]
+        later = onward[t] if t in onward else returns[t + 1]
+        returns[t] = play.reward[t] + play.discount[t] * later
+    return returns
+
+
+def value_function(policy: SearchPolicy, weights: Weights, play: Play) -> Row:
+    """The values of real positions against the returns that followed."""
+    starts, returns = evenly(len(play.reward), MOST_STARTS), real_returns(policy, weights, play)
+    values = _values(policy, weights, stacked(policy, [play.before[i] for i in starts]))
+    gaps = np.asarray(values) - returns[starts]
     return {
         "positions": len(starts),
         "error": float(np.abs(gaps).mean()),

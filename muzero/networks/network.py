@@ -41,6 +41,7 @@ class Weights(NamedTuple):
     params: Any
     moments: Moments
     prepared: Any = None  # from `Network.prepare`, and never stored
+    bonus: Any = None  # while exploring: (observations, actions) -> [B], and never stored
 
 
 @dataclass(frozen=True)
@@ -146,7 +147,12 @@ class Network:
         return weights._replace(prepared=found)
 
     def represent(self, weights: Weights, observation: Array) -> State:
-        return self._represent(_applying(weights), weights.moments, observation)
+        state = self._represent(_applying(weights), weights.moments, observation)
+        if weights.bonus is None or not (self.has_dynamics and self.actions.num_discrete):
+            return state
+        # The model learns the bonus of what was tried, so it cannot know that of an untried move.
+        every = jnp.tile(jnp.arange(self.actions.num_discrete), (len(observation), 1))
+        return state._replace(bonus=jax.vmap(weights.bonus, (None, 1), 1)(observation, every))
 
     def dynamics(
         self, weights: Weights, state: State, action: Array, draws: Any = None, happened: Any = None
@@ -174,12 +180,23 @@ class Network:
         """`dynamics`, with the reward [B] as a number."""
         state, logits = self.dynamics(weights, state, action, draws)
         assert self.transition is not None
-        return self.transition.reward(state, self.support_of(weights).decode(logits))
+        state, reward = self.transition.reward(state, self.support_of(weights).decode(logits))
+        if state.bonus is None:
+            return state, reward
+        reward += jnp.take_along_axis(state.bonus, action[:, None], 1)[:, 0]
+        return state._replace(bonus=jnp.zeros_like(state.bonus)), reward
 
     def value_of(self, weights: Weights, logits: Array) -> Array:
         """[B] The number that `predict`'s value logits stand for."""
-        values = self.support_of(weights).decode(logits)
-        return self.heads.combine(values) if values.ndim > 1 else values
+        if logits.ndim == 2:
+            return self.support_of(weights).decode(logits)
+        return self.heads.combine(self.members(weights, logits))
+
+    def members(self, weights: Weights, logits: Array) -> Array:
+        """[B, N] The values of an ensemble. A single value counts as N = 1."""
+        # XLA's kernels are three times as slow on three axes.
+        flat = self.support_of(weights).decode(logits.reshape(-1, logits.shape[-1]))
+        return flat.reshape(len(logits), -1)
 
     def policy_and_value(self, weights: Weights, state: State) -> tuple[Array, Array]:
         """`predict`, with the value [B] as a number."""

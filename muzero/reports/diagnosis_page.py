@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 
 from muzero.core.formatting import SWAPS, number, with_interval
-from muzero.reports.plots import errors_by_depth, strength_by_simulations
+from muzero.reports.plots import errors_by_depth, strength_by_simulations, values_by_depth
 
 Row = dict[str, Any]
 _ERRORS = ("depth", "steps", "reward_error", "value_error", "policy_error")
@@ -45,6 +45,7 @@ def diagnosis_page(report: Row) -> str:
         series["search paths"] = report["search"]["by_depth"]
     pictures = {
         "errors_picture": errors_by_depth(series, report["trained_unroll"]),
+        "values_picture": values_by_depth(report["by_search_depth"]),
         "strength_picture": strength_by_simulations(report["scaling"]),
     }
     templates = jinja2.Environment(
@@ -56,6 +57,14 @@ def diagnosis_page(report: Row) -> str:
     page = templates.get_template("diagnosis.html").render(
         report,
         errors={name: [[row[k] for k in _ERRORS] for row in rows] for name, rows in series.items()},
+        values=[
+            [
+                *(row[key] for key in ("depth", "predicted", "real")),
+                with_interval(row["excess"], *row["excess_interval"]),
+                *(row[key] for key in ("spread", "spread_correlation")),
+            ]
+            for row in report["by_search_depth"]
+        ],
         swaps=_strengths(report["swaps"]),
         scaling=_strengths(report["scaling"]),
         tree=list(_depth_first(report["tree"] or [])),

@@ -56,6 +56,23 @@ def errors_by_depth(series: Mapping[str, Sequence[Mapping[str, Any]]], trained: 
     return encoded(figure)
 
 
+def values_by_depth(rows: Sequence[Mapping[str, Any]]) -> bytes:
+    figure, depths = Figure((11, 3.3), layout="constrained"), [str(row["depth"]) for row in rows]
+    values, excess = figure.subplots(1, 2)
+    for key, label, style in (("predicted", "predicted", "o-"), ("real", "real return", "s--")):
+        values.plot(depths, [row[key] for row in rows], style, label=label)
+    gaps = [Estimate(row["excess"], *row["excess_interval"]) for row in rows]
+    excess.axhline(0, color="gray", linewidth=0.8)
+    excess.errorbar(depths, [x.value for x in gaps], error_bars(gaps), fmt="o-", capsize=3)
+    if rows[0]["spread"] is not None:
+        excess.plot(depths, [row["spread"] for row in rows], "^:", label="the ensemble's spread")
+        excess.legend(frameon=False)
+    values.set(title="Value", xlabel="Most depth of search")
+    excess.set(title="Predicted less real", xlabel="Most depth of search")
+    values.legend(frameon=False)
+    return encoded(figure)
+
+
 def strength_by_simulations(rows: Sequence[Mapping[str, Any]]) -> bytes:
     figure = Figure((11, 3.7), layout="constrained")
     panels = (

@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 
 import muzero
-from muzero.api.diagnose import Scope, examine
+from muzero.api.diagnose import Scope, _by_search_depth, examine
 from muzero.core.types import Edge, Leaf
+from muzero.diagnosis.calibration import calibration
+from muzero.diagnosis.model_errors import Play
 from muzero.diagnosis.paired import BEYOND, ENDED, GOING, ILLEGAL, PARTS, Pairing
 from muzero.dynamics.networked import SimulatedDynamics
 from muzero.evaluation.statistics import paired_lead
@@ -48,6 +50,23 @@ def test_the_simulator_has_no_errors_and_a_planted_fault_is_found_at_its_depth(k
         assert [row["depth"] for row in rows] == [1, 2, 3, 4, 5]
         assert [row["reward_error"] for row in rows] == [0, 0, 0.5 * (kind is Faulty), 0, 0]
         assert max(max(row["value_error"], row["policy_error"]) for row in rows) < 1e-4
+
+
+def test_predictions_are_compared_with_the_returns_of_their_own_episodes():
+    agent = muzero.load("pretrained/cartpole")
+    seen = [agent.task.open().reset(0)] * 3
+    # Two episodes, with returns 1 + 2 / 2 and 2, and then 5.
+    reward, discount, left, value = np.array([[1, 2, 5], [0.5, 0, 0], [1, 0, 0], [3, 5, 5]])
+    play = Play(seen, seen, None, reward, discount, left, value)
+    found = calibration(agent.policy, agent.weights, play)
+    assert [found[key] for key in ("predicted", "real", "excess", "spread")] == [4.5, 3.5, 1, None]
+
+
+def test_an_ensembles_spread_is_shown_at_each_depth():
+    run = ROOT / "tests/fixtures/v3/ensemble"
+    rows = _by_search_depth(muzero.load(run), Scope(depth=1), 2)
+    assert [row["depth"] for row in rows] == [0, 1] and all(row["spread"] > 0 for row in rows)
+    assert rows[0]["predicted"] != rows[1]["predicted"]
 
 
 def walk(parts, actions):
@@ -142,7 +161,7 @@ def test_the_report_stands_alone_and_keeps_text_as_text(tiny_run, tmp_path):
     assert root["visits"] == sum(node["visits"] for node in below if node["parent"] == 0) == 4
     page = Page(tmp_path / "out/report.html")
     assert "script" not in page.tags and str(run) in page.text
-    assert page.tags.count("img") == 2 and all(a.startswith("data:") for a in page.addresses)
+    assert page.tags.count("img") == 3 and all(a.startswith("data:") for a in page.addresses)
     assert page.tags.count("details") == 3 + len(report["tree"])
 
 
