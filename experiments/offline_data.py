@@ -13,9 +13,9 @@ FOLDER = Path("runs/offline-data")
 # Steps of online training, and episodes of expert and of mixed data.
 TASKS = {
     "Pendulum-v1": (20_000, 100, 100),
-    "LunarLander-v3": (100_000, 100, 200),
-    "Taxi-v4": (100_000, 1000, 1000),
-    "Hopper-v5": (100_000, 30, 500),
+    "LunarLander-v3": (60_000, 100, 200),
+    "Taxi-v4": (60_000, 1000, 1000),
+    "Hopper-v5": (50_000, 30, 500),
 }
 
 for task in sys.argv[1:] or TASKS:
