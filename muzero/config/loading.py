@@ -37,6 +37,7 @@ _CONDITIONS = [
     "vector_model",
     "gaussian",
     "binary",
+    "binary_model",
     "board",
 ]
 _KEYS = dict(Config.described())
@@ -144,7 +145,7 @@ def _conditions(layers: list[dict[str, Any]]) -> dict[str, Any]:
         "continuous": isinstance(task.actions, Box),
         "joints": isinstance(task.actions, Box) and np.prod(task.actions.shape) > 1,
     }
-    if any(key.startswith("when.binary.") for layer in layers for key in layer):
+    if any(key.startswith("when.binary") for layer in layers for key in layer):
         holds["binary"] = _is_binary(task, values.get("data"))
     shape = task.observation_shape
     holds["board"] = len(shape) == 3 and min(shape[:2]) > 3 and shape[0] * shape[1] <= 400
@@ -156,7 +157,7 @@ def _conditions(layers: list[dict[str, Any]]) -> dict[str, Any]:
     learned = "model" not in values or not has("model", "simulator")
     holds |= {
         "learned": learned,
-        "binary": learned and holds.get("binary"),
+        "binary_model": learned and holds.get("binary"),
         "vector_model": learned and has("network.layout", "vector") and has("network.model", ""),
         "gaussian": learned and holds["continuous"] and has("network.box_policy", "gaussian"),
     }

@@ -118,4 +118,14 @@ class SimulatedDynamics:
                 value = (1 - mix) * value + mix * outcome
             return outputs, value
 
-        return simulator_model(env, evaluate, self.gamma, self.clips)
+        true = simulator_model(env, evaluate, self.gamma, self.clips)
+        if weights.bonus is None:
+            return true
+        plain: Any = true.step if isinstance(true, ChanceModel) else true
+
+        def step(key: Array, states: Any, actions: Array, *draws: Array) -> tuple[Edge, Leaf]:
+            # The values hold the bonus, so a search without it would shun every deep novel path.
+            edge, leaf = plain(key, states, actions, *draws)
+            return edge._replace(reward=edge.reward + weights.bonus(observe(states), actions)), leaf
+
+        return true._replace(step=step) if isinstance(true, ChanceModel) else step

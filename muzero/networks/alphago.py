@@ -18,6 +18,7 @@ class AlphaGoWeights(NamedTuple):
     moments: Moments
     kept: dict[str, Any]  # the supervised and reinforced parameters, and a stack of snapshots
     prepared: Any = None
+    bonus: Any = None
 
     @classmethod
     def starting_from(cls, weights: Any, snapshots: int) -> "AlphaGoWeights":

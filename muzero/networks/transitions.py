@@ -27,6 +27,7 @@ class State(NamedTuple):
     transposed: Any = None  # [B] where the encoding turns the board for one player
     prefix: Prefix | None = None
     step: Any = None  # logits [B, ...] by name, about the step that led here
+    bonus: Any = None  # [B, A] while exploring: each action's, which is 0 at imagined states
 
 
 @dataclass(frozen=True)

@@ -161,7 +161,7 @@ class Learner:
         ) -> tuple[LearnerState, Any]:
             keys, starts = given
             starts = starts or ring.uniform_starts(stored, usable, keys[0], size, self.window)
-            target = state.weights._replace(params=state.target)
+            target = self.exploring(state, progress)._replace(params=state.target)
             steps = self.with_bonus(state, self.sample(target, replay, starts), progress)
             batch = self.make_batch(target, keys[1], steps, (usable[1] - starts.row) * envs)
             if starts.chance is not None:
@@ -204,9 +204,22 @@ class Learner:
         if self.bonus is None:
             return steps
         seen, action = (lax.collapse(x, 0, 2) for x in (steps.observation, steps.action))
-        bonus = self.bonus(state.bonus, seen.astype(jnp.float32), action, progress)
-        bonus *= self.targets.bonus_weight * self.network.support_of(state.weights).unit
+        bonus = self._bonus(state.bonus, state.weights, progress, seen, action)
         return steps._replace(reward=steps.reward + bonus.reshape(steps.reward.shape))
+
+    def _bonus(
+        self, state: Any, weights: Weights, progress: Array, seen: Array, action: Array
+    ) -> Array:
+        assert self.bonus is not None
+        scale = self.targets.bonus_weight * self.network.support_of(weights).unit
+        return scale * self.bonus(state, seen.astype(jnp.float32), action, progress)
+
+    def exploring(self, state: LearnerState, progress: Any) -> Weights:
+        """The weights, with the bonus for search and lookahead to add to their rewards."""
+        if self.bonus is None:
+            return state.weights
+        bonus = jax.tree_util.Partial(self._bonus, state.bonus, state.weights, progress)
+        return state.weights._replace(bonus=bonus)
 
     def make_batch(self, weights: Weights, key: Array, steps: Record, age: Any = 0) -> Batch:
         """[window, B] stored steps, `age` environment steps old -> inputs and targets."""

@@ -119,7 +119,7 @@ class Trainer:
 
         weights, phase = state.learner.weights, Phase(np.float32(progress))
         episodes, experience = compiled.collector.collect(
-            weights, state.episodes, self._key(_COLLECT, done), phase
+            self._acting(state.learner, done), state.episodes, self._key(_COLLECT, done), phase
         )
         seen = fetch(experience)
         checks.experience(seen, self.task, self.learner.network)
@@ -143,6 +143,9 @@ class Trainer:
             np.array(done + 1), state.planned, learner, replay, episodes, episode_stats
         ), report
 
+    def _acting(self, learner: LearnerState, done: int) -> Weights:
+        return self.learner.exploring(learner, np.float32(done / self.iterations))
+
     def _update(
         self, compiled: _Compiled, span: range, done: int, learner: LearnerState, replay: Replay
     ) -> tuple[LearnerState, Replay, Report]:
@@ -160,7 +163,9 @@ class Trainer:
         progress, usable = (done - span.start) / len(span), np.array([oldest, written], np.int32)
         if compiled.reanalyse:
             key, phase = self._key(_REANALYSE, done), Phase(np.float32(progress))
-            steps = compiled.reanalyse(learner.weights, replay.steps, usable, key, phase)
+            steps = compiled.reanalyse(
+                self._acting(learner, done), replay.steps, usable, key, phase
+            )
             replay = replay._replace(steps=steps)
         share = schedule(stage.learner.settings, progress)
         clock = np.array(

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import muzero
+from muzero.assembly.build import make_trainer
+from muzero.config.loading import load_config
 from muzero.envs.names import make_task
 from muzero.networks.heads import Ensemble
 from muzero.training.targets.bonus import Counts
@@ -24,9 +26,33 @@ def test_the_ensemble_counts_as_its_mean_less_its_spread():
 def test_the_bonus_falls_with_visits_and_ends_before_the_run_does():
     bonus, seen, action = Counts(), jnp.eye(3)[jnp.int32([0, 0, 0, 0, 1])], jnp.zeros(5, jnp.int32)
     state = bonus.update(bonus.init(KEY, (3,)), seen, action)
-    assert bonus(state, seen, action, 0.0).tolist() == [0.5, 0.5, 0.5, 0.5, 1]
+    assert bonus(state, seen, action, 0.0).tolist() == pytest.approx([0.2] * 4 + [0.5])
     assert bonus(state, seen, 1 - action, 0.0).tolist() == [1] * 5
     assert not bonus(state, seen, action, 0.9).any()
+
+
+@pytest.mark.parametrize("model", ["learned", "simulator"])
+def test_search_sees_the_exact_bonus_of_an_untried_move_and_only_in_training(model):
+    changes = {"env": "deepsea:size=4", "model": model, "targets.bonus_weight": 8.0}
+    trainer = make_trainer(load_config("explore", TINY | changes))
+    learner, dynamics = trainer.learner, trainer.policy.dynamics
+    state, start = learner.init(KEY), trainer.task.open().reset(0)
+    start = jax.tree.map(lambda x: jnp.stack([x, x]), start._replace(time=None))
+    counts = learner.bonus.update(
+        state.bonus, start.observation[:1].repeat(3, 0), jnp.zeros(3, int)
+    )
+    state = state._replace(bonus=counts)
+
+    @jax.jit
+    def rewards(weights):
+        step, root = dynamics.model(weights), dynamics.leaf(weights, start)
+        edge, leaf = step(KEY, root.state, jnp.arange(2))
+        return jnp.stack([edge.reward, step(KEY, leaf.state, jnp.arange(2))[0].reward])
+
+    extra = rewards(learner.exploring(state, 0.0)) - rewards(state.weights)
+    # A learned model has no observation to count below the root.
+    below = [0, 0] if model == "learned" else [8, 8]
+    np.testing.assert_allclose(extra, [[8 / 4, 8], below], atol=1e-5)
 
 
 @pytest.mark.slow

@@ -26,12 +26,13 @@ class Bonus(ABC):
 
     @abstractmethod
     def __call__(self, state: Any, observation: Array, action: Array, progress: Array) -> Array:
-        """[N] The bonus of N steps drawn from the replay. `progress` goes from 0 to 1 in a run."""
+        """[N] The bonus of N steps, stored or searched. `progress` goes from 0 to 1 in a run."""
 
 
 class Counts(Bonus):
-    """1 / √(visits of the observation and action), falling to 0 before the run ends.
+    """1 / (1 + visits of the observation and action), falling to 0 before the run ends.
 
+    With the usual 1 / √visits, a long familiar path would be worth more than one untried move.
     Real numbers are counted by the twelfth of their range so far that they lie in.
     """
 
@@ -62,4 +63,4 @@ class Counts(Bonus):
 
     def __call__(self, state: Any, observation: Array, action: Array, progress: Array) -> Array:
         visits = state["counts"][self._bucket(state, observation, action)]
-        return jnp.clip((_LAST - progress) / _FADE, 0, 1) / jnp.sqrt(jnp.maximum(visits, 1))
+        return jnp.clip((_LAST - progress) / _FADE, 0, 1) / (1 + visits)
