@@ -119,6 +119,22 @@ def uct_row(name: str) -> Row:
     }
 
 
+def host_row(leaves: int) -> Row:
+    import pyspiel
+
+    from muzero.envs.names import make_task
+    from muzero.runs.planner_names import make_planner
+
+    task, game = make_task("openspiel:connect_four"), pyspiel.load_game("connect_four")
+    planner = make_planner(f"uct:simulations={UCT_SIMULATIONS},reuse=false,leaves={leaves}", task)
+    evaluator = pyspiel.RandomRolloutEvaluator(1, 0)
+    bot = pyspiel.MCTSBot(game, evaluator, PEER_C, UCT_SIMULATIONS, 1000, False, 0, False)
+    planner.compile(start := task.open().reset(0))
+    peer = seconds(lambda: bot.step(game.new_initial_state()))
+    ours = seconds(lambda: planner.plan(start))
+    return {"leaves": leaves, "MCTSBot": 1e3 * peer, "ours": 1e3 * ours, "ratio": ours / peer}
+
+
 def planners_benchmark() -> dict[str, list[Row]]:
     use_cores(1)
     return {
@@ -130,4 +146,7 @@ def planners_benchmark() -> dict[str, list[Row]]:
         "the speeds are without subtree reuse, and the match is with our defaults": list(
             map(uct_row, GAMES)
         ),
+        "The same search on OpenSpiel's own Connect Four, milliseconds a move": [
+            host_row(leaves) for leaves in (1, 8)
+        ],
     }

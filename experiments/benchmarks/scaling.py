@@ -23,12 +23,12 @@ SEARCHES = {
 }
 
 
-def microseconds(env: str, options: str, simulations: int) -> float:
+def microseconds(env: str, options: str, budget: str, moves: int = 1) -> float:
     task = make_task(env)
-    planner = make_planner(f"uct:simulations={simulations},reuse=false{options}", task)
+    planner = make_planner(f"uct:{budget},reuse=false{options}", task)
     planner.compile(position := task.open().reset(0))
     started = time.process_time()
-    nodes = sum(planner.plan(position).nodes for _ in range(max(1, 20_000 // simulations)))
+    nodes = sum(planner.plan(position).nodes for _ in range(moves))
     return 1e6 * (time.process_time() - started) / nodes
 
 
@@ -38,11 +38,13 @@ def main() -> None:
     parser.add_argument("--large", type=int, default=200_000, help="Simulations of the large tree.")
     arguments, rows = parser.parse_args(), list[Row]()
     for name, search in SEARCHES.items():
-        small, large = (microseconds(*search, count) for count in (2000, arguments.large))
-        rows.append(
-            {"search": name, "2,000": small, f"{arguments.large:,}": large, "ratio": large / small}
-        )
-    title = "UCT: microseconds of CPU time for each simulation, by the simulations of a move"
+        costs = {
+            "2,000": microseconds(*search, "simulations=2000", 10),
+            f"{arguments.large:,}": microseconds(*search, f"simulations={arguments.large}"),
+            "2 seconds": microseconds(*search, "seconds=2"),
+        }
+        rows.append({"search": name, **costs, "worst ratio": max(costs.values()) / costs["2,000"]})
+    title = "UCT: microseconds of CPU time for each simulation, by the budget of a move"
     save("scaling", {title: rows}, arguments.out, "scaling.py")
 
 

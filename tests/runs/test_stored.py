@@ -135,11 +135,13 @@ def test_a_later_format_is_refused_by_name(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("folder", RESULTS, ids=lambda folder: folder.name)
-def test_every_result_builds_and_matches_its_experiment(folder):
-    stored, source = (
-        read_plan(folder / "config.toml"),
-        load_plan(ROOT / f"experiments/{folder.name}.toml"),
-    )
+def test_every_result_builds_and_matches_its_experiment(folder, tmp_path, monkeypatch):
+    stored = read_plan(folder / "config.toml")
+    # The repository holds no datasets, so one random episode stands in for each.
+    for data, env in {c.data: c.env for c in stored.runs.values() if c.data}.items():
+        monkeypatch.chdir(tmp_path)
+        muzero.record("random", env, episodes=1, out=data)
+    source = load_plan(ROOT / f"experiments/{folder.name}.toml")
     assert [variant.name for variant in stored.variants] == [
         variant.name for variant in source.variants
     ]
