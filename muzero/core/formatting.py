@@ -76,8 +76,8 @@ def with_interval(value: float, low: float | None, high: float | None) -> str:
     return f"{number(value)} [{number(low)}, {number(high)}]"
 
 
-def _column(rows: Sequence[Mapping[str, Any]], key: str) -> list[str]:
-    """Each (value, low, high), in one precision. Costs and worst results get no interval."""
+def _places(rows: Sequence[Mapping[str, Any]], key: str) -> int:
+    """The decimal places that suit all of these rows."""
     sizes = [abs(row[key][0]) for row in rows if key in row and row[key][0]] or [100]
     # A mean near 0 deserves no more digits than its interval.
     gaps = [row[key][2] - row[key][0] for row in rows if key in row and row[key][2]]
@@ -86,12 +86,22 @@ def _column(rows: Sequence[Mapping[str, Any]], key: str) -> list[str]:
     if key in TIMINGS:  # These span many orders of magnitude.
         places = min(max(places, 1 - math.floor(math.log10(min(sizes)))), 4)
 
+    return places
+
+
+def _column(rows: Sequence[Mapping[str, Any]], key: str) -> list[str]:
+    """Each (value, low, high), in one precision for each environment, since their scales differ.
+
+    Costs and worst results get no interval.
+    """
+
     def cell(row: Mapping[str, Any]) -> str:
         if key not in row:
             return ""
         main = next(name for name in HEADINGS if name in row)
         is_judged = key in (main, "difference") or key.startswith("curve_")
         value, low, high = row[key]
+        places = _places([x for x in rows if key in TIMINGS or x.get("env") == row.get("env")], key)
         has_interval = is_judged and low is not None and not math.isnan(low) and low != high
         texts = [
             f"{round(x, places) + 0:,.{places}f}"

@@ -169,3 +169,8 @@ def test_a_finding_is_markdown(tmp_path):
 def test_a_column_has_one_precision():
     rows = [{"return": (2.33, 0.716, 3.94)}, {"return": (3.2, 2.3, 4.1)}]
     assert _column(rows, "return") == ["2.33 [0.72, 3.94]", "3.20 [2.30, 4.10]"]
+
+
+def test_each_environment_has_a_precision_of_its_own():
+    rows = [{"env": "a", "return": (402.3, 301, 504)}, {"env": "b", "return": (0.25, 0.1, 0.4)}]
+    assert _column(rows, "return") == ["402 [301, 504]", "0.250 [0.100, 0.400]"]
