@@ -26,7 +26,7 @@ def test_rewards_of_any_size_are_learned_and_valued_in_their_own_terms(scale, tm
     def env():
         return gymnasium.wrappers.TransformReward(Doors(), lambda reward: scale * reward)
 
-    changes = {"steps": 2000, "search.simulations": 4, "monitor.times": 1}
+    changes = {"steps": 4000, "search.simulations": 4, "monitor.times": 1}
     assert muzero.train("gym", tmp_path, env=env, overrides=changes)[
         "eval_return"
     ] == pytest.approx(3 * scale)
