@@ -17,6 +17,7 @@ from muzero.core.errors import UserError, unknown
 from muzero.core.progress import warn
 from muzero.core.settings import OBJECT, Reads, SettingError, is_users, recording
 from muzero.core.types import Env, Position, Task
+from muzero.networks.moments import RewardSizes
 from muzero.networks.network import AUXILIARY, Network, Weights
 from muzero.planners.agent import Agent
 from muzero.planners.policy import SearchPolicy
@@ -189,11 +190,13 @@ def make_agent(source: Source, task: Task) -> Agent:
 def initial_weights(source: Source, config: Config, task: Task, network: Network) -> Weights:
     """The weights of `source`, for a run of `config` to start from."""
     for key in _MEANINGS:
-        if (old := getattr(source.config.network, key)) != getattr(config.network, key):
-            warn(f"{source.name} was trained with network.{key} = {old!r}, so its outputs change")
+        if (was := getattr(source.config.network, key)) != getattr(config.network, key):
+            warn(f"{source.name} was trained with network.{key} = {was!r}, so its outputs change")
     weights = _fitting(source, plain(network), task, _NOT_THE_NETWORK)
-    if config.env != source.config.env and weights.moments.rewards is not None:
-        # Another task may pay in another unit, and the old mean would outweigh it for long.
-        rewards = jax.tree.map(np.zeros_like, weights.moments.rewards)
+    # Two objects may have one name.
+    is_same = config.env == source.config.env and not config.env.startswith(OBJECT)
+    if not is_same and (old := weights.moments.rewards) is not None:
+        # Another task may pay in another unit, so the old one lasts only until the first reward.
+        rewards = RewardSizes(*np.float32([1e-9, old.unit, 0]))
         weights = weights._replace(moments=weights.moments._replace(rewards=rewards))
     return weights
