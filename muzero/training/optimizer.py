@@ -33,26 +33,37 @@ def without_frozen(changes: Any) -> Any:
     return jax.tree.map_with_path(masked, changes)
 
 
-def _muon(weight_decay: float) -> optax.GradientTransformation:
+def _muon(settings: LearnSettings) -> optax.GradientTransformation:
     """Scaled so that AdamW's learning rates suit it."""
+
+    def is_hidden(x: Any) -> bool:
+        return x.ndim == 2 and min(x.shape) > 16
 
     def hidden_layers(params: Any) -> Any:
         matrix = optax.contrib.MuonDimensionNumbers()
-        return jax.tree.map(lambda x: matrix if x.ndim == 2 and min(x.shape) > 16 else None, params)
+        return jax.tree.map(lambda x: matrix if is_hidden(x) else None, params)
 
-    return optax.contrib.muon(
-        1.0,
-        ns_steps=4,
-        weight_decay=weight_decay,
-        consistent_rms=0.2,
-        muon_weight_dimension_numbers=hidden_layers,
+    def made_for(params: Any) -> optax.GradientTransformation:
+        # Only hidden layers decay. Without any, the key stays unread, and so is reported.
+        decays = any(map(is_hidden, jax.tree.leaves(params)))
+        return optax.contrib.muon(
+            1.0,
+            ns_steps=4,
+            weight_decay=settings.weight_decay if decays else 0.0,
+            consistent_rms=0.2,
+            muon_weight_dimension_numbers=hidden_layers,
+        )
+
+    return optax.GradientTransformation(
+        lambda params: made_for(params).init(params),
+        lambda changes, state, params=None: made_for(params).update(changes, state, params),
     )
 
 
 def built_in(settings: LearnSettings) -> Optimizer:
     clip = optax.clip_by_global_norm(settings.max_grad_norm)
     if settings.optimizer == "muon":
-        return Optimizer(optax.chain(clip, _muon(settings.weight_decay)), settings.learning_rate)
+        return Optimizer(optax.chain(clip, _muon(settings)), settings.learning_rate)
     # As one vector it compiles to a few kernels, rather than a few for every layer.
     adamw = optax.chain(clip, optax.adamw(1.0, weight_decay=settings.weight_decay))
     return Optimizer(optax.flatten(adamw), settings.learning_rate)
