@@ -126,7 +126,10 @@ def test_a_pair_agrees_with_the_exact_values_or_is_refused(pair):
                 is_random, options | {"seconds": 0.01} if "seconds" in pair else options
             )
         text = ",".join(f"{k}={v}" for k, v in ({"reuse": "false"} | options).items())
-        return make_planner(f"uct:simulations=5000,{text}", task(is_random))
+        # Walks that share a new leaf can give a good move several bad returns, and UCB1 is then
+        # slow to try it again.
+        simulations = 20_000 if "leaves" in pair else 5000
+        return make_planner(f"uct:simulations={simulations},{text}", task(is_random))
 
     if pair in REFUSED:
         with pytest.raises(muzero.UserError, match="solver|leaves|graph"):
