@@ -43,7 +43,7 @@ class Play(NamedTuple):
 
 @dataclass
 class _Noting(Player):
-    values: list[float] = field(default_factory=list)
+    values: list[float | None] = field(default_factory=list)
 
     def plan(self, position: Position) -> Decision:
         decision = super().plan(position)

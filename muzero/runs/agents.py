@@ -197,6 +197,6 @@ def initial_weights(source: Source, config: Config, task: Task, network: Network
     is_same = config.env == source.config.env and not config.env.startswith(OBJECT)
     if not is_same and (old := weights.moments.rewards) is not None:
         # Another task may pay in another unit, so the old one lasts only until the first reward.
-        rewards = RewardSizes(*np.float32([1e-9, old.unit, 0]))
+        rewards = RewardSizes(*np.array([1e-9, old.unit, 0], np.float32))
         weights = weights._replace(moments=weights.moments._replace(rewards=rewards))
     return weights
