@@ -4,6 +4,7 @@ import sys
 from functools import partial
 
 import gymnasium
+import jax
 import numpy as np
 import pyspiel
 import pytest
@@ -116,6 +117,22 @@ def test_listed_and_sampled_chance_give_the_value_of_a_roll():
     for env in (game, f"{game},outcomes=false"):
         found = muzero.analyze("uct:simulations=400", env, moves="")[0]
         assert (found["move"], found["value"]) == ("0", pytest.approx(5 / 7, abs=0.15))
+
+
+def test_one_call_steps_and_plays_out_as_openspiel_does():
+    env = make_task("openspiel:tic_tac_toe").simulator
+    step, key, state = jax.jit(env.step), jax.random.key(0), env.reset(jax.random.key(0))
+    for action in (0, 1, 2, 3, 4, 5, 7):
+        state = step(state, action, key).state
+    states = jax.tree.map(lambda x: np.stack([x, x]), env.unobserved(state))
+    edge, leaf = jax.jit(env.rollout_model())(key, states, np.array([6, 8]))
+    # Whichever corner O takes, X wins with the other.
+    assert [x.tolist() for x in (edge.reward, edge.discount, leaf.value)] == [
+        [0, 0],
+        [-1, -1],
+        [1, 1],
+    ]
+    assert np.argwhere(leaf.legal).tolist() == [[0, 8], [1, 6]]
 
 
 def test_clones_and_playouts_leave_the_original_alone():
