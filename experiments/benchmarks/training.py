@@ -10,7 +10,7 @@ from typing import Any
 
 from measuring import Row, save, seconds, use_cores
 
-SMALL = {"replay.capacity": 2048, "replay.warmup": 0, "learn.updates": 1, "monitor.times": 0}
+SMALL = {"replay.capacity": 4096, "replay.warmup": 0, "learn.updates": 1, "monitor.times": 0}
 MODELS = {
     "dense": ("game", {"env": "pig"}),
     "board": ("game", {"env": "connect-four"}),
