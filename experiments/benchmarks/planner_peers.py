@@ -135,6 +135,15 @@ def host_row(leaves: int) -> Row:
     return {"leaves": leaves, "MCTSBot": 1e3 * peer, "ours": 1e3 * ours, "ratio": ours / peer}
 
 
+def openspiel_benchmark() -> dict[str, list[Row]]:
+    use_cores(1)
+    title = (
+        f"UCT with {UCT_SIMULATIONS:,} simulations on OpenSpiel's own Connect Four, "
+        "milliseconds a move on one core"
+    )
+    return {title: [host_row(leaves) for leaves in (1, 8)]}
+
+
 def planners_benchmark() -> dict[str, list[Row]]:
     use_cores(1)
     return {
@@ -146,7 +155,4 @@ def planners_benchmark() -> dict[str, list[Row]]:
         "the speeds are without subtree reuse, and the match is with our defaults": list(
             map(uct_row, GAMES)
         ),
-        "The same search on OpenSpiel's own Connect Four, milliseconds a move": [
-            host_row(leaves) for leaves in (1, 8)
-        ],
     }

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from measuring import Row, save, seconds, use_cores
-from planner_peers import planners_benchmark
+from planner_peers import openspiel_benchmark, planners_benchmark
 
 BATCH, ACTIONS, LATENT, WIDTH = 4, 7, 64, 128
 # A random model grows long chains, on which mctx needs many minutes for 8,000 simulations.
@@ -163,6 +163,7 @@ def main() -> None:
         "search": lambda: search_benchmark(arguments.rule),
         "sampled": sampled_benchmark,
         "planners": planners_benchmark,
+        "openspiel": openspiel_benchmark,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=benchmarks)
