@@ -10,7 +10,9 @@ from typing import Any
 
 from measuring import Row, save, seconds, use_cores
 
-SMALL = {"replay.capacity": 4096, "replay.warmup": 0, "learn.updates": 1, "monitor.times": 0}
+# A call first maps its memory, which a real iteration spreads over many updates.
+UPDATES = 6
+SMALL = {"replay.capacity": 4096, "replay.warmup": 0, "learn.updates": UPDATES, "monitor.times": 0}
 MODELS = {
     "dense": ("game", {"env": "pig"}),
     "board": ("game", {"env": "connect-four"}),
@@ -65,7 +67,7 @@ def update_row(name: str) -> Row:
     rate = operations(dce_jaxpr(traced, [True] * len(traced.outvars))[0]) / taken
     return {
         "model": name,
-        "ms an update": 1e3 * taken,
+        "ms an update": 1e3 * taken / UPDATES,
         "GFLOP/s": rate / 1e9,
         "share of the machine's rate": rate / products_per_second(),
     }
