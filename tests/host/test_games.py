@@ -119,6 +119,14 @@ def test_listed_and_sampled_chance_give_the_value_of_a_roll():
         assert (found["move"], found["value"]) == ("0", pytest.approx(5 / 7, abs=0.15))
 
 
+def test_a_lane_may_start_from_the_state_that_another_is_reaching():
+    env, key = make_task("openspiel:tic_tac_toe").simulator, jax.random.key(0)
+    later = env.step(start := env.reset(key), 4, key).state
+    states = jax.tree.map(lambda *x: np.stack(x), start, later)
+    reached = jax.vmap(env.step, (0, 0, None))(states, np.array([4, 0]), key).state
+    assert np.argwhere(~reached.legal).tolist() == [[0, 4], [1, 0], [1, 4]]
+
+
 def test_one_call_steps_and_plays_out_as_openspiel_does():
     env = make_task("openspiel:tic_tac_toe").simulator
     step, key, state = jax.jit(env.step), jax.random.key(0), env.reset(jax.random.key(0))

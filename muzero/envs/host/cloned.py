@@ -148,18 +148,22 @@ class ClonedEnv(Env):
             record = write(record, move[i], _MOVES + self._words * old[_LENGTH] + i)
         return jnp.where(action == _NO_MOVE, old, record), jnp.concatenate([move, name, old])
 
-    def _child(self, head: list[int], requests: np.ndarray, lane: int) -> Cloneable:
-        """A kept clone of the parent, for the move to be made in."""
+    def _child(
+        self, head: list[int], requests: np.ndarray, lane: int, draw: int
+    ) -> tuple[Cloneable, tuple[float, float]]:
+        """The object after the move, and that step's reward and discount."""
         parent = self._recent.get((head[4], head[5])) or self.live(requests[lane, 4:])
-        return self._keep((head[2], head[3]), parent.clone())
+        # Kept only once it has moved, since it may be the parent in the next lane.
+        outcome = (live := parent.clone()).step(head[0], draw)
+        return self._keep((head[2], head[3]), live), outcome
 
     def _advance(self, state: State, action: Array, draw: Array) -> Step:
         def advance(rows: np.ndarray, requests: np.ndarray) -> None:
             heads = requests[:, :6].tolist()
             if lanes := [lane for lane, head in enumerate(heads) if head[0] != _NO_MOVE]:
-                lives = [self._child(heads[lane], requests, lane) for lane in lanes]
-                rows[lanes, :2] = [x.step(*heads[i][:2]) for i, x in zip(lanes, lives, strict=True)]
-                self._fill(rows, lanes, lives)
+                children = [self._child(heads[i], requests, i, heads[i][1]) for i in lanes]
+                rows[lanes, :2] = [outcome for _, outcome in children]
+                self._fill(rows, lanes, [live for live, _ in children])
 
         record, request = self._request(state, action, draw)
         row = by_batch(advance, self._row, np.float32, request)
@@ -171,8 +175,8 @@ class ClonedEnv(Env):
         def expand(rows: np.ndarray, requests: np.ndarray) -> None:
             for lane, head in enumerate(requests[:, :6].tolist()):
                 if head[0] != _NO_MOVE:
-                    live, row = self._child(head, requests, lane), rows[lane].data
-                    row[0], row[1] = live.step(head[0])
+                    row = rows[lane].data
+                    live, (row[0], row[1]) = self._child(head, requests, lane, 0)
                     row[2] = live.playout(head[1])
                     for move in live.moves():
                         row[3 + move] = 1
