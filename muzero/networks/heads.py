@@ -64,7 +64,7 @@ class Ensemble(Heads):
 
     def value(self, features: Array) -> Array:
         hidden = nn.relu(self.value_hidden(features))
-        # On a CPU, one product for each member is twice as fast as a batch of products.
+        # XLA's batch of products is slow on a CPU, and transposes its operands.
         each = [hidden[:, n] @ self.value_kernels[n] for n in range(self.members)]
         return jnp.stack(each, 1)
 

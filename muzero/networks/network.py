@@ -194,7 +194,7 @@ class Network:
 
     def members(self, weights: Weights, logits: Array) -> Array:
         """[B, N] The values of an ensemble. A single value counts as N = 1."""
-        # XLA's kernels are three times as slow on three axes.
+        # XLA's kernels for this are slower on three axes than on two.
         flat = self.support_of(weights).decode(logits.reshape(-1, logits.shape[-1]))
         return flat.reshape(len(logits), -1)
 
