@@ -45,6 +45,7 @@ class Sampling:
     count: int
     temperature: float = 1.0
     correction: bool = True
+    with_mode: bool = False  # in place of the first draw
 
     def slots(self, key: Array, leaf: Leaf) -> Leaf:
         policy, words = self.distribution, jax.random.key_data(key)
@@ -53,6 +54,8 @@ class Sampling:
         proposal = None if leaf.logits is None else policy.tempered(leaf.logits, self.temperature)
         if proposal is not None:
             actions = policy.draw(proposal, leaf.legal, shares)
+            if self.with_mode:
+                actions = actions.at[:, 0].set(self._mode(leaf))
         elif policy.actions.num_discrete:
             actions = policy.draw(jnp.zeros(leaf.legal.shape), leaf.legal, shares)
         else:
@@ -69,6 +72,12 @@ class Sampling:
             elif self.temperature != 1:
                 logits += policy.log_prob(leaf.logits, actions) - policy.log_prob(proposal, actions)
         return Leaf(Drawn(leaf.state, actions), logits, leaf.value, is_first)
+
+    def _mode(self, leaf: Leaf) -> Array:
+        policy = self.distribution
+        if policy.actions.num_discrete:
+            return policy.mode(jnp.where(leaf.legal, leaf.logits, -jnp.inf))
+        return policy.mode(policy.masked(leaf.logits, leaf.legal))
 
     def wrap(self, model: SearchModel) -> SearchModel:
         step: Any = model.step if isinstance(model, ChanceModel) else model

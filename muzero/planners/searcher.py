@@ -45,7 +45,7 @@ class Searcher:
         if not s.samples and self.distribution.actions.num_discrete:
             return None
         count = s.samples or DEFAULT_SAMPLES
-        return Sampling(self.distribution, count, s.sample_temperature, s.correction)
+        return Sampling(self.distribution, count, s.sample_temperature, s.correction, s.with_mode)
 
     @property
     def chooses_moves(self) -> bool:

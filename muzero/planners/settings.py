@@ -66,6 +66,8 @@ class SearchSettings(Settings):
     """τ: actions are drawn from β ∝ π^(1 / τ)."""
     correction: Annotated[bool, _SAMPLED] = added(True)
     """The prior of a drawn action is (β̂ / β) · π. If false, it is π."""
+    with_mode: Annotated[bool, _SAMPLED] = added(False)
+    """The first drawn action is the policy's likeliest, so search can always play as it would."""
     leaves: int = added(1, ge=1, le=1024)
     """Leaves of one tree that go to the network together. Keep it well below `simulations`."""
     solver: bool = added(False)
