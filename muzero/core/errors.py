@@ -55,9 +55,16 @@ def available_memory() -> float:
     return assumed_memory.get() or available
 
 
-def require_memory(needed: float, what: str, remedy: str) -> None:
-    """Refuse an allocation of `needed` bytes that would exhaust the memory."""
-    available = available_memory()
+def memory_of(device: Any) -> float:
+    """Free bytes for the arrays on a JAX device. A CPU reports none of its own."""
+    if assumed_memory.get() or not (found := device and device.memory_stats()):
+        return available_memory()
+    return found["bytes_limit"] - found["bytes_in_use"]
+
+
+def require_memory(needed: float, what: str, remedy: str, device: Any = None) -> None:
+    """Refuse an allocation of `needed` bytes that would exhaust the host's or a device's memory."""
+    available = memory_of(device)
     if needed > available:
         raise UserError(
             f"{what} needs about {needed / 2**30:,.1f} GB of memory, and "

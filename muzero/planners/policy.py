@@ -147,4 +147,5 @@ def node_bytes(policy: SearchPolicy) -> int:
 
 def require_tree_memory(policy: SearchPolicy, batch: int, simulations: int = 0) -> None:
     needed = 2 * batch * node_bytes(policy) * ((simulations or policy.settings.simulations) + 1)
-    require_memory(needed, f"a search from {batch:,} positions", "the number of simulations")
+    what = f"a search from {batch:,} positions"
+    require_memory(needed, what, "the number of simulations", jax.local_devices()[0])

@@ -65,8 +65,16 @@ class _Lane(NamedTuple):
             gain, parent = reward + discount * at.gain, self.after_outcomes(stats, parent, action)
             return self.update_node(stats, parent, gain, at.q_range.including(q, q), False)
 
-        bottom = self.update_node(stats, leaf, value, Range.empty(()), True)
+        bottom = self.update_node(self.linked(stats, leaf), leaf, value, Range.empty(()), True)
         return lax.while_loop(lambda at: at.node > ROOT, to_parent, bottom)
+
+    def linked(self, stats: Statistics, leaf: Array) -> Statistics:
+        """With the leaf as its parent's child. An outcome also joins its action's list."""
+        parent, action = (read(x, leaf, self.lane) for x in (self.tree.parent, self.tree.action))
+        edge = (parent, self.lane, action)
+        # A new node has the highest row, so it goes to the front of such a list.
+        newest = jnp.maximum(read(stats.children, *edge), leaf)
+        return stats._replace(children=write(stats.children, newest, *edge))
 
     def update_node(
         self, stats: Statistics, node: Array, gain: Array, seen: Range, is_leaf: bool
@@ -87,9 +95,8 @@ class _Lane(NamedTuple):
         self, at: _Step, parent: Array, action: Array, q: Array
     ) -> tuple[Statistics, Array]:
         edge = (parent, self.lane, action)
-        children, visits, q = self.with_chance(at, edge, q)
+        visits, q = self.with_chance(at, edge, q)
         stats = at.stats._replace(
-            children=children,
             child_visits=write(at.stats.child_visits, visits, *edge),
             q=write(at.stats.q, q, *edge),
         )
@@ -97,14 +104,11 @@ class _Lane(NamedTuple):
 
     # The additions. Each does nothing where its feature is off.
 
-    def with_chance(self, at: _Step, edge: tuple[Array, ...], q: Array) -> tuple[Array, ...]:
-        """The children, and the edge's visits and Q: at a chance node, over all its outcomes."""
-        children = at.stats.children
+    def with_chance(self, at: _Step, edge: tuple[Array, ...], q: Array) -> tuple[Array, Array]:
+        """The edge's visits and Q: at a chance node, over all its outcomes."""
         if self.tree.outcomes is None:
-            return write(children, at.node, *edge), at.visits, q
-        # A new node has the highest row, and goes to the front of the list.
-        children = write(children, jnp.maximum(read(children, *edge), at.node), *edge)
-        return children, *chance.expectation(self.tree, at.stats, self.lane, read(children, *edge))
+            return at.visits, q
+        return chance.expectation(self.tree, at.stats, self.lane, read(at.stats.children, *edge))
 
     def after_outcomes(self, stats: Statistics, parent: Array, action: Array) -> Array:
         """`parent`, in a form that shows XLA that writing to it follows reading the outcomes."""

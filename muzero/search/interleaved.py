@@ -4,52 +4,53 @@ One walk mostly waits, for memory and for its own last result. Side by side, tho
 """
 
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from muzero.core.kernel import write
+from muzero.core.kernel import read, write
 from muzero.search.walk import Taken, Walker
 
 WIDTH = 8
 LEAST_ROOTS = 32  # With fewer, too many places stay empty while the longest walks end.
 
 
-# The stack of walks that go on, its height, and each root's latest edge. A row is (lane, *edge).
-_Progress = tuple[Array, Array, Array]
-
-
-def _row(walker: Walker, taken: Taken) -> tuple[Array, Array]:
-    return jnp.stack([walker.lane, *taken[:-1]]), walker.goes_on(taken)
-
-
-def _record(progress: _Progress, step: tuple[Array, Array]) -> tuple[_Progress, None]:
-    (stack, height, latest), (row, goes_on) = progress, step
-    return (write(stack, row, height), height + goes_on, write(latest, row, row[0])), None
+class _Progress(NamedTuple):
+    waiting: Array  # [B] a stack of the lanes whose walks go on
+    height: Array
+    latest: Taken  # [B] each root's edge
 
 
 def last_edges(walker_of: Callable[[Array], Walker], batch: int) -> Taken:
     """[B] As `Walker.last` for each lane. When a walk ends, a waiting one takes its place."""
 
-    def first(lane: Array) -> tuple[Array, Array]:
-        return _row(walker := walker_of(lane), walker.first())
+    def follow(progress: _Progress, lanes: Array, actions: Array, count: Any) -> _Progress:
+        """In a loop of its own, or XLA would choose each action again for every use of it."""
 
-    def onward(row: Array) -> tuple[Array, Array]:
-        return _row(walker := walker_of(row[0]), walker.after(Taken(*row[1:])))
+        def one(i: Array, progress: _Progress) -> _Progress:
+            waiting, height, latest = progress
+            walker = walker_of(lane := read(lanes, i))
+            depth = write(latest.depth, read(latest.depth, lane) + 1, lane)
+            parent = write(latest.parent, read(latest.child, lane), lane)
+            taken = walker.take(read(depth, lane), read(parent, lane), read(actions, i))
+            action = write(latest.action, taken.action, lane)
+            latest = Taken(depth, parent, action, write(latest.child, taken.child, lane))
+            return _Progress(write(waiting, lane, height), height + walker.goes_on(taken), latest)
+
+        return lax.fori_loop(0, count, one, progress)
 
     def advance(progress: _Progress) -> _Progress:
-        stack, height, latest = progress
+        waiting, height, latest = progress
         bottom = jnp.maximum(height - WIDTH, 0)
-        top = lax.dynamic_slice_in_dim(stack, bottom, WIDTH, allow_negative_indices=False)
-        rows, goes_on = jax.vmap(onward)(top)
-        # Near the end fewer walks are left than WIDTH. What lies above them goes to a spare row.
-        is_walk = bottom + jnp.arange(WIDTH) < height
-        rows = jnp.where(is_walk[:, None], rows, batch)
-        return lax.scan(_record, (stack, bottom, latest), (rows, goes_on & is_walk))[0]
+        # Near the end fewer walks are left than WIDTH. What lies above them is not followed.
+        top = lax.dynamic_slice_in_dim(waiting, bottom, WIDTH, allow_negative_indices=False)
+        actions = jax.vmap(lambda lane: walker_of(lane).action_at(read(latest.child, lane)))(top)
+        return follow(progress._replace(height=bottom), top, actions, height - bottom)
 
-    blank = jnp.zeros((batch + 1, len(Taken._fields)), jnp.int32)
-    firsts = lax.map(first, jnp.arange(batch, dtype=jnp.int32))
-    start, _ = lax.scan(_record, (blank, jnp.int32(0), blank), firsts)
-    _, _, latest = lax.while_loop(lambda progress: progress[1] > 0, advance, start)
-    return Taken(*latest[:batch].T[1:])
+    lanes, zeros = jnp.arange(batch, dtype=jnp.int32), jnp.zeros(batch, jnp.int32)
+    firsts = jax.vmap(lambda lane: walker_of(lane).root_action())(lanes)
+    above_roots = _Progress(zeros, jnp.int32(0), Taken(zeros, zeros, zeros, zeros))
+    start = follow(above_roots, lanes, firsts, batch)
+    return lax.while_loop(lambda progress: progress.height > 0, advance, start).latest

@@ -50,12 +50,25 @@ class Walker:
     noise: Any  # this root's
 
     def first(self) -> Taken:
-        # A rule with a score of its own for the root may keep to a schedule, which must hold.
-        is_free = type(self.rule).score_root is Rule.score_root
-        return self._take(jnp.int32(1), jnp.int32(ROOT), self.rule.score_root, is_free)
+        return self.take(jnp.int32(1), jnp.int32(ROOT), self.root_action())
 
     def after(self, taken: Taken) -> Taken:
-        return self._take(taken.depth + 1, taken.child, self.rule.score, True)
+        return self.take(taken.depth + 1, taken.child, self.action_at(taken.child))
+
+    def root_action(self) -> Array:
+        # A rule with a score of its own for the root may keep to a schedule, which must hold.
+        is_free = type(self.rule).score_root is Rule.score_root
+        return self._best(jnp.int32(ROOT), self.rule.score_root, is_free)
+
+    def action_at(self, index: Array) -> Array:
+        """The action to follow from a node below the root."""
+        return self._best(index, self.rule.score, True)
+
+    def take(self, depth: Array, index: Array, action: Array) -> Taken:
+        if isinstance(self.model, ChanceModel):
+            drawn = chance.draw_outcome(self.tree, self.model, self.lane, index, action)
+            return Taken(depth, index, action, *drawn)
+        return Taken(depth, index, action, read(self.tree.stats.children, index, self.lane, action))
 
     def goes_on(self, taken: Taken) -> Array:
         stats, limits = self.tree.stats, self.limits
@@ -71,7 +84,7 @@ class Walker:
     def last(self) -> Taken:
         return lax.while_loop(self.goes_on, self.after, self.first())
 
-    def _take(self, depth: Array, index: Array, score: Callable[..., Array], skips: bool) -> Taken:
+    def _best(self, index: Array, score: Callable[..., Array], skips: bool) -> Array:
         tree, lane, limits = self.tree, self.lane, self.limits
         view = BusyNode if limits.leaves > 1 else WaitedNode if limits.waits else Node
         node = view(tree, lane, index)
@@ -80,11 +93,7 @@ class Walker:
             scores = jnp.where(skipped, ILLEGAL_LOGIT, scores)
         # NaN ranks first, as in jnp.argmax: a rule may give 0 / 0 for unvisited actions.
         scores = jnp.where(jnp.isnan(scores), jnp.inf, scores)
-        action = rowwise.argmax(jnp.where(node.legal, scores, -jnp.inf))
-        if isinstance(self.model, ChanceModel):
-            drawn = chance.draw_outcome(tree, self.model, lane, index, action)
-            return Taken(depth, index, action, *drawn)
-        return Taken(depth, index, action, read(tree.stats.children, index, lane, action))
+        return rowwise.argmax(jnp.where(node.legal, scores, -jnp.inf))
 
     def _avoided(self, node: Node) -> Any:
         """[A] Moves that are proved already, and new leaves that another walk has taken."""

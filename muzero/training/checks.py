@@ -3,12 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from muzero.core.errors import UserError, available_memory, require_memory
+from muzero.core.errors import UserError, memory_of, require_memory
 from muzero.core.progress import warn_once
 from muzero.core.types import Task
 from muzero.envs.jax_task import no_legal_action
@@ -28,16 +29,16 @@ def _bytes(shapes: Any) -> int:
 
 def memory(learner: Learner, policy: SearchPolicy, roots: int, simulations: int) -> None:
     """`roots` are searched at once."""
-    # Resuming holds a second copy.
-    needed = 2 * _bytes(learner.step) * learner.replay.capacity
-    require_memory(needed, "the replay", "replay.capacity")
+    size, names = _bytes(learner.step) * learner.replay.capacity, ("the replay", "replay.capacity")
+    require_memory(2 * size, *names)  # Resuming holds a second copy.
+    require_memory(size / learner.devices.count, *names, jax.local_devices()[0])
     require_tree_memory(policy, roots, simulations)
 
 
 def update_memory(learner: Learner, state: LearnerState, replay: Replay) -> None:
     """Ask XLA what an update allocates. The arguments hold shapes only."""
     what, remedy = "an update", "learn.batch_size or the size of the network"
-    require_memory(2 * _bytes(state), what, remedy)
+    require_memory(2 * _bytes(state), what, remedy, device := jax.local_devices()[0])
     alone = replace(learner, devices=Devices())
     # The question costs a compilation. It is skipped where there is room even if every layer is a
     # 3×3 convolution over all cells.
@@ -45,27 +46,49 @@ def update_memory(learner: Learner, state: LearnerState, replay: Replay) -> None
     shape = learner.network.inputs.shape
     cells = math.prod(shape[:2]) if len(shape) > 1 else 1
     each = 4 * (9 * units * cells + 4 * math.prod(shape))
-    if learner.settings.batch_size * learner.observed * each < available_memory() / 2:
+    if learner.settings.batch_size * learner.observed * each < memory_of(device) / 2:
         return
     given = np.zeros(2, np.int32), np.zeros(2, np.uint32), np.zeros(2, np.float32)
     if found := jax.jit(alone.learn).lower(state, replay, *given).compile().memory_analysis():
-        require_memory(found.temp_size_in_bytes + 2 * _bytes(state), what, remedy)
+        require_memory(found.temp_size_in_bytes + 2 * _bytes(state), what, remedy, device)
+
+
+def _not_finite(name: str, task: Task) -> UserError:
+    return UserError(f"{task.name} returned a NaN or infinite {name}")
 
 
 def finite(values: Any, name: str, task: Task) -> None:
     if not np.isfinite(values).all():
-        raise UserError(f"{task.name} returned a NaN or infinite {name}")
+        raise _not_finite(name, task)
 
 
-def experience(seen: Experience, task: Task, network: Network) -> None:
-    records = seen.records
-    finite(records.observation, "observation", task)
-    finite(seen.reached, "observation", task)
-    finite(records.reward, "reward", task)
-    finite(records.discount, "discount", task)
-    if task.num_actions and not records.legal.any(-1).all():
+class Outcome(NamedTuple):
+    """What the host needs of an iteration's experience. The observations stay on the device."""
+
+    reward: Any  # [T, B]
+    discount: Any
+    truncated: Any
+    is_finite: Any  # [] whether every observation is
+    has_moves: Any
+    is_binary: Any
+
+
+@jax.jit
+def outcome_of(experience: Experience) -> Outcome:
+    records, reached = experience
+    are_finite = jnp.isfinite(records.observation).all() & jnp.isfinite(reached).all()
+    flags = (are_finite, records.legal.any(-1).all(), ((reached == 0) | (reached == 1)).all())
+    return Outcome(records.reward, records.discount, records.truncated, *flags)
+
+
+def experience(outcome: Outcome, task: Task, network: Network) -> None:
+    if not outcome.is_finite:
+        raise _not_finite("observation", task)
+    finite(outcome.reward, "reward", task)
+    finite(outcome.discount, "discount", task)
+    if task.num_actions and not outcome.has_moves:
         raise no_legal_action(task.name)
-    if isinstance(network.model, BinaryModel) and not np.isin(seen.reached, (0, 1)).all():
+    if isinstance(network.model, BinaryModel) and not outcome.is_binary:
         raise UserError(
             f"{task.name} returned an observation that is not all 0s and 1s. "
             "Set network.layout=vector"
@@ -74,13 +97,13 @@ def experience(seen: Experience, task: Task, network: Network) -> None:
     always_swaps = (
         isinstance(model, GridModel) and model.flips_sides and not model.settings.extra_turns
     )
-    if always_swaps and network.learns_discount and (records.discount > 0).any():
+    if always_swaps and network.learns_discount and (outcome.discount > 0).any():
         warn_once(
             f"{task.name} let a player move twice running, and the grid layout swaps sides at "
             "every step. Set network.extra_turns=true"
         )
     assumes_turns = network.has_dynamics and not network.learns_discount
-    if assumes_turns and task.num_players == 2 and (records.discount > 0).any():
+    if assumes_turns and task.num_players == 2 and (outcome.discount > 0).any():
         raise UserError(
             f"{task.name} let a player move twice running, but the learned model assumes "
             "that the players alternate. Set network.learned_discount=true, or model=simulator"

@@ -11,12 +11,15 @@ from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from muzero.core.errors import UserError
-from muzero.core.kernel import on_one_device
+from muzero.core.kernel import on_cpu, on_one_device
 
 _AXIS = "devices"
 WHOLE = PartitionSpec()
 FIRST_AXIS = PartitionSpec(_AXIS)
 SECOND_AXIS = PartitionSpec(None, _AXIS)
+
+# On a CPU an update's time goes to a library's matrix products, which these leave alone.
+_QUICK = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
 
 
 class Devices:
@@ -38,16 +41,26 @@ class Devices:
         return cls(count)
 
     def compile(
-        self, function: Callable[..., Any], inputs: Any, outputs: Any, donate: tuple[int, ...] = ()
-    ) -> Callable[..., Any]:
-        """Jit `function`, which sees one device's share of the arrays split by `inputs`."""
+        self,
+        function: Callable[..., Any],
+        inputs: Any,
+        outputs: Any,
+        donate: tuple[int, ...] = (),
+        searches: bool = False,
+    ) -> Any:
+        """Jit `function`, which sees one device's share of the arrays split by `inputs`.
+
+        Unless it `searches`, it is optimised less, to compile sooner. It cannot then be nested.
+        """
         if self.count > 1:
             function = jax.shard_map(
                 function, mesh=self.mesh, in_specs=inputs, out_specs=outputs, check_vma=False
             )
         else:
             function = on_one_device()(function)
-        return jax.jit(function, donate_argnums=donate)
+        is_lower_already = jax.config.values.get("jax_disable_most_optimizations")
+        options = None if searches or is_lower_already or not on_cpu() else _QUICK
+        return jax.jit(function, donate_argnums=donate, compiler_options=options)
 
     def mean(self, values: Any) -> Any:
         """Inside a compiled function: the mean over devices."""

@@ -75,7 +75,7 @@ class Trainer:
         self._init = self.devices.compile(self.learner.init, WHOLE, WHOLE)
         self._restart = self.devices.compile(self.learner.starting_from, WHOLE, WHOLE)
         self._count = self.devices.compile(self.learner.count, (WHOLE, SECOND_AXIS), WHOLE)
-        self._shapes = jax.eval_shape(self._init, self._key(_INIT))
+        self._shapes = self._init.eval_shape(self._key(_INIT))
         with recording(None):
             roots = self.collect.envs * max(1, self._reanalysed)
             checks.memory(self.learner, self.policy, roots, self.collect.simulations)
@@ -107,7 +107,7 @@ class Trainer:
         for stage, _, learn, _ in self._compiled:
             schedule(stage.learner.settings, 0)
             jax.eval_shape(partial(act_and_store, stage), weights, key, replay)
-            jax.eval_shape(learn, self._shapes, replay, usable, key, clock)
+            learn.eval_shape(self._shapes, replay, usable, key, clock)
 
     def iterate(self, state: TrainState) -> tuple[TrainState, Report]:
         """The next state and its metrics. The replay of `state` is used up."""
@@ -121,8 +121,8 @@ class Trainer:
         episodes, experience = compiled.collector.collect(
             self._acting(state.learner, done), state.episodes, self._key(_COLLECT, done), phase
         )
-        seen = fetch(experience)
-        checks.experience(seen, self.task, self.learner.network)
+        outcome = fetch(checks.outcome_of(experience))
+        checks.experience(outcome, self.task, self.learner.network)
 
         written = np.int32(done * self.collect.steps)
         moments, replay = self._store(weights, state.replay, written, experience)
@@ -133,7 +133,7 @@ class Trainer:
         learner, replay, losses = self._update(compiled, span, done, learner, replay)
         learner = learner._replace(weights=compiled.stage.keep(learner.weights, progress))
 
-        episode_stats = state.episode_stats.after(seen.records)
+        episode_stats = state.episode_stats.after(outcome)
         report = {
             "env_steps": (done + 1) * self.steps_per_iteration,
             **episode_stats.report(),
@@ -222,7 +222,7 @@ class Trainer:
         renew = None
         if stage.reanalyser and self._reanalysed:
             function = partial(reanalyse, stage.reanalyser, stage.learner, self._reanalysed)
-            renew = self.devices.compile(function, inputs, SECOND_AXIS, (1,))
+            renew = self.devices.compile(function, inputs, SECOND_AXIS, (1,), searches=True)
         return _Compiled(stage, self.make_collector(stage), learn, renew)
 
     def close(self) -> None:

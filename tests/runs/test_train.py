@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 import signal
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -258,3 +259,10 @@ def test_any_text_reads_back(tmp_path):
         for encoding in ("utf-8", "utf-8-sig", "utf-16"):
             (tmp_path / "a").write_bytes(text.encode(encoding))
             assert read_text(tmp_path / "a") == text
+
+
+def test_a_replay_must_fit_the_accelerator_and_not_only_the_host(tmp_path, monkeypatch):
+    device = SimpleNamespace(memory_stats=lambda: {"bytes_limit": 2**30, "bytes_in_use": 2**29})
+    monkeypatch.setattr("jax.local_devices", lambda: [device])
+    with pytest.raises(muzero.UserError, match=r"the replay needs .* 0\.5 GB is free"):
+        muzero.train("cartpole", tmp_path / "run", overrides={"replay.capacity": 15_000_000})

@@ -161,3 +161,18 @@ def test_uct_plans_with_drawn_actions(env, tmp_path):
 def test_exact_search_refuses_vectors_of_actions():
     with pytest.raises(muzero.UserError, match="try every action"):
         muzero.evaluate("alphabeta:depth=2", "pendulum")
+
+
+def test_with_mode_the_first_slot_holds_the_likeliest_legal_action():
+    root, _ = bandit(np.log(PRIOR), [0] * 4, [False, True, True, True], 200)
+    first = [
+        Sampling(distribution_for(Choice(4)), 3, with_mode=on).slots(KEY, root).state.actions[:, 0]
+        for on in (True, False)
+    ]
+    assert (set(first[0].tolist()), set(first[1].tolist())) == ({1}, {1, 2, 3})
+
+    gaussian = distribution_for(Box((-2.0,), (2.0,)))
+    leaf = Leaf(None, jnp.array([[0.5, 0.0]]), jnp.zeros(1), jnp.zeros((1, 0), bool))
+    drawn = Sampling(gaussian, 3, with_mode=True).slots(KEY, leaf).state.actions
+    assert drawn[0, 0, 0] == pytest.approx(2 * np.tanh(0.5))
+    assert len(np.unique(drawn)) == 3

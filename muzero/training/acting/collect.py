@@ -82,7 +82,7 @@ class JaxCollector:
         self.lanes = settings.envs // devices.count
         self._start = devices.compile(lambda k: self._fresh(devices.own_key(k)), WHOLE, FIRST_AXIS)
         self._collect = devices.compile(
-            self._play, (WHOLE, FIRST_AXIS, WHOLE, WHOLE), (FIRST_AXIS, SECOND_AXIS)
+            self._play, (WHOLE, FIRST_AXIS, WHOLE, WHOLE), (FIRST_AXIS, SECOND_AXIS), searches=True
         )
 
     def start(self, key: Array) -> Any:
@@ -172,7 +172,9 @@ class HostCollector:
         def act(weights: Weights, key: Array, step: Array, turn: Turn, phase: Phase) -> Move:
             return actor(weights, devices.own_key(jax.random.fold_in(key, step)), turn, phase)
 
-        self._act = devices.compile(act, (WHOLE, WHOLE, WHOLE, FIRST_AXIS, WHOLE), FIRST_AXIS)
+        self._act = devices.compile(
+            act, (WHOLE, WHOLE, WHOLE, FIRST_AXIS, WHOLE), FIRST_AXIS, searches=True
+        )
 
     def start(self, key: Array) -> Any:
         self.random = np.random.default_rng(np.asarray(key))

@@ -1,10 +1,8 @@
 """Returns of the training episodes, for the first player, in NumPy arrays on the host."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-
-from muzero.training.replay.ring import Record
 
 RECENT_EPISODES = 20
 
@@ -30,7 +28,8 @@ class EpisodeStats(NamedTuple):
         fresh = self.empty(len(self.running))
         return self._replace(running=fresh.running, side=fresh.side, moves=fresh.moves)
 
-    def after(self, records: Record) -> "EpisodeStats":
+    def after(self, records: Any) -> "EpisodeStats":
+        """`records` has each step's `reward`, `discount` and `truncated`, as [T, B]."""
         running, side, moves, recent, lengths, episodes, rewarded = (np.array(x) for x in self)
         for reward, discount, truncated in zip(
             records.reward, records.discount, records.truncated, strict=True
