@@ -1,7 +1,7 @@
 """The gym preset beside SBX's SAC, DQN and PPO: `python experiments/benchmarks/peers.py`.
 
-Each peer runs with its defaults, and with the settings that RL Zoo has tuned for the task. It needs
-`pip install sbx-rl rl_zoo3 "gymnasium[box2d,mujoco]"`, and takes about two hours on one core.
+Each peer runs with its defaults. `--only-zoo` takes the settings that RL Zoo has tuned instead.
+It needs `pip install sbx-rl rl_zoo3 "gymnasium[box2d,mujoco]"`, and about an hour on one core.
 It runs one job on each core that it may use.
 """
 
@@ -150,17 +150,16 @@ def main() -> None:
     from importlib.metadata import version
 
     pairs = [(name, task) for task, (_, peers) in TASKS.items() for name in (OURS, *peers)]
-    tuned = [(name + ZOO, task) for name, task in pairs if name != OURS]
-    pairs = tuned if arguments.only_zoo else sorted(pairs + tuned, key=lambda pair: pair[1])
+    settings = f"its defaults and {WARMUP:,} steps of warm-up. Our preset was tuned on these tasks"
+    if arguments.only_zoo:
+        pairs = [(name + ZOO, task) for name, task in pairs if name != OURS]
+        settings = f"the settings of RL Zoo {version('rl_zoo3')}, mostly tuned for longer runs"
     runs = in_own_processes([(*pair, seed) for pair in pairs for seed in SEEDS])
     groups = [[run for run in runs if (run["agent"], run["task"]) == pair] for pair in pairs]
     title = (
         f"The return of {EPISODES} episodes without exploration, by the share of the steps taken, "
-        f"with 95% intervals over seeds. SBX {version('sbx-rl')} has its defaults and "
-        f"{WARMUP:,} steps of warm-up, or else the settings of RL Zoo {version('rl_zoo3')}, most "
-        "of which were tuned for longer runs. Our preset was tuned on these tasks. CPU time is on "
-        "one core, "
-        "with compiling and without evaluating, while each other core runs another of these jobs"
+        f"with 95% intervals over seeds. SBX {version('sbx-rl')} has {settings}. CPU time is on "
+        "one core, with compiling and without evaluating. Other jobs may run on the other cores"
     )
     tables = {title: list(map(over_seeds, groups)), "Every run": runs}
     name, flag = ("peers-zoo", " --only-zoo") if arguments.only_zoo else ("peers", "")
