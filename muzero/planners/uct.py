@@ -20,7 +20,7 @@ from muzero.core.types import Env, Leaf, Position, SearchModel, Task
 from muzero.dynamics.rollout import rollout_evaluator
 from muzero.dynamics.sampled import DEFAULT_SAMPLES, Sampling
 from muzero.dynamics.simulator import simulator_identity, simulator_model
-from muzero.envs.host.cloned import ClonedEnv
+from muzero.envs.host.cloned import ClonedEnv, Playouts
 from muzero.envs.host.contract import HostTask
 from muzero.envs.host.rollouts import Copies
 from muzero.envs.simulators import simulator_of
@@ -86,13 +86,7 @@ class _Program:
     capacity: int
     sampling: Sampling | None
     copies_are_random: bool = False
-
-    @property
-    def cloned(self) -> ClonedEnv | None:
-        """The source, if a step and its rollout can be one call to the host."""
-        s, env = self.settings, self.source
-        is_plain = s.rollouts == 1 and s.discount == 1 and s.horizon is None
-        return env if is_plain and isinstance(env, ClonedEnv) and env.deterministic else None
+    playouts: Playouts | None = None
 
     @property
     def model(self) -> SearchModel:
@@ -101,8 +95,8 @@ class _Program:
             model: SearchModel = (
                 self.source.chance_model() if self.copies_are_random else self.source.model
             )
-        elif (cloned := self.cloned) is not None:
-            model = cloned.rollout_model()
+        elif self.playouts:
+            model = self.playouts.model
         else:
             evaluate = rollout_evaluator(self.source, s.rollouts, s.horizon, s.discount)
             model = simulator_model(self.source, evaluate, s.discount)
@@ -119,7 +113,7 @@ class _Program:
 
     def root(self, state: Any, legal: Array, key: Any = None) -> Leaf:
         """All trees get the same drawn actions, so that their visits can be summed."""
-        state = self.cloned.unobserved(state) if self.cloned else state
+        state = self.playouts.root(state) if self.playouts else state
         one = jax.tree.map(lambda x: x[None], Leaf(state, None, jnp.zeros(()), legal))
         one = self.sampling.slots(key, one) if self.sampling else one
         return jax.tree.map(lambda x: jnp.broadcast_to(x, (self.settings.trees, *x.shape[1:])), one)
@@ -167,6 +161,10 @@ class Uct(Planner):
         simulator_of(task)
         if isinstance(task, HostTask):
             self.copies = Copies(task, settings.rollouts, settings.horizon, settings.discount)
+        self.playouts = None
+        is_simple = settings.rollouts == settings.discount == 1 and settings.horizon is None
+        if is_simple and isinstance(task.simulator, ClonedEnv) and task.simulator.deterministic:
+            self.playouts = Playouts(task.simulator)
         self.sampling = None
         if settings.samples or not task.num_actions:
             self.sampling = Sampling(
@@ -204,9 +202,8 @@ class Uct(Planner):
         s, source = self.settings, self.copies or self.task.simulator
         assert source is not None
         unlimited = s.model_copy(update={"simulations": None, "seconds": None})
-        program = _Program(
-            source, unlimited, 1, self.sampling, bool(self.copies and self.copies.is_random)
-        )
+        is_random = bool(self.copies and self.copies.is_random)
+        program = _Program(source, unlimited, 1, self.sampling, is_random, self.playouts)
         shapes = jax.eval_shape(program.plant, state, legal, np.zeros(2, np.uint32))
         row = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes))
         self.budget = s.simulations or DEFAULT_SIMULATIONS
@@ -250,9 +247,10 @@ class Uct(Planner):
         done, count, leaves, solved = 0, 1 if timed else _CHUNK, self.settings.leaves, np.zeros(1)
         while not done or (done < self.budget and time.monotonic() < deadline and not solved[0]):
             count, before = min(count, _CHUNK, -((done - self.budget) // leaves)), time.monotonic()
-            tree, summary = program.grow(
-                tree, self.next_key(), np.int32(row + done), np.int32(count)
-            )
+            key = self.next_key()
+            if self.playouts:
+                self.playouts.seed(key)
+            tree, summary = program.grow(tree, key, np.int32(row + done), np.int32(count))
             visits, q, choice, proved, solved = np.asarray(summary)
             done += count * leaves
             if self.copies:

@@ -15,6 +15,7 @@ from muzero.envs.adapters.openspiel import OpenSpielEnv, openspiel_env
 from muzero.envs.adapters.pettingzoo import classic_games
 from muzero.envs.host import cloned
 from muzero.envs.names import make_task
+from muzero.runs.planner_names import make_planner
 
 TINY = {
     "steps": 256,
@@ -132,8 +133,8 @@ def test_one_call_steps_and_plays_out_as_openspiel_does():
     step, key, state = jax.jit(env.step), jax.random.key(0), env.reset(jax.random.key(0))
     for action in (0, 1, 2, 3, 4, 5, 7):
         state = step(state, action, key).state
-    states = jax.tree.map(lambda x: np.stack([x, x]), env.unobserved(state))
-    edge, leaf = jax.jit(env.rollout_model())(key, states, np.array([6, 8]))
+    states = jax.tree.map(lambda x: np.stack([x, x]), cloned.Playouts(env).root(state))
+    edge, leaf = jax.jit(cloned.Playouts(env).model)(key, states, np.array([6, 8]))
     # Whichever corner O takes, X wins with the other.
     assert [x.tolist() for x in (edge.reward, edge.discount, leaf.value)] == [
         [0, 0],
@@ -141,6 +142,34 @@ def test_one_call_steps_and_plays_out_as_openspiel_does():
         [1, 1],
     ]
     assert np.argwhere(leaf.legal).tolist() == [[0, 8], [1, 6]]
+
+
+@pytest.mark.parametrize("pays_at_end", [True, False])
+def test_a_stream_of_playouts_has_the_odds_of_random_play(pays_at_end):
+    def exact(state):
+        if state.is_terminal():
+            return np.array(state.returns())
+        return np.mean([exact(state.child(action)) for action in state.legal_actions()], 0)
+
+    (live := OpenSpielEnv(pyspiel.load_game("tic_tac_toe"))).reset(0)
+    live.pays_at_end = pays_at_end
+    for action in (4, 1, 0):
+        live.step(action)
+        first, again, other = (
+            [play(live) for _ in range(2000)] for play in map(live.playouts, (0, 0, 1))
+        )
+        assert first == again != other
+        assert np.mean(first) == pytest.approx(exact(live.state)[live.player], abs=0.07)
+
+
+def test_uct_on_an_openspiel_game_repeats_with_its_seed():
+    planner = make_planner("uct:simulations=100", task := make_task("openspiel:connect_four"))
+
+    def values(seed):
+        planner.reset(seed)
+        return planner.plan(task.open().reset(0)).moves["q"].tolist()
+
+    assert values(0) == values(0) != values(1)
 
 
 def test_clones_and_playouts_leave_the_original_alone():

@@ -4,7 +4,7 @@ import importlib
 import math
 import random
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from threading import get_ident
 from typing import Any, Self
@@ -18,19 +18,23 @@ from muzero.envs.host.cloned import Cloneable, ClonedEnv, ListedClonedEnv
 # Every node of a tree holds the moves so far, so room for chess's 17,695 would be dear.
 _LONGEST_GAME = 2000
 _MOST_LISTED = 64
+_CHANCE = -1  # as the player to move
 
 
 class OpenSpielEnv(Cloneable):
-    __slots__ = ("game", "lists_outcomes", "observers", "player", "state")
+    __slots__ = ("game", "lists_outcomes", "observers", "pays_at_end", "player", "state")
 
     def __init__(self, game: Any, lists_outcomes: bool = False) -> None:
         self.game, self.lists_outcomes = game, lists_outcomes
+        self.pays_at_end = game.get_type().reward_model.name == "TERMINAL"
         self.observers: dict[int, Any] = {}  # one for each thread, shared with the clones
         self.state: Any = None
         self.player = 0  # to move; at the end, the one who moved last
 
     def clone(self) -> Self:
-        twin = type(self)(self.game, self.lists_outcomes)
+        twin = object.__new__(type(self))
+        twin.game, twin.lists_outcomes = self.game, self.lists_outcomes
+        twin.pays_at_end = self.pays_at_end
         twin.state, twin.player, twin.observers = self.state.clone(), self.player, self.observers
         return twin
 
@@ -69,21 +73,25 @@ class OpenSpielEnv(Cloneable):
 
     def step(self, action: int, draw: int = 0) -> tuple[float, float]:
         state, mover = self.state, self.player
-        before = state.player_return(mover)
+        before = 0.0 if self.pays_at_end else state.player_return(mover)
         state.apply_action(action)
-        if not self.lists_outcomes:
-            self._sample_chance(draw)
-        elif state.is_chance_node():
-            # Exact search asks for every outcome, those of probability 0 too.
-            possible = state.legal_actions()
-            state.apply_action(draw if draw in possible else possible[0])
-            if state.is_chance_node():
-                raise UserError("chance moved twice running: add the option outcomes=false")
-        reward, player = state.player_return(mover) - before, state.current_player()
+        if (player := state.current_player()) == _CHANCE:
+            self._follow_chance(draw)
+            player = state.current_player()
         if player < 0:
-            return reward, 0.0
+            return state.player_return(mover) - before, 0.0
         self.player = player
+        reward = 0.0 if self.pays_at_end else state.player_return(mover) - before
         return reward, 1.0 if player == mover else -1.0
+
+    def _follow_chance(self, draw: int) -> None:
+        if not self.lists_outcomes:
+            return self._sample_chance(draw)
+        # Exact search asks for every outcome, those of probability 0 too.
+        possible = self.state.legal_actions()
+        self.state.apply_action(draw if draw in possible else possible[0])
+        if self.state.is_chance_node():
+            raise UserError("chance moved twice running: add the option outcomes=false")
 
     def odds(self, action: int) -> Mapping[int, float]:
         after = self.state.child(action)
@@ -95,6 +103,16 @@ class OpenSpielEnv(Cloneable):
         bots = [bot(player, seed ^ (player + 1)) for player in range(self.game.num_players())]
         returns = pyspiel.evaluate_bots(state.clone(), bots, seed)
         return returns[self.player] - state.player_return(self.player)
+
+    def playouts(self, seed: int) -> Callable[[Self], float]:
+        pyspiel = sys.modules["pyspiel"]
+        if not self.pays_at_end:
+            generator = random.Random(seed)
+            return lambda live: live.playout(generator.getrandbits(31))
+        # Python cannot call OpenSpiel's quickest rollout, but a bot's first simulation is one.
+        evaluator = pyspiel.RandomRolloutEvaluator(1, seed)
+        search = pyspiel.MCTSBot(self.game, evaluator, 0, 1, 1, False, 0, False).mcts_search
+        return lambda live: search(live.state).total_reward
 
     def identity(self) -> bytes:
         state = self.state

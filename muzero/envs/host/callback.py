@@ -55,6 +55,16 @@ def by_batch(function: Callable[..., None], size: int, dtype: Any, inputs: Array
     return call_host(anew, shape, inputs, vmap_method="broadcast_all")
 
 
+def from_cpu(function: Callable[..., None], size: int, dtype: Any, inputs: Array) -> Array:
+    """As `by_batch` at the least cost a call: for `inputs` [N, ...] on a CPU, outside any vmap."""
+
+    def in_place(context: Any, output: Any, given: Any) -> None:
+        (rows := output.__array__()).fill(0)
+        function(rows, given.__array__())
+
+    return buffer_callback(in_place, jax.ShapeDtypeStruct((len(inputs), size), dtype))(inputs)
+
+
 def by_lane(function: Callable[..., None], size: int, dtype: Any, *inputs: Array) -> Array:
     """Call `function(row, *inputs)` to fill a row of zeros. Under vmap, one callback serves all."""
 

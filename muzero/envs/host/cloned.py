@@ -15,10 +15,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from muzero.core.chance import lane_seeds, pick
-from muzero.core.kernel import random_word, write
-from muzero.core.types import Edge, Env, Leaf, SearchModel, Step
-from muzero.envs.host.callback import by_batch, by_lane
+from muzero.core.chance import pick
+from muzero.core.kernel import map_lanes, random_word, read, write
+from muzero.core.types import Edge, Env, Leaf, Step
+from muzero.envs.host.callback import by_batch, by_lane, from_cpu
 
 _KEPT = 30_000  # objects in each of two generations
 # The words of a record: two that hash the rest, the seed, the number of moves, then the moves.
@@ -57,6 +57,10 @@ class Cloneable(ABC):
     @abstractmethod
     def playout(self, seed: int) -> float:
         """The return of random play to the end, for the player to move."""
+
+    @abstractmethod
+    def playouts(self, seed: int) -> Callable[[Self], float]:
+        """As `playout`, for any unfinished states of this game, from one stream of numbers."""
 
     @abstractmethod
     def identity(self) -> bytes:
@@ -135,7 +139,7 @@ class ClonedEnv(Env):
 
     def _allowed(self, state: State, action: Array) -> Array:
         """The action, or _NO_MOVE. The host must never see an illegal one."""
-        is_legal = state.legal[action] & (state.record[_LENGTH] < self.max_steps)
+        is_legal = read(state.legal, action) & (state.record[_LENGTH] < self.max_steps)
         return jnp.where(is_legal, jnp.asarray(action).astype(jnp.uint32), _NO_MOVE)
 
     def _request(self, state: State, action: Array, draw: Array) -> tuple[Array, Array]:
@@ -143,7 +147,7 @@ class ClonedEnv(Env):
         old, action, draw = state.record, self._allowed(state, action), draw.astype(jnp.uint32)
         name = random_word(random_word(old[:2] ^ (old[1::-1] >> 7), action + 1), draw + 1)
         move = jnp.stack([action, draw])
-        record = old.at[:2].set(name).at[_LENGTH].add(1)
+        record = jnp.concatenate([name, old[_SEED:_LENGTH], old[_LENGTH:_MOVES] + 1, old[_MOVES:]])
         for i in range(self._words):
             record = write(record, move[i], _MOVES + self._words * old[_LENGTH] + i)
         return jnp.where(action == _NO_MOVE, old, record), jnp.concatenate([move, name, old])
@@ -168,33 +172,6 @@ class ClonedEnv(Env):
         record, request = self._request(state, action, draw)
         row = by_batch(advance, self._row, np.float32, request)
         return Step(self._state(record, row), row[0], row[1])
-
-    def rollout_model(self) -> SearchModel:
-        """UCT's, without chance: a step and its playout in one call to the host, unobserved."""
-
-        def expand(rows: np.ndarray, requests: np.ndarray) -> None:
-            for lane, head in enumerate(requests[:, :6].tolist()):
-                if head[0] != _NO_MOVE:
-                    row = rows[lane].data
-                    live, (row[0], row[1]) = self._child(head, requests, lane, 0)
-                    row[2] = live.playout(head[1])
-                    for move in live.moves():
-                        row[3 + move] = 1
-
-        def one(state: State, action: Array, seed: Array) -> tuple[Edge, Leaf]:
-            record, request = self._request(state, action, jnp.uint32(0))
-            # With no draw to pass, its place holds the seed.
-            row = by_batch(expand, 3 + self.num_actions, np.float32, request.at[1].set(seed >> 1))
-            reached = State(record, state.observation, row[3:] > 0)
-            return Edge(row[0], row[1], row[1] == 0), Leaf(reached, None, row[2], reached.legal)
-
-        return lambda key, states, actions: jax.vmap(one)(
-            states, actions, lane_seeds(key, len(actions))
-        )
-
-    def unobserved(self, state: State) -> State:
-        """As `rollout_model` keeps it."""
-        return state._replace(observation=jnp.zeros(0))
 
     def step(self, state: State, action: Array, key: Array) -> Step:
         draw = jnp.uint32(0) if self.deterministic else jax.random.bits(key, (), jnp.uint32)
@@ -244,3 +221,38 @@ class ListedClonedEnv(ClonedEnv):
     def step(self, state: State, action: Array, key: Array) -> Step:
         odds = self.outcome_probabilities(state, action)
         return self._advance(state, action, pick(odds, jax.random.bits(key, (), jnp.uint32)))
+
+
+class Playouts:
+    """UCT's model of a game without chance: a step and its playout in one call to the host.
+
+    Seeding each playout takes about as long as playing it, so a planner keeps one stream for all.
+    """
+
+    def __init__(self, env: ClonedEnv) -> None:
+        self.env = env
+        self.seed(np.zeros(2, np.uint32))
+
+    def seed(self, key: np.ndarray) -> None:
+        self._play = self.env.make().playouts(int(np.random.default_rng(key).integers(2**31)))
+
+    def root(self, state: State) -> State:
+        """Nothing is observed."""
+        return state._replace(observation=jnp.zeros(0))
+
+    def _expand(self, rows: np.ndarray, requests: np.ndarray) -> None:
+        for lane, head in enumerate(requests[:, :6].tolist()):
+            if head[0] != _NO_MOVE:
+                row = rows[lane].data
+                live, (row[0], row[1]) = self.env._child(head, requests, lane, 0)
+                if moves := live.moves():
+                    row[2] = self._play(live)
+                for move in moves:
+                    row[3 + move] = 1
+
+    def model(self, key: Array, states: State, actions: Array) -> tuple[Edge, Leaf]:
+        records, requests = map_lanes(self.env._request, states, actions, jnp.zeros_like(actions))
+        rows = from_cpu(self._expand, 3 + self.env.num_actions, np.float32, requests)
+        reward, discount, value = rows[:, :3].T
+        reached = State(records, states.observation, rows[:, 3:] > 0)
+        return Edge(reward, discount, discount == 0), Leaf(reached, None, value, reached.legal)
