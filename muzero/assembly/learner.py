@@ -68,7 +68,7 @@ def _maker(parts: Parts, discount: float) -> TargetMaker:
         with blaming("targets.maker", targets.maker):
             part_checks.require_kind(maker, TargetMaker, "a muzero.TargetMaker")
         return maker
-    by_search = targets.bootstrap == "search"
+    by_search, climbs = targets.bootstrap == "search", config.learn.policy == "gradient"
     if not (share := targets.lookahead):
         with recording(None):
             stops = config.collect.explores
@@ -76,7 +76,7 @@ def _maker(parts: Parts, discount: float) -> TargetMaker:
     reads = ("value",) * (by_search and share < 1)
     if targets.cloning:
         return NearData(discount, share, targets.cloning, reads)
-    if config.learn.policy == "gradient":
+    if climbs:
         # A policy that climbs needs no candidates to choose from, and one draw values it.
         entropy = config.learn.entropy_weight
         return GradientTargets(Lookahead(discount, 1.0, 1), share, reads, entropy_weight=entropy)

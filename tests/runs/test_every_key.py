@@ -159,6 +159,11 @@ def test_the_warning_names_the_key_and_what_overrides_it(preset, changes, cause,
     assert not load_config(tmp_path).chosen
 
 
+def test_a_key_that_another_requires_is_not_reported():
+    changes = {"env": "pendulum", "targets.lookahead": 0.0, "learn.policy": "targets"}
+    assert Assembled(load_config("gym", changes)).warnings() == []
+
+
 def test_a_mistyped_key_is_refused_where_its_condition_does_not_hold():
     with pytest.raises(muzero.UserError, match="learn.updates"):
         load_config({"preset": "cartpole", "when.image.learn.update": 3})
