@@ -12,23 +12,25 @@ from muzero.envs.survey import Survey, survey_of
 
 
 def _command(survey: Survey, name: str) -> str:
-    task = survey.task
-    is_puzzle = task.num_actions and not (survey.is_random or survey.obstacle or task.image)
-    preset = "game" if task.num_players == 2 else "gym"
-    if preset == "gym" and is_puzzle and (survey.is_binary or survey.has_masks):
+    task, found = survey.task, survey.copying
+    is_plain = task.num_actions and not (found.is_random or found.obstacle or survey.hides_state)
+    preset, keys = "game" if task.num_players == 2 else "gym", [f"env={name}"]
+    if preset == "gym" and is_plain and not task.image and (survey.is_binary or survey.has_masks):
         preset = "puzzle"
-    return f"muzero train {preset} --set {shlex.quote(f'env={name}')}"
+    if survey.hides_state:
+        keys.append("model=learned" if preset == "game" else "network.history=4")
+    return f"muzero train {preset}" + "".join(f" --set {shlex.quote(key)}" for key in keys)
 
 
 def check_env(env: EnvSpec, episodes: int = 10) -> dict[str, Any]:
     """Play random episodes of any kind of environment, and return what they showed.
 
-    Raises `UserError` if it breaks its contract, and warns of what would make results mislead.
+    Raises `UserError` if it breaks its contract, and warns of what commands would refuse.
     """
     if isinstance(env, Env):
         contract.check_env(env, episodes)
     survey = survey_of(task := make_task(env))
-    warnings = [*survey.of_learning(), *survey.of_planning()]
+    found, warnings = survey.copying, [*survey.against_learning(), *survey.against_planning()]
     for warning in warnings:
         warn_once(warning)
     shape = f"shape {task.observation_shape}"
@@ -40,10 +42,10 @@ def check_env(env: EnvSpec, episodes: int = 10) -> dict[str, Any]:
         "max_steps": task.max_steps,
         "masks": survey.has_masks,
         "random_starts": survey.has_random_starts,
-        "random_steps": None if survey.obstacle else survey.is_random,
-        "copyable": not survey.obstacle,
-        "obstacle": survey.obstacle or None,
-        "hidden_state": None if survey.obstacle else survey.hides_state,
+        "random_steps": None if found.obstacle else found.is_random,
+        "copyable": not found.obstacle,
+        "obstacle": found.obstacle or None,
+        "hidden_state": survey.hides_state,
         "wrappers_with_statistics": list(survey.statistics),
         "steps_per_second": survey.steps_per_second,
         "warnings": warnings,

@@ -12,6 +12,7 @@ from muzero.config.loading import presets
 from muzero.core.errors import UserError
 from muzero.core.files import write_atomically
 from muzero.core.settings import AnyCase, Seed, Settings
+from muzero.core.trust import takes_trust
 from muzero.core.types import Task
 from muzero.envs.builtin.puzzles.puzzle import Puzzle
 from muzero.envs.names import ENVIRONMENTS, EnvSpec
@@ -63,11 +64,13 @@ def summarize(player: Player) -> dict[str, Any]:
         "mean_return": mean.value,
         "interval": mean.ends,
         "returns": player.returns,
+        "true_state": player.planner.sees_state,
         **player.costs(),
         **(player.record() if player.planner.task.num_players == 2 else {}),
     }
 
 
+@takes_trust
 def evaluate(
     planner: PlannerSpec,
     env: EnvSpec | None = None,
@@ -79,6 +82,7 @@ def evaluate(
     opening: int = 0,
     gif: str | Path | None = None,
     html: str | Path | None = None,
+    trust: bool = False,
 ) -> dict[str, Any]:
     """Play episodes. In a game the opponent is `random` unless named, and seats alternate.
 
@@ -171,6 +175,7 @@ def analyses(
         yield _report(task, case, decision)
 
 
+@takes_trust
 def analyze(
     planner: PlannerSpec,
     env: EnvSpec | None = None,
@@ -179,6 +184,7 @@ def analyze(
     positions: str | Path | None = None,
     tree: str | Path | None = None,
     seed: int = 0,
+    trust: bool = False,
 ) -> list[dict[str, Any]]:
     """The best move, value and statistics after `moves`, or for each line of the file `positions`.
 
@@ -187,6 +193,7 @@ def analyze(
     return list(analyses(planner, env, moves, positions, tree, seed))
 
 
+@takes_trust
 def grade(
     planner: PlannerSpec,
     env: EnvSpec | None = None,
@@ -194,18 +201,19 @@ def grade(
     positions: str | Path | None = None,
     seed: int = 0,
     episodes: int | None = None,
+    trust: bool = False,
 ) -> dict[str, Any]:
     """Count the moves that worsen the exact result, in a file or in a whole small game.
 
     On a puzzle, play `episodes` of it, and compare each solution with the shortest.
     """
-    count = Games.parse({"seed": seed, "episodes": 100 if episodes is None else episodes}).episodes
+    Games.parse({"seed": seed, "episodes": 1 if episodes is None else episodes})
     task = choose_task(env, planner)
     if isinstance(task.simulator, Puzzle):
         if positions is not None:
             raise UserError("a puzzle is graded by whole episodes. For Sokoban, see levels=FILE")
-        found = solve_puzzles(make_player(planner, held_out(task)), count, seed)
-        return {"planner": str(planner), "env": task.name, "episodes": count, **found}
+        found = solve_puzzles(make_player(planner, held_out(task)), episodes, seed)
+        return {"planner": str(planner), "env": task.name, **found}
     if episodes is not None:
         raise UserError(f"episodes is for puzzles. {task.name} is graded by its positions")
     chooser, judge = make_planner(planner, task), make_judge(task)
@@ -214,6 +222,7 @@ def grade(
     result = {
         "planner": str(planner),
         "env": task.name,
+        "true_state": chooser.sees_state,
         "positions": len(cases),
         "mistakes": len(mistakes),
         "mistake_rate": len(mistakes) / len(cases),
@@ -225,6 +234,7 @@ def grade(
     return result
 
 
+@takes_trust
 def play(
     planner: PlannerSpec,
     env: EnvSpec | None = None,
@@ -233,6 +243,7 @@ def play(
     seed: int = 0,
     ask: Callable[[str], str] = input,
     tell: Callable[[str], None] = print,
+    trust: bool = False,
 ) -> float | None:
     """Play against a planner, or alone with its hints. Gives the result, or None after `quit`."""
     Games.parse({"seed": seed})

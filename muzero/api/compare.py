@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from muzero.api.commands import Games, summarize
-from muzero.config.loading import load_config
+from muzero.config.loading import read_stored
 from muzero.core.errors import UserError
 from muzero.core.files import write_atomically, write_csv, write_json, writing
 from muzero.core.progress import warn
+from muzero.core.trust import takes_trust
 from muzero.core.types import Task, count_outcomes
 from muzero.envs.host.cloned import ClonedEnv
 from muzero.envs.names import EnvSpec
+from muzero.envs.survey import needs_survey, survey_of
 from muzero.evaluation.elo import elo_with_intervals
 from muzero.evaluation.episodes import GAME_OPENING, play_episodes, round_robin
 from muzero.evaluation.statistics import Estimate
@@ -30,7 +32,16 @@ from muzero.runs.planner_names import (
 
 FORMAT_VERSION = 1
 _BUDGETS = ("simulations", "depth", "seconds")
-_COLUMNS = ("planner", "mean_return", "low", "high", "nodes_per_move", "ms_per_move", "elo")
+_COLUMNS = (
+    "planner",
+    "mean_return",
+    "low",
+    "high",
+    "nodes_per_move",
+    "ms_per_move",
+    "elo",
+    "true_state",
+)
 
 
 def _if_it_runs(task: Task, *specs: str) -> tuple[str, ...]:
@@ -63,6 +74,9 @@ def line_up(task: Task) -> list[str]:
             *(f"{name}:simulations={n}" for name in ("uct", "mctsbot") for n in (10, 100)),
         ]
     planners = ["random"]
+    if needs_survey(task) and survey_of(task).hides_state:
+        warn(f"planners on the simulator are left out: {task.name} has hidden state")
+        return planners
     if env.deterministic and env.num_actions:
         depths = (4, 8, 12) if env.num_actions <= 3 else (2, 4) if env.num_actions <= 30 else (2,)
         planners += [f"alphabeta:depth={depth}" for depth in depths]
@@ -75,7 +89,7 @@ def line_up(task: Task) -> list[str]:
     if task.num_players == 1 and env.deterministic:
         planners += ["mppi:simulations=100,horizon=10", "mppi:simulations=400,horizon=20"]
     for run in pretrained():
-        trained = load_config(find_run(run).config).env
+        trained = read_stored(find_run(run).config).env
         if trained.partition(":")[0] == task.name.partition(":")[0] and _fits(run, task):
             planners += [f"{run}:search=none", f"{run}:simulations=8", f"{run}:simulations=64"]
     return planners
@@ -86,6 +100,7 @@ def _series(spec: str) -> str:
     return join(name, {key: value for key, value in options.items() if key not in _BUDGETS})
 
 
+@takes_trust
 def compare(
     env: EnvSpec | None = None,
     planners: Sequence[PlannerSpec] = (),
@@ -94,6 +109,7 @@ def compare(
     seed: int = 0,
     opening: int | None = None,
     out: str | Path | None = None,
+    trust: bool = False,
 ) -> list[dict[str, Any]]:
     """A row for each planner. With `out`, also writes compare.png, compare.csv and compare.json.
 

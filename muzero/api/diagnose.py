@@ -13,6 +13,7 @@ from muzero.core.errors import UserError
 from muzero.core.files import write_atomically, write_json, writing
 from muzero.core.progress import progress_bar, say
 from muzero.core.settings import Seed, Settings
+from muzero.core.trust import require, takes_trust
 from muzero.core.types import Env
 from muzero.diagnosis import imagination, model_errors
 from muzero.diagnosis.calibration import DEPTHS, calibration
@@ -188,6 +189,7 @@ def examine(agent: Agent, scope: Scope, episodes: int) -> Row:
     return found
 
 
+@takes_trust
 def diagnose(
     run: PlannerSpec,
     out: str | Path | None = None,
@@ -198,6 +200,7 @@ def diagnose(
     depth: int = 10,
     most_simulations: int = 1000,
     opponent: PlannerSpec | None = None,
+    trust: bool = False,
 ) -> dict[str, Any]:
     """Measure a run's learned model. With `out`, also writes report.html and diagnosis.json.
 
@@ -219,8 +222,8 @@ def diagnose(
         raise UserError(
             "diagnose examines the learned search, so it takes neither search=none nor truth="
         )
-    if task.num_players == 2:
-        opponent = opponent or config.monitor.opponent
+    if task.num_players == 2 and not opponent:
+        require(opponent := config.monitor.opponent, config.stored_in)
     opponent_for(task, opponent)
     if out is not None:
         with writing(out := Path(out).expanduser()):
@@ -240,7 +243,7 @@ def diagnose(
         "opponent": opponent and str(opponent),
         "simulations": search.simulations,
         "trained_unroll": config.targets.unroll,
-        "notes": [_NO_SIMULATOR.format(survey_of(task).obstacle)]
+        "notes": [_NO_SIMULATOR.format(survey_of(task).copying.obstacle)]
         if simulator is None
         else [_STOCHASTIC]
         if config.model == "stochastic"

@@ -1,7 +1,7 @@
 """A planner's episodes as a Minari dataset."""
 
 import copy
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +9,14 @@ import numpy as np
 from gymnasium import spaces
 
 from muzero.api.commands import Games
-from muzero.core.errors import UserError, require_extra
-from muzero.core.files import contents, writing
+from muzero.core.errors import UserError
+from muzero.core.files import contents, locked
 from muzero.core.progress import progress_bar
 from muzero.core.settings import Share
+from muzero.core.trust import takes_trust
 from muzero.core.types import Episode, Position, Task
 from muzero.envs import datasets
+from muzero.envs.dataset_writer import DatasetWriter
 from muzero.envs.host.contract import HostEpisode, HostTask
 from muzero.envs.names import EnvSpec
 from muzero.evaluation.episodes import Player, Turn, derived_seed, play_episode
@@ -94,6 +96,7 @@ def _played(episode: Episode, seats: list[Player], seed: int) -> dict[str, Any]:
     }
 
 
+@takes_trust
 def record(
     planner: PlannerSpec,
     env: EnvSpec | None = None,
@@ -103,66 +106,59 @@ def record(
     seed: int = 0,
     opponent: PlannerSpec | None = None,
     random_moves: float = 0.0,
+    trust: bool = False,
 ) -> dict[str, Any]:
     """Write episodes to the new folder `out`. In a game a planner plays itself by default.
 
     `random_moves` is the share of moves made at random.
     """
-    minari = require_extra("minari", "offline")
-    require_extra("h5py", "offline")
     plan = _Recording.parse({"episodes": episodes, "seed": seed, "random_moves": random_moves})
     task, out = choose_task(env, planner), Path(out).expanduser()
-    if contents(out):
-        raise UserError(f"{out} is not empty, and record never overwrites. Choose another folder")
     seats = [Player(str(planner), make_planner(planner, task))]
     seats += filter(
         None, [opponent_for(task, opponent or (planner if task.num_players == 2 else None))]
     )
     seats = [Player(x.name, _Noisy(x.planner, plan.random_moves)) for x in seats]
-
-    storage = None
-    with (
-        closing(task.open()) as episode,
-        progress_bar("record", plan.episodes) as bar,
-        deferred_signals() as signals,
-    ):
+    metadata = {
+        "dataset_id": out.resolve().name,
+        "algorithm_name": str(planner),
+        "description": f"Played on {task.name}",
+        datasets.PLAYERS: task.num_players,
+    }
+    with ExitStack() as stack:
+        _require_empty(out)
+        stack.enter_context(locked(out))
+        _require_empty(out)
+        writer = stack.enter_context(closing(DatasetWriter(out, _spaces(task), metadata)))
+        episode = stack.enter_context(closing(task.open()))
+        bar = stack.enter_context(progress_bar("record", plan.episodes))
+        signals = stack.enter_context(deferred_signals())
         for number in range(plan.episodes):
             order = seats[::-1] if number % 2 else seats
-            fields = _played(episode, order, derived_seed(plan.seed, number))
-            storage = storage or _created(minari, out, task, str(planner))
-            with writing(out):
-                storage.update_episodes([minari.data_collector.EpisodeBuffer(**fields)])
+            try:
+                fields = _played(episode, order, derived_seed(plan.seed, number))
+                if isinstance(task, HostTask) and task.observations.loss:
+                    raise UserError(task.observations.loss)
+                writer.add(fields)
+            except UserError as error:
+                kept = f". {out} holds the {number:,} finished episodes" * bool(number)
+                raise UserError(f"{error}{kept}") from error
             bar.update(number + 1)
             if signals:
                 raise KeyboardInterrupt(
                     f"stopped. {out} holds the {number + 1:,} finished episodes"
                 )
-    assert storage is not None
     returns = seats[0].returns
     return {
         "out": str(out),
         "env": task.name,
         "episodes": plan.episodes,
-        "steps": int(storage.total_steps),
+        "steps": writer.steps,
         "mean_return": float(np.mean(returns)),
         "returns": returns,
     }
 
 
-def _created(minari: Any, out: Path, task: Task, planner: str) -> Any:
-    with writing(out):
-        out.mkdir(parents=True, exist_ok=True)
-        # Minari fails on a relative path, and its default of JPEG would damage the frames.
-        storage = minari.dataset.minari_storage.MinariStorage.new(
-            out.resolve() / "data", *_spaces(task), jpeg_encoding=False
-        )
-        storage.update_metadata(
-            {
-                "dataset_id": out.resolve().name,
-                "minari_version": minari.__version__,
-                "algorithm_name": planner,
-                "description": f"Played on {task.name}",
-                datasets.PLAYERS: task.num_players,
-            }
-        )
-    return storage
+def _require_empty(out: Path) -> None:
+    if contents(out):
+        raise UserError(f"{out} is not empty, and record never overwrites. Choose another folder")

@@ -21,15 +21,13 @@ from muzero.planners.policy import SearchPolicy
 from muzero.training import alphago
 from muzero.training.acting.actors import Actor, PlanActor, PlayoutCap, SearchActor
 from muzero.training.acting.collect import Collector, HostCollector, JaxCollector
-from muzero.training.acting.recorded import RecordedCollector, experience_of
+from muzero.training.acting.recorded import Log, Logs, RecordedCollector
 from muzero.training.learner import Learner
-from muzero.training.replay.ring import Experience
 from muzero.training.settings import CollectSettings
 from muzero.training.stage import Stage
 from muzero.training.trainer import Trainer
 
-Convert = Callable[[Trajectory], Experience]
-Episodes = Callable[[np.random.Generator], Experience]
+MakeLog = Callable[[str, Trajectory], Log]
 
 
 def _alphago_stages(config: Config, task: Task, learner: Learner) -> list[Stage]:
@@ -74,36 +72,26 @@ def _player(config: Config, task: Task, policy: SearchPolicy, stage: Stage) -> C
     return HostCollector(task, policy, *parts)
 
 
-def _from_dataset(name: str, task: Task, convert: Convert) -> Episodes:
+def _from_dataset(name: str, task: Task, make_log: MakeLog) -> Logs:
     try:
         (dataset := Dataset(name)).require_fit(task)
-        episodes = list(dataset.trajectories())
-        for number, episode in enumerate(episodes):
-            try:
-                task.encode_action(episode.actions, (len(episode.rewards),))
-            except UserError as error:
-                raise UserError(f"episode {number} of the dataset {name}: {error}") from None
+        logs = [
+            make_log(f"episode {number} of the dataset {name}", episode)
+            for number, episode in enumerate(dataset.trajectories())
+        ]
     except UserError as error:
         raise SettingError("data", str(error)) from None
-
-    def draw(random: np.random.Generator) -> Experience:
-        number = random.integers(len(episodes))
-        try:
-            return convert(episodes[number])
-        except (UserError, ValueError) as error:
-            raise UserError(f"episode {number} of the dataset {name}: {error}") from None
-
-    return draw
+    return lambda random: logs
 
 
-def _from_source(parts: Parts, convert: Convert) -> Episodes:
+def _from_source(parts: Parts, make_log: MakeLog) -> Logs:
     key, settings = "collect.source", parts.config.collect
     source = parts.make(key, settings)
 
-    def draw(random: np.random.Generator) -> Experience:
+    def draw(random: np.random.Generator) -> list[Log]:
         with blaming(key, settings.source):
             part_checks.require_kind(drawn := source(random), Trajectory, "a muzero.Trajectory")
-            return convert(drawn)
+            return [make_log(f"an episode of {settings.source}", drawn)]
 
     return draw
 
@@ -114,13 +102,12 @@ def _recorded(parts: Parts, task: Task, policy: SearchPolicy, stage: Stage) -> C
         raise SettingError(
             "model", "recorded episodes hold no states of a simulator to search from"
         )
-    convert = partial(experience_of, task=task, history=policy.history, learner=stage.learner)
-    draw = (
-        _from_dataset(config.data, task, convert) if config.data else _from_source(parts, convert)
+    make_log = partial(Log, task=task, history=policy.history, learner=stage.learner)
+    logs = (
+        _from_dataset(config.data, task, make_log) if config.data else _from_source(parts, make_log)
     )
-    draw(np.random.default_rng(0))
     return RecordedCollector(
-        draw, _player(config, task, policy, stage), config.shortened, stage.learner
+        logs, _player(config, task, policy, stage), config.shortened, stage.learner
     )
 
 

@@ -29,7 +29,7 @@ from muzero.networks.inputs import Inputs
 from muzero.networks.model import Model, TorsoModel, VectorModel
 from muzero.networks.network import Network
 from muzero.networks.prefix import ValuePrefix
-from muzero.networks.support import Support
+from muzero.networks.support import SquashedSupport, Support
 from muzero.networks.torsos import Flattened, ImageEncoder, ResidualMlp, ResNet, Windows
 from muzero.networks.transitions import ByChance, LearnedDiscount, SummedRewards, Transition
 
@@ -240,15 +240,16 @@ def make_network(parts: Parts, task: Task, history: History) -> Network:
         task.actions, size.action_bins if in_bins else 0, size.least_std if is_gaussian else 0
     )
     heads = _heads(parts, 1 if isinstance(model, CellModel) else distribution.size)
+    support = SquashedSupport if size.squashed_mean else Support
     network = Network(
         model,
         Inputs(shape, size.normalize_observations, encoding, **image),
         distribution,
-        Support(size.value_limit, size.value_bins, is_log=size.value_spacing == "log"),
+        support(size.value_limit, size.value_bins, is_log=size.value_spacing == "log"),
         heads,
         _transition(config, model, heads, is_grid) if learned else None,
         size.learned_legality,
-        size.scale_rewards,
+        size.largest_reward if size.scale_rewards else 0.0,
     )
     if size.model:
         with blaming("network.model", size.model):

@@ -6,11 +6,14 @@ from contextlib import contextmanager
 from typing import Any
 
 from muzero.config.schema import Config
+from muzero.core import trust
 from muzero.core.errors import UserError, cause_of
 from muzero.core.importing import import_named
 from muzero.core.settings import OBJECT, SettingError
 from muzero.core.types import Task
+from muzero.envs.datasets import PREFIX, logged_task
 from muzero.envs.names import make_task
+from muzero.envs.spaces import read_spaces
 
 _PASSED_BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 # Their factories take the section of the config as their first argument, whatever it is called.
@@ -36,7 +39,13 @@ def given_object(config: Config, key: str, name: str) -> Any:
 
 def task_of(config: Config) -> Task:
     """The environment that a run trains on."""
-    name = config.env
+    trust.require(name := config.env, config.stored_in)
+    if (
+        name.startswith(PREFIX)
+        and config.stored_in
+        and (kept := read_spaces(config.stored_in.parent))
+    ):
+        return logged_task(name.removeprefix(PREFIX), *kept)
     return make_task(given_object(config, "env", name) if name.startswith(OBJECT) else name)
 
 
@@ -74,6 +83,7 @@ class Parts:
         for it, so that a setting counts as read only if it is taken.
         """
         name = name or self.config.part_name(key).strip()
+        trust.require(name, self.config.stored_in)
         with blaming(key, name):
             if not name.startswith(OBJECT):
                 return self._call(key, import_named(name.partition(":")[2]), section, offered)

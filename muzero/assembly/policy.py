@@ -11,19 +11,20 @@ from muzero.assembly.parts import Parts, blaming
 from muzero.config.schema import Config
 from muzero.core.actions import Box
 from muzero.core.errors import UserError
-from muzero.core.progress import warn, warn_once
 from muzero.core.settings import SettingError, is_users, recording
 from muzero.core.types import Env, Task, offers
 from muzero.diagnosis.swapped import swapped
 from muzero.dynamics.networked import Dynamics, LearnedDynamics, SimulatedDynamics
+from muzero.envs.datasets import PREFIX
 from muzero.envs.history import History
 from muzero.envs.host.contract import HostTask
 from muzero.envs.host.copied import CopiedEnv
-from muzero.envs.simulators import simulator_of
+from muzero.envs.simulators import to_plan_on
+from muzero.envs.survey import survey_of
 from muzero.networks.alphago import AlphaGoNetwork
 from muzero.networks.network import Network
 from muzero.planners.astar import AStar, require_plain_task
-from muzero.planners.mppi import Mppi, budget
+from muzero.planners.mppi import Mppi, budget, require_one_player
 from muzero.planners.policy import SearchPolicy
 from muzero.planners.searcher import Searcher
 from muzero.search import backup
@@ -64,9 +65,12 @@ def _check_fit(config: Config, task: Task, env: Env | None) -> None:
 def _check_chance(config: Config, task: Task, env: Env | None) -> None:
     search = config.search
     is_real = not config.is_learned or search.truth != "none"
-    is_random = config.model == "stochastic" or (is_real and env and not env.deterministic)
+    is_random = config.model == "stochastic" or bool(is_real and env and not env.deterministic)
     if search.planner == "astar" and search.rule != "none":
-        require_plain_task(task, bool(is_random))
+        is_logged = task.name.startswith(PREFIX)
+        require_plain_task(task, is_random or (not is_logged and survey_of(task).copying.is_random))
+    if search.planner == "mppi" and search.rule != "none":
+        require_one_player(task)
     for key, refused in (
         ("solver", search.solver and (is_random or not task.num_actions)),
         ("reuse", search.reuse and (is_random or not task.num_actions)),
@@ -87,7 +91,11 @@ def _dynamics(config: Config, task: Task, env: Any, network: Network, history: H
     with recording(None):
         keeps_first = (search.planner, search.backend) == ("mcts", "mctx") and not env.deterministic
     if keeps_first:
-        warn(f"{task.name} is random, and the mctx backend keeps each move's first outcome")
+        raise SettingError(
+            "search.backend",
+            f"{task.name} is random, and the mctx backend would take each move's first outcome for "
+            "certain. Use backend = 'native'",
+        )
     return SimulatedDynamics(
         network,
         env,
@@ -136,11 +144,15 @@ def _with_planner(policy: SearchPolicy, parts: Parts) -> SearchPolicy:
             policy, planner=Mppi(search.horizon, search.iterations, search.temperature, longest)
         )
         with recording(None):
+            env = policy.dynamics.simulator
+            is_random = bool(policy.network.chance or (env and not env.deterministic))
             calls = math.prod(
-                budget(search.simulations, search.horizon, search.iterations, longest)
+                budget(search.simulations, search.horizon, search.iterations, longest, is_random)
             )
         if calls > search.simulations:
-            warn(f"mppi needs {calls} model calls a move for its horizon. Raise simulations")
+            raise SettingError(
+                "search.simulations", f"with this horizon, mppi needs simulations={calls}"
+            )
         return policy
     if search.planner == "astar":
         return replace(policy, planner=AStar(search.weight))
@@ -166,7 +178,10 @@ def _simulator(config: Config, task: Task) -> Env | None:
     if config.is_learned and config.search.truth == "none":
         return None
     try:
-        return simulator_of(task)
+        with recording(None):
+            search, planners = config.search, (config.search.planner, config.collect.planner)
+            is_certain = "astar" in planners or search.graph or search.solver or search.leaves > 1
+        return to_plan_on(task, config.is_learned or config.search.oracle, doubts=not is_certain)
     except UserError as error:
         key = "search.truth" if config.is_learned else "model"
         raise SettingError(
@@ -174,16 +189,21 @@ def _simulator(config: Config, task: Task) -> Env | None:
         ) from None
 
 
+def require_turn_shown(config: Config, task: Task) -> None:
+    if isinstance(task, HostTask) and task.shows_turn and not config.network.show_turn:
+        raise SettingError(
+            "network.show_turn",
+            f"both players of {task.name} get the same observation, so it may not show whose turn "
+            "it is. Set network.show_turn=true",
+        )
+
+
 def _as_shown(config: Config, task: Task) -> Task:
     """The task with the observations that the network gets."""
     if not (isinstance(task, HostTask) and task.shows_turn) or config.network.show_turn:
         return task
-    problem = (
-        f"both players of {task.name} get the same observation, so it may not show whose turn it is"
-    )
     if not config.is_learned or config.search.truth != "none":
-        raise SettingError("network.show_turn", f"{problem}. Set network.show_turn=true")
-    warn_once(f"{problem}. To train on it, set network.show_turn=true")
+        require_turn_shown(config, task)
     return task.without_turn
 
 

@@ -8,10 +8,13 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from muzero.core.trust import trusting
+
 Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on stdout.")]
+Trust = Annotated[bool, Option("--trust", help="Import the code that a stored file names.")]
 
 
-def call(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+def call(function: Callable[..., Any], *args: Any, trust: bool = False, **options: Any) -> Any:
     # A command that starts workers must not reserve the GPU memory that they need.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     from muzero.runs.process import cache_compilations
@@ -21,7 +24,7 @@ def call(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
     stdout = os.dup(1)
     os.dup2(2, 1)
     try:
-        with redirect_stdout(sys.stderr):
+        with redirect_stdout(sys.stderr), trusting(trust):
             return function(*args, **options)
     finally:
         os.dup2(stdout, 1)

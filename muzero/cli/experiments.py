@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import muzero
 from muzero.cli import show
-from muzero.cli.calling import Json, call
+from muzero.cli.calling import Json, Trust, call
 
 Workers = Annotated[int | None, Option(help="Processes at once; by default one per core.")]
 Executor = Annotated[str, Option(help="local or slurm.")]
@@ -27,6 +27,7 @@ def experiment(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the results in --out.")] = False,
     keep_stale: KeepStale = False,
     json: Json = False,
+    trust: Trust = False,
 ) -> None:
     """Run an experiment, or go on with one. Exits with 1 if a job failed."""
     summary = call(
@@ -38,6 +39,7 @@ def experiment(
         dry_run=dry_run,
         overwrite=overwrite,
         keep_stale=keep_stale,
+        trust=trust,
     )
     show.result(summary, json, show.jobs if dry_run else show.findings)
     if summary.get("failed"):
@@ -54,6 +56,7 @@ def reproduce(
     workers: Workers = None,
     executor: Executor = "local",
     json: Json = False,
+    trust: Trust = False,
 ) -> None:
     """Rerun stored results and compare. Exits with 1 if they disagree."""
     verdict = call(
@@ -64,6 +67,7 @@ def reproduce(
         seeds=seeds,
         workers=workers,
         executor=executor,
+        trust=trust,
     )
     show.result(verdict, json, show.reproduction)
     if not verdict["agrees"]:
@@ -101,7 +105,16 @@ def tune(
     executor: Executor = "local",
     keep_stale: KeepStale = False,
     json: Json = False,
+    trust: Trust = False,
 ) -> None:
     """Search for a config, or go on searching, and confirm the best on other seeds."""
-    found = call(muzero.tune, file, out, workers=workers, executor=executor, keep_stale=keep_stale)
+    found = call(
+        muzero.tune,
+        file,
+        out,
+        workers=workers,
+        executor=executor,
+        keep_stale=keep_stale,
+        trust=trust,
+    )
     show.result(found, json, show.tuning)

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import muzero
 from muzero.cli import experiments, show
-from muzero.cli.calling import Json, call
+from muzero.cli.calling import Json, Trust, call
 from muzero.core.errors import UserError
 from muzero.core.files import fresh_folder
 from muzero.core.progress import say
@@ -60,6 +60,7 @@ def train(
     processes: Annotated[int | None, Option(help="With --coordinator: how many there are.")] = None,
     process_id: Annotated[int | None, Option(help="With --coordinator: this one, from 0.")] = None,
     json: Json = False,
+    trust: Trust = False,
 ) -> None:
     """Train an agent."""
     from muzero.config.loading import parse_assignments
@@ -71,7 +72,7 @@ def train(
         raise UserError("--processes and --process-id need --coordinator")
     overrides = parse_assignments(assignments or [])
     show.result(
-        call(muzero.train, config, out, seed=seed, overrides=overrides, resume=resume),
+        call(muzero.train, config, out, seed=seed, overrides=overrides, resume=resume, trust=trust),
         json,
         show.training,
     )
@@ -91,6 +92,7 @@ def evaluate(
     html: Annotated[
         Path | None, Option(help="Show the first episode's searches in this file.")
     ] = None,
+    trust: Trust = False,
 ) -> None:
     """Play episodes with a planner, and report its return."""
     options = {
@@ -103,7 +105,9 @@ def evaluate(
         "html": html,
     }
     show.result(
-        call(muzero.evaluate, planner, env, **options), json, lambda row: show.planners([row])
+        call(muzero.evaluate, planner, env, trust=trust, **options),
+        json,
+        lambda row: show.planners([row]),
     )
 
 
@@ -117,6 +121,7 @@ def record(
     opponent: Annotated[str | None, Option(help="In a game; by default the same planner.")] = None,
     random_moves: Annotated[float, Option(help="Share of the moves made at random.")] = 0.0,
     json: Json = False,
+    trust: Trust = False,
 ) -> None:
     """Write a planner's episodes as a Minari dataset."""
     options = {
@@ -125,7 +130,9 @@ def record(
         "opponent": opponent,
         "random_moves": random_moves,
     }
-    show.result(call(muzero.record, planner, env, out=out, **options), json, show.recorded)
+    show.result(
+        call(muzero.record, planner, env, out=out, trust=trust, **options), json, show.recorded
+    )
 
 
 @app.command()
@@ -143,11 +150,19 @@ def compare(
         Path | None, Option(help="For the plot and data; by default runs/compare-ENV.")
     ] = None,
     json: Json = False,
+    trust: Trust = False,
 ) -> None:
     """Compare planners on the same start states, or in a round robin."""
     out = out or fresh_folder(f"compare-{env or 'runs'}")
     rows = call(
-        muzero.compare, env, planners or (), episodes=episodes, seed=seed, opening=opening, out=out
+        muzero.compare,
+        env,
+        planners or (),
+        episodes=episodes,
+        seed=seed,
+        opening=opening,
+        out=out,
+        trust=trust,
     )
     show.result(rows, json, show.planners)
     say(f"The plot is {out / 'compare.png'}")
@@ -162,12 +177,13 @@ def analyze(
     tree: Annotated[Path | None, Option(help="Draw the search in this SVG or HTML file.")] = None,
     seed: Seed = 0,
     json: Json = False,
+    trust: Trust = False,
 ) -> None:
     """Give the best move, the value and each move's statistics."""
     from muzero.api.commands import analyses
 
     reports = analyses(planner, env, moves, positions, tree, seed)
-    while report := call(next, reports, None):
+    while report := call(next, reports, None, trust=trust):
         show.result(report, json, show.analysis if positions is None else show.verdict)
 
 
@@ -178,10 +194,15 @@ def grade(
     positions: Positions = None,
     seed: Seed = 0,
     json: Json = False,
-    episodes: Annotated[int | None, Option(help="Puzzles to solve; by default 100.")] = None,
+    episodes: Annotated[
+        int | None, Option(help="Puzzles to solve; by default 100, or all of a file.")
+    ] = None,
+    trust: Trust = False,
 ) -> None:
     """Count a planner's mistakes against exact play, or the puzzles that it solves."""
-    report = call(muzero.grade, planner, env, positions=positions, seed=seed, episodes=episodes)
+    report = call(
+        muzero.grade, planner, env, positions=positions, seed=seed, episodes=episodes, trust=trust
+    )
     show.result(report, json, show.grades)
 
 
@@ -197,12 +218,13 @@ def play(
     env: Env = None,
     second: Annotated[bool, Option("--second", help="Let the planner start.")] = False,
     seed: Seed = 0,
+    trust: Trust = False,
 ) -> None:
     """Play a game against a planner."""
     from muzero.runs.process import cache_compilations
 
     cache_compilations()
-    muzero.play(planner, env, second=second, seed=seed)
+    muzero.play(planner, env, second=second, seed=seed, trust=trust)
 
 
 @app.command()
@@ -222,6 +244,7 @@ def diagnose(
         str | None, Option(help="In a game; by default the run's monitor.opponent.")
     ] = None,
     json: Json = False,
+    trust: Trust = False,
 ) -> None:
     """Show what a learned model gets wrong, and what that costs."""
     out = out or fresh_folder(f"diagnose-{Path(run).name}")
@@ -233,7 +256,7 @@ def diagnose(
         "most_simulations": most_simulations,
         "opponent": opponent,
     }
-    show.result(call(muzero.diagnose, run, out, **options), json, show.diagnosis)
+    show.result(call(muzero.diagnose, run, out, trust=trust, **options), json, show.diagnosis)
     say(f"The report is {out / 'report.html'}")
 
 

@@ -65,6 +65,7 @@ def planners(rows: list[Row]) -> None:
         columns["Elo [95%]"] = lambda row: with_interval(
             *map(round, [row["elo"], *row["elo_interval"]])
         )
+    columns["Sees"] = lambda row: "true state" if row["true_state"] else "observations"
     columns["Nodes/move"] = lambda row: row["nodes_per_move"]
     columns["ms/move"] = lambda row: row["ms_per_move"]
     _table(list(columns), ([read(row) for read in columns.values()] for row in rows))
@@ -111,7 +112,7 @@ def survey(report: Row) -> None:
         "Random starts": answer("random_starts"),
         "Random steps": answer("random_steps"),
         "Can be copied": "yes" if report["copyable"] else f"no: {report['obstacle']}",
-        "Hidden state": answer("hidden_state"),
+        "Hidden state": "no" if report["hidden_state"] is False else answer("hidden_state"),
         "Wrappers with statistics": ", ".join(report["wrappers_with_statistics"]) or "none",
         "Speed": f"{report['steps_per_second']:,.0f} steps a second, one at a time",
         "Start with": report["command"],
@@ -121,11 +122,16 @@ def survey(report: Row) -> None:
 
 
 def grades(report: Row) -> None:
+    if report["true_state"]:
+        print("This planner saw the true state.")
     if "solved" in report:
         low, high = report["solved_interval"]
         print(f"Solved {report['solved']:.1%} of {report['episodes']:,} [{low:.1%}, {high:.1%}]")
         if report["excess_moves"] is not None:
-            print(f"They took {number(report['excess_moves'])} more moves than the fewest possible")
+            print(
+                f"The {report['excess_over']:,} whose shortest solution is known took "
+                f"{number(report['excess_moves'])} more moves than that"
+            )
         return
     print(
         f"{report['mistakes']:,} mistakes in {report['positions']:,} positions "
@@ -171,6 +177,7 @@ def jobs(listing: Row) -> None:
 def findings(summary: Row) -> None:
     print(summary["question"])
     _table(*figures_table(summary["table"]))
+    print(summary["true_state"])
     if scores := summary["overall"]:
         rows = ([name, with_interval(*found)] for name, found in scores.items())
         _table(["Over all tasks", "Interquartile mean of normalised scores"], rows)

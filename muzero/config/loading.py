@@ -1,14 +1,18 @@
 """From a preset, a TOML file or a mapping to a config."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from muzero.config.schema import FORMAT_VERSION, PART_KEYS, Config
+from muzero.config.migrations import FORMAT_VERSION
+from muzero.config.schema import PART_KEYS, Config
+from muzero.config.value_range import value_range
+from muzero.core import trust
 from muzero.core.actions import Box
 from muzero.core.errors import UserError, unknown
 from muzero.core.files import check_version, read_text, read_toml
@@ -130,15 +134,15 @@ def _is_binary(task: Task, data: Any) -> bool:
     if not data:
         return survey_of(task).is_binary
     first = next(datasets.Dataset(str(data)).trajectories())
-    return all(np.isin(task.encode(x), (0, 1)).all() for x in first.observations)
+    return all(np.isin(task.encode(x), (0, 1)).all() for x in first.observations[:1000])
 
 
-def _conditions(layers: list[dict[str, Any]]) -> dict[str, Any]:
+def _conditions(layers: list[dict[str, Any]], find_task: Callable[[], Task]) -> dict[str, Any]:
     """Which of them hold."""
     values = _merged(layers, {})
     if values.get("env", "") == "" or not any(key.startswith("when.") for x in layers for key in x):
         return {}
-    task = make_task(str(env) if isinstance(env := values["env"], int | float | None) else env)
+    task = find_task()
     holds = {
         "no_simulator": task.simulator is None,
         "image": task.image,
@@ -198,10 +202,30 @@ def load_config(
     source: str | Path | Mapping[str, Any], overrides: Mapping[str, Any] | None = None
 ) -> Config:
     """Resolve a preset's name, a TOML file or a mapping, with overrides by dotted key."""
+    config = _resolved(source, overrides, False)
+    trust.require(config.model_dump(), config.stored_in)
+    return config
+
+
+def read_stored(path: Path, parts: Mapping[str, Any] | None = None) -> Config:
+    """A run's config. Whoever imports a part of it must ask `trust` first."""
+    return _resolved(path, parts, True)
+
+
+def _is_of_a_run(path: Path | None, is_whole: bool) -> bool:
+    if path is None or path.name.lower() != "config.toml":
+        return False
+    return is_whole or any(path.parent.glob("*.safetensors"))
+
+
+def _resolved(
+    source: str | Path | Mapping[str, Any], overrides: Mapping[str, Any] | None, is_of_a_run: bool
+) -> Config:
     values, path = (dotted(source), None) if isinstance(source, Mapping) else _read(source)
-    changes = dotted(overrides or {})
+    trust.grant(changes := dotted(overrides or {}))
     # A run's own config holds every key, so it does not show which ones a user chose.
     is_stored = all(key in values for key, field in _KEYS.items() if not field.json_schema_extra)
+    stored_in = path if is_of_a_run or _is_of_a_run(path, is_stored) else None
     is_given = is_stored or not (path or isinstance(source, Mapping))
     layers = [*_layers(values, path), changes]
     first_own, plain = -1 if is_given else -2, _merged(layers, {})
@@ -209,7 +233,13 @@ def load_config(
         # The dataset's spaces stand in for an environment, which leaves nothing to evaluate in.
         layers.insert(len(layers) + first_own, {"monitor.times": 0})
         changes["env"] = f"{datasets.PREFIX}{plain['data']}"
-    holds = _conditions(layers)
+
+    @cache
+    def find_task() -> Task:
+        trust.require(env := _merged(layers, {})["env"], stored_in)
+        return make_task(str(env) if isinstance(env, int | float | None) else env)
+
+    holds = _conditions(layers, find_task)
     values = _merged(layers, holds)
     objects = _name_objects(values)
     if unset := [key for key, value in values.items() if value is None]:
@@ -217,6 +247,9 @@ def load_config(
     values = {key: v.item() if isinstance(v, np.generic) else v for key, v in values.items()}
     try:
         config = Config.parse(nest(values))
+        if "network.value_limit" not in values and config.env:
+            layers.insert(0, value_range(config, find_task()))
+            config = Config.parse(nest(layers[0] | values))
     except SettingError as error:
         if path is None or error.key in changes:
             raise
@@ -224,6 +257,7 @@ def load_config(
         raise UserError(f"{path}{f', line {line}' if line else ''}: {error}") from None
     check_version(config.format_version, FORMAT_VERSION, path or "the config")
     config.objects.update(objects)
+    config._stored_in = stored_in
     own, base = _merged(layers[first_own:], holds), _merged(layers[:first_own], holds)
     config.chosen.update(_chosen(config, own, base))
     return config

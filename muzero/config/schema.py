@@ -3,11 +3,13 @@
 import json
 from collections.abc import Mapping
 from operator import attrgetter
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import tomli_w
 from pydantic import Field, JsonValue, PrivateAttr, model_validator
 
+from muzero.config.migrations import FORMAT_VERSION, migrated
 from muzero.core.settings import (
     AnyCase,
     Needs,
@@ -30,7 +32,6 @@ from muzero.training.settings import (
     TargetSettings,
 )
 
-FORMAT_VERSION = 1
 PART_KEYS = (
     "network.model",
     "network.torso",
@@ -75,7 +76,7 @@ class MonitorSettings(Settings):
 
 
 class Config(Settings):
-    """Defaults never change, since stored configs rely on them for keys added later."""
+    """Stored configs rely on the defaults, so a new default needs an entry in `migrations.py`."""
 
     format_version: int = FORMAT_VERSION
     """Version of this file format."""
@@ -112,6 +113,7 @@ class Config(Settings):
 
     _objects: dict[str, Any] = PrivateAttr(default_factory=dict)
     _chosen: set[str] = PrivateAttr(default_factory=set)
+    _stored_in: Path | None = PrivateAttr(default=None)
 
     def __eq__(self, other: object) -> bool:
         """Whether a value came from the user or from a preset makes no difference."""
@@ -129,6 +131,17 @@ class Config(Settings):
     def objects(self) -> dict[str, Any]:
         """Those given in Python, by the names that stand for them. They are never stored."""
         return self._objects
+
+    @property
+    def stored_in(self) -> Path | None:
+        """The run's file that it was read from. The code that it names may be a stranger's."""
+        return self._stored_in
+
+    @model_validator(mode="before")
+    @classmethod
+    def _in_todays_format(cls, values: Any) -> Any:
+        is_old = isinstance(values, Mapping) and values.get("format_version") != FORMAT_VERSION
+        return nest(migrated(flatten(values))) if is_old else values
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
@@ -275,9 +288,19 @@ class Config(Settings):
 
     def fixed_keys(self) -> dict[str, Any]:
         """The dotted keys that make this run the run that it is, as JSON holds them."""
-        values = self.identity() | {"collect": self.shortened.identity()}
+        values = self.model_dump() | {"collect": self.shortened.model_dump()}
         kept = {key: value for key, value in values.items() if key not in _ADJUSTABLE}
         return json.loads(json.dumps(flatten(kept)))
+
+    @classmethod
+    def with_defaults(cls, fixed_keys: Mapping[str, Any]) -> dict[str, Any]:
+        """The `fixed_keys` of any release, as they would be today."""
+        defaults = {
+            key: field.default
+            for key, field in cls.described()
+            if key.split(".")[0] not in (*_ADJUSTABLE, "env", "user")
+        }
+        return json.loads(json.dumps(defaults | migrated(fixed_keys)))
 
     def to_toml(self) -> str:
         return tomli_w.dumps(self.model_dump())

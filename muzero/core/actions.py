@@ -18,6 +18,14 @@ _LARGEST_BOUND = 1e30
 MOST_VALUES = 4096
 
 
+class OddAction(UserError):
+    """One that the environment does not have. `index` is its place in a batch."""
+
+    def __init__(self, message: str, index: int = 0) -> None:
+        super().__init__(message)
+        self.index = index
+
+
 def _mask(given: Any, size: int) -> np.ndarray:
     mask = np.asarray(given)
     if mask.shape != (size,):
@@ -70,9 +78,10 @@ class Actions(ABC):
     def random(self, key: Array, leading: tuple[int, ...]) -> Array:
         return self.spread(jax.random.uniform(key, leading + self.shape))
 
+    @property
     @abstractmethod
-    def contains(self, action: np.ndarray) -> bool:
-        """Whether all of [..., *shape] are actions."""
+    def bounds(self) -> tuple[Any, Any]:
+        """The least and the greatest of each number."""
 
     def checked(self, given: Any, batch: tuple[int, ...], first: int = 0) -> np.ndarray:
         """A user's actions as [*batch, *shape]. They count from `first`."""
@@ -80,9 +89,19 @@ class Actions(ABC):
             action = (np.asarray(given, float) - first).reshape(batch + self.shape)
         except (TypeError, ValueError):
             action = None
-        if action is None or not self.contains(action):
+        if action is None:
             wanted = f"{batch[0]} actions" if batch else "one action"
             raise UserError(f"expected {wanted} of an environment with {self}, got {given!r:.80}")
+        low, high = (np.broadcast_to(x, action.shape) for x in self.bounds)
+        with np.errstate(invalid="ignore"):
+            is_odd = ~np.isclose(action.clip(low, high).astype(self.dtype), action, rtol=1e-6)
+        for place in map(tuple, np.argwhere(is_odd)[:1]):
+            kind = "numbers" if self.dtype == np.float32 else "whole numbers"
+            raise OddAction(
+                f"an action holds {action[place] + first:g}, where an environment with {self} "
+                f"takes {kind} from {low[place] + first:g} to {high[place] + first:g}",
+                place[0] if batch else 0,
+            )
         return action.astype(self.dtype)
 
     def name(self, action: Any) -> str:
@@ -115,8 +134,9 @@ class Choice(Actions):
     def spread(self, shares: Any) -> Any:
         return (shares * self.count).astype(np.int32).clip(0, self.count - 1)
 
-    def contains(self, action: np.ndarray) -> bool:
-        return bool(np.isin(action, range(self.count)).all())
+    @property
+    def bounds(self) -> tuple[Any, Any]:
+        return 0, self.count - 1
 
     def random(self, key: Array, leading: tuple[int, ...]) -> Array:
         return jax.random.randint(key, leading, 0, self.count)
@@ -134,9 +154,9 @@ class _Vector(Actions):
     def shape(self) -> tuple[int, ...]:
         return (len(self.low),)
 
-    def contains(self, action: np.ndarray) -> bool:
-        nearest: np.ndarray = action.clip(self.low, self.high).astype(self.dtype)
-        return np.allclose(nearest, action, rtol=1e-6)
+    @property
+    def bounds(self) -> tuple[Any, Any]:
+        return self.low, self.high
 
 
 class Box(_Vector):

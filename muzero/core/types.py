@@ -68,6 +68,8 @@ class Env(ABC):
     """Episodes are truncated after this many steps."""
     deterministic: bool = True
     """False if `step` uses its key."""
+    hides_state: bool | None = None
+    """Whether the state holds something that is not observed. By default that is looked for."""
     best_return: float = math.inf
     """The most that a player can still earn from any state, such as 1 for a win. With it, one
     winning move is enough for the solver."""

@@ -62,6 +62,17 @@ def _layout(tree: Any) -> Any:
     return jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", tree)
 
 
+def _uses_key(env: Env, state: Any) -> bool:
+    """However rarely. Over a batch of keys, vmap knows whether any result depends on them."""
+    keys = jax.random.split(jax.random.key(0))
+    over_keys = jax.vmap(env.step, (None, None, 0), None)
+    try:
+        jax.eval_shape(over_keys, state, actions_of(env).random(keys[0], ()), keys)
+    except ValueError as error:
+        return "out_axes" in str(error)
+    return False
+
+
 def _shapes(env: Env) -> Iterator[str]:
     key = jax.random.key(0)
     state = _traced(env.reset, key)
@@ -71,6 +82,8 @@ def _shapes(env: Env) -> Iterator[str]:
         return
     if _layout(step.state) != _layout(state):
         yield f"step() turns the state from {_layout(state)} into {_layout(step.state)}"
+    if env.deterministic and _uses_key(env, state):
+        yield "step() depends on its key, so the class must set deterministic = False"
     results = [
         ("step()'s reward", step.reward, (), None),
         ("step()'s discount", step.discount, (), None),
@@ -131,9 +144,7 @@ def _outcome_faults(odds: Any, drawn: Any, same: Any) -> Iterator[str]:
 def _play(env: Env, episodes: int) -> Iterator[str]:
     @jax.jit
     def advance(state: Any, action: Any, seed: Any) -> Any:
-        step, again = (env.step(state, action, k) for k in jax.random.split(jax.random.key(seed)))
-        same = jax.tree.leaves(jax.tree.map(lambda a, b: jnp.all((a == b) | (a != a)), step, again))
-        return step, jnp.stack(same).all()
+        return env.step(state, action, jax.random.key(seed))
 
     look = jax.jit(lambda state: (env.observe(state), env.legal(state)))
     matches = offers(env, "outcome_probabilities") and jax.jit(partial(_matches, env))
@@ -159,11 +170,9 @@ def _play(env: Env, episodes: int) -> Iterator[str]:
                 if faults := list(_outcome_faults(*found)):
                     yield from faults
                     return
-            (state, reward, discount), same = advance(state, action, random.integers(2**31))
+            state, reward, discount = advance(state, action, random.integers(2**31))
             if not np.isfinite(reward):
                 yield "step() returned a NaN or infinite reward"
-            if env.deterministic and not same:
-                yield "step() depends on its key, so the class must set deterministic = False"
             if float(discount) not in discounts:
                 yield (
                     f"step() returned the discount {float(discount):g}. With num_players = "

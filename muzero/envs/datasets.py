@@ -2,13 +2,14 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 import jax
 import numpy as np
 from gymnasium import spaces
+from PIL import UnidentifiedImageError
 
 from muzero.core.errors import UserError, cause_of, require_extra, require_memory
 from muzero.core.types import Task, Trajectory
@@ -16,6 +17,7 @@ from muzero.envs.host.contract import HostTask
 
 PREFIX = "data:"
 MASK, PLAYER, PLAYERS = "action_mask", "player", "num_players"
+_JPEG = "jpeg_encoding"
 
 
 def folder_of(name: str) -> Path:
@@ -24,7 +26,19 @@ def folder_of(name: str) -> Path:
     for folder in (Path(name) / "data", Path(name), root / name / "data"):
         if (folder.expanduser() / "metadata.json").is_file():
             return folder.expanduser()
-    raise UserError(f"{name} is no folder of a Minari dataset, and no id of a local one")
+    raise UserError(
+        f"{name} is no folder of a Minari dataset, and no id of a local one. For a table of steps "
+        "in NPZ, HDF5 or CSV, examples/convert_table.py makes a dataset"
+    )
+
+
+def logged_task(name: str, observation_space: Any, action_space: Any, players: int) -> HostTask:
+    """With a dataset's spaces, and no environment behind them."""
+
+    def make(_: bool) -> NoReturn:
+        raise UserError(f"the dataset {name} has no environment to play. Name one with env")
+
+    return HostTask(PREFIX + name, make, observation_space, action_space, players)
 
 
 class Dataset:
@@ -41,21 +55,18 @@ class Dataset:
             self.episodes, self.steps = (
                 int(self.metadata[f"total_{x}"]) for x in ("episodes", "steps")
             )
+        except ImportError:
+            raise UserError(
+                f"the dataset {name} is in Minari's arrow format. Run: pip install pyarrow"
+            ) from None
         except Exception as error:
             raise UserError(f"the dataset {name} is damaged: {cause_of(error)}") from None
         if not self.episodes:
             raise UserError(f"the dataset {name} is empty")
 
     def task(self) -> HostTask:
-        """With the dataset's spaces, and no environment behind them."""
-
-        def make(_: bool) -> NoReturn:
-            raise UserError(
-                f"the dataset {self.name} has no environment to play. Name one with env"
-            )
-
         spaces = self.storage.observation_space, self.storage.action_space
-        return HostTask(PREFIX + self.name, make, *spaces, self.metadata.get(PLAYERS, 1))
+        return logged_task(self.name, *spaces, self.metadata.get(PLAYERS, 1))
 
     def require_fit(self, task: Task) -> None:
         own = self.task()
@@ -83,6 +94,11 @@ class Dataset:
                 yield self._checked(next(episodes))
             except Exception as error:
                 cause = error if isinstance(error, UserError) else cause_of(error)
+                if isinstance(error, UnidentifiedImageError) and _JPEG not in self.metadata:
+                    cause = (
+                        "its frames are not JPEG, as with Minari up to 0.5.1. Add "
+                        f'"{_JPEG}": false to {self.folder / "metadata.json"}'
+                    )
                 raise UserError(f"episode {number} of the dataset {self.name}: {cause}") from None
 
     def _checked(self, episode: dict[str, Any]) -> Trajectory:
@@ -90,26 +106,47 @@ class Dataset:
             real = (x for x in jax.tree.leaves(episode[key]) if np.asarray(x).dtype.kind == "f")
             if not all(np.isfinite(x).all() for x in real):
                 raise UserError(f"its {key} hold a NaN or an infinity")
-        count, infos = len(episode["rewards"]), episode["infos"] or {}
-        ends = np.flatnonzero(np.logical_or(episode["terminations"], episode["truncations"]))
-        if ends.tolist() != [count - 1]:
+        rewards, terminated, truncated = (
+            one_for_each_step(episode[key], key)
+            for key in ("rewards", "terminations", "truncations")
+        )
+        infos = episode["infos"] or {}
+        if not len(rewards) == len(terminated) == len(truncated):
+            raise UserError("it needs as many terminations and truncations as rewards")
+        if np.flatnonzero(np.logical_or(terminated, truncated)).tolist() != [len(rewards) - 1]:
             raise UserError("its last step, and no other, must be terminated or truncated")
         seen, actions = (_by_step(episode[key]) for key in ("observations", "actions"))
-        if (len(seen), len(actions)) != (count + 1, count):
-            raise UserError(
-                f"its {count} rewards need {count} actions and {count + 1} observations"
-            )
-        terminated = bool(episode["terminations"][-1])
         return Trajectory(
-            seen, actions, episode["rewards"], terminated, infos.get(MASK), infos.get(PLAYER)
+            seen, actions, rewards, bool(terminated[-1]), infos.get(MASK), infos.get(PLAYER)
         )
 
 
+def one_for_each_step(numbers: Any, name: str) -> np.ndarray:
+    """[T], also from a table's column [T, 1]."""
+    numbers = np.asarray(numbers)
+    if not numbers.ndim or numbers.size != len(numbers):
+        raise UserError(f"its {name} have the shape {numbers.shape}, not one number for each step")
+    return numbers.reshape(-1)
+
+
+class _ByStep(Sequence[Any]):
+    """Minari keeps a Dict or Tuple of arrays. Its steps are put together only as they are read."""
+
+    def __init__(self, parts: dict[str, Any] | tuple[Any, ...]) -> None:
+        self.parts, self.columns = (
+            parts,
+            list(map(_by_step, parts.values() if isinstance(parts, dict) else parts)),
+        )
+
+    def __len__(self) -> int:
+        return min(map(len, self.columns))
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[i] for i in range(len(self))[index]]
+        step = tuple(column[index] for column in self.columns)
+        return dict(zip(self.parts, step, strict=True)) if isinstance(self.parts, dict) else step
+
+
 def _by_step(stored: Any) -> Any:
-    """Minari keeps a Dict or Tuple of arrays, and a trajectory wants one entry for each step."""
-    if isinstance(stored, dict):
-        return [
-            dict(zip(stored, x, strict=True))
-            for x in zip(*map(_by_step, stored.values()), strict=True)
-        ]
-    return list(zip(*map(_by_step, stored), strict=True)) if isinstance(stored, tuple) else stored
+    return _ByStep(stored) if isinstance(stored, dict | tuple) else stored

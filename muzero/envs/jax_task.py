@@ -24,6 +24,7 @@ class JaxTask:
         self.observation_shape: tuple[int, ...] = shape
         self.image = Image(shape, env.pixel_max) if env.pixel_max else None
         self.compiled_reset = jax.jit(lambda seed: self._position(env.reset(jax.random.key(seed))))
+        self.compiled_position = jax.jit(self._position)
         self.compiled_step = jax.jit(self._step)
 
     def _position(self, state: Any) -> Position:
@@ -77,6 +78,10 @@ class JaxEpisode:
         self.seed, self.time = np.uint32(seed), 0
         self.position = self.task.compiled_reset(self.seed)
         self._require_an_action()
+        return self.position
+
+    def start_from(self, state: Any) -> Position:
+        self.time, self.position = 0, self.task.compiled_position(state)
         return self.position
 
     def fork(self, seed: int) -> "JaxEpisode":

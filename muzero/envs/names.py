@@ -8,6 +8,7 @@ from typing import Any
 
 import gymnasium
 
+from muzero.core import trust
 from muzero.core.errors import UserError, cause_of, unknown
 from muzero.core.importing import import_from_working_directory, import_named
 from muzero.core.settings import parse_options, parse_value
@@ -60,6 +61,7 @@ EnvSpec = str | Env | gymnasium.Env | Callable[[], Any]
 def make_task(env: EnvSpec) -> Task:
     if not isinstance(env, str):
         return _from_object(env)
+    trust.grant(env)
     kind, _, rest = (part.strip() for part in env.partition(":"))
     kind = kind.lower()
     if not kind:
@@ -71,7 +73,8 @@ def make_task(env: EnvSpec) -> Task:
     if kind == "dmc":
         return GymTask(f"dmc:{rest}", lambda pictures: deepmind_control(rest.lower(), pictures))
     if kind == "gym":
-        import_from_working_directory()
+        if any(trust.code_in(env)):
+            import_from_working_directory()
         return GymTask(f"gym:{rest}", gym_sources.registered(*_with_options(rest)))
     if kind == "atari":
         return GymTask(f"atari:{rest}", gym_sources.atari(*_with_options(rest)))

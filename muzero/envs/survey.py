@@ -1,29 +1,30 @@
-"""What a few random episodes show of any environment, and the warnings that follow from it."""
+"""What a few random episodes show of any environment. What they do not show is unknown."""
 
 import functools
-import random
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
+import gymnasium
 import numpy as np
 
 from muzero.core.errors import UserError
-from muzero.core.progress import warn_once
-from muzero.core.types import Episode, Outcome, Position, Task
+from muzero.core.types import Episode, Outcome, Position, Task, offers
 from muzero.envs.host.contract import HostEpisode, HostTask
-from muzero.envs.host.copying import Copier, global_states, layers
+from muzero.envs.host.copying import Copier, layers, leaving_no_trace
+from muzero.envs.host.fidelity import compared_step, diverges, look, on_a_copy, result
 from muzero.envs.jax_task import JaxEpisode
 
 _EPISODES, _STEPS = 8, 60
 # Slow environments get fewer steps.
 _SECONDS = 2.0
+# The n-th step that draws a random number is tried 32 / n times for a second outcome.
+_TRIES = 32
+_VARIED_DRAWS = 4
 # Games of which it is known, though a few random episodes seldom show it.
-_HIDING_LEGALITY = tuple(
-    f"openspiel:{name}" for name in ("nine_mens_morris", "quoridor", "hive", "chinese_checkers")
-)
+_HIDING_LEGALITY = ("nine_mens_morris", "quoridor", "hive", "chinese_checkers")
 _STATISTICS = {
     "NormalizeObservation": "network.normalize_observations",
     "NormalizeReward": "network.scale_rewards",
@@ -37,26 +38,36 @@ class _Trace(NamedTuple):
     outcomes: list[Outcome]
 
 
-def _look(position: Position) -> bytes:
-    return np.asarray(position.observation).tobytes() + np.asarray(position.legal).tobytes()
+class _Copying(NamedTuple):
+    obstacle: str = ""  # why it cannot be copied
+    draws: bool = False  # a step drew a random number
+    is_random: bool = False  # a step had several outcomes
 
 
-def _result(outcome: Outcome) -> tuple[Any, ...]:
-    # What is shown after the end is never used.
-    return outcome.over or _look(outcome.position), outcome.reward, outcome.discount
+class _OneOtherDraw:
+    """Stands in for a NumPy generator. Each call has a stream of its own, so that the call
+    `changed` can get other numbers while all the rest get the same.
+    """
+
+    def __init__(self, changed: int, variant: int) -> None:
+        self.changed, self.variant, self.calls = changed, variant, 0
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        self.calls += 1
+        stream = [self.calls, self.variant * (self.calls == self.changed)]
+        return getattr(np.random.default_rng(stream), name)
 
 
-@contextmanager
-def _global_seed(seed: int) -> Iterator[None]:
-    """Some environments draw from the global generators, whose state is not ours to change."""
-    before = random.getstate(), np.random.get_state()
-    random.seed(seed)
-    np.random.seed(seed)
-    try:
-        yield
-    finally:
-        random.setstate(before[0])
-        np.random.set_state(before[1])
+def _seeded(episode: Episode, seed: int) -> AbstractContextManager[None]:
+    """Some environments draw from generators outside them, whose state is not ours to change."""
+    is_host = isinstance(episode, HostEpisode)
+    return leaving_no_trace(cast(HostEpisode, episode).live, seed) if is_host else nullcontext()
+
+
+def _advance(episode: Episode, action: Any) -> Outcome:
+    return episode.advance(action) if isinstance(episode, HostEpisode) else episode.step(action)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,20 +83,38 @@ class Survey:
             return int(shares.choice(np.flatnonzero(position.legal)))
         return actions.spread_legal(shares.random(actions.shape, np.float32), position.legal)
 
-    def _trace(self, episode: Episode, seed: int, steps: int = _STEPS) -> _Trace:
-        with _global_seed(seed):
-            trace, began = _Trace(seed, episode.reset(seed), [], []), time.monotonic()
-            while len(trace.actions) < steps and time.monotonic() < began + _SECONDS:
-                trace.actions.append(self._move(episode.position, len(trace.actions), seed // 4))
-                trace.outcomes.append(episode.step(trace.actions[-1]))
-                if trace.outcomes[-1].over:
-                    break
+    def _played_on(self, episode: Episode, seed: int, steps: int = _STEPS) -> _Trace:
+        trace, began = _Trace(seed, episode.position, [], []), time.monotonic()
+        while len(trace.actions) < steps and time.monotonic() < began + _SECONDS:
+            trace.actions.append(self._move(episode.position, len(trace.actions), seed // 4))
+            trace.outcomes.append(_advance(episode, trace.actions[-1]))
+            if trace.outcomes[-1].over:
+                break
         return trace
+
+    def _trace(self, episode: Episode, seed: int, steps: int = _STEPS) -> _Trace:
+        with _seeded(episode, seed):
+            episode.reset(seed)
+            return self._played_on(episode, seed, steps)
 
     @functools.cached_property
     def traces(self) -> list[_Trace]:
         with closing(self.task.open()) as episode:
             return [self._trace(episode, seed) for seed in range(_EPISODES)]
+
+    @functools.cached_property
+    def _layers(self) -> list[Any]:
+        if self.task.simulator is not None:
+            return [self.task.simulator]
+        with closing(self.task.open()) as episode:
+            return layers(cast(HostEpisode, episode).live)
+
+    def _declared(self, name: str) -> bool | None:
+        said = (
+            getattr(type(x), name, None) if name not in vars(x) else vars(x)[name]
+            for x in self._layers
+        )
+        return next((x for x in said if isinstance(x, bool)), None)
 
     @property
     def positions(self) -> list[Position]:
@@ -99,7 +128,7 @@ class Survey:
 
     @property
     def has_random_starts(self) -> bool:
-        return len({_look(trace.first) for trace in self.traces}) > 1
+        return len({look(trace.first) for trace in self.traces}) > 1
 
     @property
     def is_binary(self) -> bool:
@@ -108,10 +137,11 @@ class Survey:
     @property
     def hides_legality(self) -> bool:
         """Whether one observation was seen with different legal moves."""
-        if self.task.name.startswith(_HIDING_LEGALITY):
+        kind, game, *options = (*self.task.name.lower().split(":"), "")
+        if kind == "openspiel" and game in _HIDING_LEGALITY and "show_legal=true" not in options[0]:
             return True
         seen = {np.asarray(position.observation).tobytes() for position in self.positions}
-        return len(seen) < len(set(map(_look, self.positions)))
+        return len(seen) < len(set(map(look, self.positions)))
 
     @property
     def steps_per_second(self) -> float:
@@ -124,119 +154,149 @@ class Survey:
     @property
     def statistics(self) -> dict[str, str]:
         """Wrappers that keep running statistics, each with the key that does its job."""
-        with closing(self.task.open()) as episode:
-            wrapped = layers(episode.live) if isinstance(episode, HostEpisode) else []
         kinds = [
             kind.__name__
-            for layer in wrapped
+            for layer in self._layers
             for kind in type(layer).__mro__
             if getattr(layer, "_update_running_mean", True)
         ]
         return {name: key for name, key in _STATISTICS.items() if name in kinds}
 
     @functools.cached_property
-    def _copying(self) -> tuple[str, bool]:
-        """Why it cannot be copied, if so, and whether its steps are random."""
+    def copying(self) -> _Copying:
+        is_random = self._declared("deterministic") is False
         if self.task.simulator is not None:
-            return "", not self.task.simulator.deterministic
-        traces = self.traces
+            return _Copying("", is_random, is_random)
+        traces, drawing = self.traces, 0
         try:
             with closing(self.task.open()) as episode:
                 assert isinstance(episode, HostEpisode)
-                # A list, so that every episode is checked.
-                return "", any([self._copies_draw(episode, trace) for trace in traces[::3]])
+                for trace in traces[::3]:
+                    for before in self._steps_that_draw(episode, trace):
+                        drawing += 1
+                        is_random = is_random or self._has_outcomes(before, drawing)
         except UserError as error:
-            return str(error), False
+            return _Copying(str(error))
+        return _Copying("", is_random or drawing > 0, is_random)
 
-    @property
-    def obstacle(self) -> str:
-        return self._copying[0]
-
-    @property
-    def is_random(self) -> bool:
-        return self._copying[1]
-
-    def _copies_draw(self, episode: HostEpisode, trace: _Trace) -> bool:
-        """Replay an episode. At each step, a copy and the original must both do as before."""
+    def _steps_that_draw(self, episode: HostEpisode, trace: _Trace) -> Iterator[HostEpisode]:
+        """Play an episode again beside its copies. Yields a copy from before each such step."""
         again = self._trace(episode, trace.seed, len(trace.actions))
-        repeats = all(
-            _result(a) == _result(b) for a, b in zip(again.outcomes, trace.outcomes, strict=False)
-        )
-        is_random = not repeats
-        with _global_seed(trace.seed):
+        repeats = list(map(result, again.outcomes)) == list(map(result, trace.outcomes))
+        with _seeded(episode, trace.seed):
             episode.reset(trace.seed)
-            for action, outcome in list(zip(trace.actions, trace.outcomes, strict=True))[
-                : 20 if repeats else 1
-            ]:
-                copier, states = Copier(self.task.name), (random.getstate(), np.random.get_state())
-                before = global_states()
-                copied = episode.fork(copier.adopt(episode.live, None)).step(action)
-                is_random |= copier.has_drawn() or global_states() != before
-                random.setstate(states[0])
-                np.random.set_state(states[1])
-                if repeats and not _result(copied) == _result(episode.step(action)) == _result(
-                    outcome
-                ):
-                    raise UserError(
-                        f"{self.task.name} cannot be copied: after the same move, a copy and the "
-                        "original differ. Some of its state lies outside the object, or is lost by "
-                        "copy.deepcopy. Give it a __deepcopy__, or learn a model"
-                    )
-        return is_random
+            for step, earlier in enumerate(trace.outcomes):
+                before = episode.fork(Copier(self.task.name, episode.live).first)
+                action = self._move(episode.position, step, trace.seed // 4)
+                # Outside state, such as a clock, could keep in step with any one number of copies.
+                outcome, has_drawn = compared_step(
+                    episode, action, 1 + (step + trace.seed // 3) % 3
+                )
+                if repeats and result(outcome) != result(earlier):
+                    raise diverges(self.task.name, step + 1)
+                if has_drawn:
+                    yield before
+                if outcome.over:
+                    break
+
+    def _has_outcomes(self, episode: HostEpisode, number: int) -> bool:
+        moves = (self._move(episode.position, number, i) for i in range(_TRIES // number))
+        return any(
+            len({on_a_copy(episode, move, 1000 * number + 2 * i + j) for j in (0, 1)}) > 1
+            for i, move in enumerate(moves)
+        )
 
     @functools.cached_property
-    def hides_state(self) -> bool:
+    def hides_state(self) -> bool | None:
+        """None unless it is declared or found, or the observation gives the whole state back."""
+        if (declared := self._declared("hides_state")) is not None:
+            return declared
+        if (env := self.task.simulator) is not None and offers(env, "state_from"):
+            return False
+        is_found = not self.copying.obstacle and (self._alike_then_apart() or self._draws_unseen())
+        return True if is_found else None
+
+    def _alike_then_apart(self) -> bool:
         """Whether episodes that have looked alike so far give different results for one move,
         though that move is given the same random numbers in each.
         """
-        if self.obstacle:
-            return False
         results: dict[Any, Any] = {}
         with closing(self.task.open()) as episode:
             for trace in self.traces:
-                with _global_seed(trace.seed):
-                    history: Any = (_look(episode.reset(trace.seed)), trace.seed // 4)
-                    if sum(history == (_look(t.first), t.seed // 4) for t in self.traces) < 2:
+                with _seeded(episode, trace.seed):
+                    history: Any = (look(episode.reset(trace.seed)), trace.seed // 4)
+                    if sum(history == (look(t.first), t.seed // 4) for t in self.traces) < 2:
                         continue
-                    for action in trace.actions[:20]:
-                        result = self._with_fixed_chance(episode, action)
-                        if results.setdefault(history, result) != result:
-                            return self._with_fixed_chance(episode, action) == result
-                        outcome = episode.step(action)
-                        history += _result(outcome)
+                    for action in trace.actions:
+                        found = self._with_fixed_chance(episode, action)
+                        if results.setdefault(history, found) != found:
+                            return self._with_fixed_chance(episode, action) == found
+                        outcome = _advance(episode, action)
+                        history += result(outcome)
                         if outcome.over:
                             break
         return False
 
     def _with_fixed_chance(self, episode: Episode, action: Any) -> tuple[Any, ...]:
         if isinstance(episode, HostEpisode):
-            with _global_seed(0):
-                twin = episode.fork(Copier(self.task.name).adopt(episode.live, 0))
-                return _result(twin.step(action))
-        assert isinstance(episode, JaxEpisode)
-        return _result(episode.fork(0).step(action))
+            return on_a_copy(episode, action, 0)
+        return result(cast(JaxEpisode, episode).fork(0).step(action))
 
-    def of_learning(self) -> Iterator[str]:
-        """Warnings for whatever trains on the task."""
-        name = self.task.name
+    def _draws_unseen(self) -> bool:
+        """Whether one draw of a Gymnasium reset changes the episode, and not how it starts."""
+        if not isinstance(self._layers[-1], gymnasium.Env):
+            return False
+        with closing(cast(HostTask, self.task).open()) as episode:
+            for changed in range(1, _VARIED_DRAWS + 1):
+                courses: dict[bytes, list[Any]] = {}
+                for variant in range(_EPISODES):
+                    if (twin := self._started(episode, _OneOtherDraw(changed, variant))) is None:
+                        return False
+                    with _seeded(twin, 0):
+                        trace = self._played_on(twin, 0, _STEPS // 3)
+                    course = list(map(result, trace.outcomes))
+                    earlier = courses.setdefault(look(trace.first), course)
+                    if any(a != b for a, b in zip(earlier, course, strict=False)):
+                        return True
+        return False
+
+    def _started(self, episode: HostEpisode, draws: Any) -> HostEpisode | None:
+        """A copy, after a reset with these draws. None if the environment cannot use them."""
+        inner = layers(episode.live)[-1]
+        try:
+            with _seeded(episode, 0):
+                inner.np_random = draws
+                episode.reset(cast(int, None))  # With a seed it would make a generator of its own.
+                inner.np_random = np.random.default_rng(0)
+                return episode.fork(Copier(self.task.name, episode.live, 0).first)
+        except UserError:
+            return None
+
+    def against_learning(self, history: int = 1) -> Iterator[str]:
+        """Why no network could learn the task rightly, if it sees `history` observations."""
+        task, name = self.task, self.task.name
         for wrapper, key in self.statistics.items():
             yield (
                 f"{name} has the wrapper {wrapper}, whose statistics are not stored with a run, so "
                 f"a loaded agent would see other numbers. Remove it, and set {key}=true"
             )
-        if self.hides_legality:
+        if self.hides_legality and history == 1:
+            is_openspiel = name.startswith("openspiel:")
+            remedy = "Add the option show_legal=true" if is_openspiel else "Observe the mask too"
             yield (
                 f"{name} shows one observation with different legal moves, so a network cannot "
-                "see all of its state. network.history may help"
+                f"see all of its state. {remedy}, or raise network.history"
             )
+        if isinstance(task, HostTask) and (loss := task.observations.loss):
+            yield loss
 
-    def of_planning(self) -> Iterator[str]:
-        """Warnings for whatever plans on the true simulator."""
+    def against_planning(self) -> Iterator[str]:
+        """Why a planner on the simulator would be an oracle."""
         if self.hides_state:
             yield (
                 f"{self.task.name} has state that its observation does not show, such as a deck "
-                "shuffled at reset or a random key. A planner on the simulator reads that state, "
-                "so its score may be one that no real policy can reach"
+                "shuffled at reset. A planner on the simulator reads that state, so its score may "
+                "be one that no real policy can reach"
             )
 
 
@@ -249,13 +309,13 @@ def survey_of(task: Task) -> Survey:
     return _kept(cast(Any, task))
 
 
-def warn_before_planning(task: Task) -> None:
-    if isinstance(task, HostTask) or not type(task.simulator).__module__.startswith("muzero."):
-        for warning in survey_of(task).of_planning():
-            warn_once(warning)
+def needs_survey(task: Task) -> bool:
+    """The built-in simulators are known to be sound, or declare what they hide."""
+    env = task.simulator
+    return env is None or bool(env.hides_state) or not type(env).__module__.startswith("muzero.")
 
 
-def warn_before_learning(task: Task) -> None:
-    if isinstance(task, HostTask) or task.name.startswith("openspiel:"):
-        for warning in survey_of(task).of_learning():
-            warn_once(warning)
+def require_learnable(task: Task, history: int) -> None:
+    if needs_survey(task) or task.name.startswith("openspiel:"):
+        for reason in survey_of(task).against_learning(history):
+            raise UserError(reason)

@@ -13,7 +13,7 @@ from muzero.planners.expectimax import TOLERANCE, Expectimax, ExpectimaxSettings
 class ChanceJudge:
     def __init__(self, task: Task) -> None:
         self.task, self.notation = task, Notation(task)
-        self.solver = Expectimax(task, ExpectimaxSettings())
+        self.solver = Expectimax(task, ExpectimaxSettings(oracle=True))
 
     def value_lost(self, case: Case, action: int) -> float:
         q = self.solver.q(case.position)

@@ -33,7 +33,10 @@ class Judge:
                 f"grading needs the simulator of a two-player game without chance, or one that "
                 f"lists its outcomes, and {task.name} is neither"
             )
-        self.task, self.solver = task, AlphaBeta(task, AlphaBetaSettings(table_bits=22))
+        self.task, self.solver = (
+            task,
+            AlphaBeta(task, AlphaBetaSettings(table_bits=22, oracle=True)),
+        )
         self.notation = Notation(task)
         self.known: dict[tuple[bytes, Any], float | None] = {}
 

@@ -1,6 +1,6 @@
 """The share of puzzles that a planner solves, and by how much its solutions are too long."""
 
-from contextlib import closing
+from contextlib import suppress
 from typing import Any
 
 import jax
@@ -9,7 +9,7 @@ from scipy.stats import binomtest
 
 from muzero.core.progress import progress_bar
 from muzero.core.types import Episode, Task
-from muzero.envs.builtin.puzzles.puzzle import Puzzle
+from muzero.envs.builtin.puzzles.puzzle import Puzzle, TooLarge
 from muzero.envs.jax_task import JaxTask
 from muzero.evaluation.episodes import Player, derived_seed
 
@@ -23,7 +23,7 @@ def held_out(task: Task) -> Task:
 
 
 def _solves(episode: Episode, player: Player, seed: int) -> bool:
-    position, seen = episode.reset(seed), set()
+    position, seen = episode.position, set()
     player.prepare(position, derived_seed(seed, 1))
     # A predictable planner that is back where it has been will go in circles to the time limit.
     while (look := np.asarray(position.observation).tobytes()) not in seen:
@@ -35,23 +35,33 @@ def _solves(episode: Episode, player: Player, seed: int) -> bool:
     return False
 
 
-def solve_puzzles(player: Player, episodes: int, seed: int) -> dict[str, Any]:
-    task, excess = player.planner.task, []
+def solve_puzzles(player: Player, episodes: int | None, seed: int) -> dict[str, Any]:
+    """A start from a fixed list is played at most once, since a repeat is no new trial."""
+    task, solved, excess = player.planner.task, 0, []
     env = task.simulator
-    assert isinstance(env, Puzzle)
-    with closing(task.open()) as episode, progress_bar(player.name, episodes) as bar:
+    assert isinstance(task, JaxTask) and isinstance(env, Puzzle)
+    episodes = min(episodes or env.episodes_to_grade, len(env.listed) or 2**31)
+    order, episode = np.random.default_rng(seed).permutation(len(env.listed)), task.open()
+    with progress_bar(player.name, episodes) as bar:
         for number in range(episodes):
-            start = derived_seed(seed, number)
-            # First, so that a puzzle too large to grade is refused at once.
-            shortest = env.shortest(jax.device_get(episode.reset(start).state))
-            before = player.moves
+            start, before = derived_seed(seed, number), player.moves
+            first = (
+                episode.start_from(env.listed[order[number]])
+                if env.listed
+                else episode.reset(start)
+            )
             if _solves(episode, player, start):
-                excess.append(player.moves - before - shortest)
-            bar.update(number + 1, f"solved {len(excess)}")
-    interval = binomtest(len(excess), episodes).proportion_ci(method="wilson")
+                solved += 1
+                with suppress(TooLarge):
+                    excess.append(player.moves - before - env.shortest(jax.device_get(first.state)))
+            bar.update(number + 1, f"solved {solved}")
+    interval = binomtest(solved, episodes).proportion_ci(method="wilson")
     return {
-        "solved": len(excess) / episodes,
+        "episodes": episodes,
+        "true_state": player.planner.sees_state,
+        "solved": solved / episodes,
         "solved_interval": [float(interval.low), float(interval.high)],
         "excess_moves": float(np.mean(excess)) if excess else None,
+        "excess_over": len(excess),
         **player.costs(),
     }

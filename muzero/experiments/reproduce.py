@@ -10,6 +10,7 @@ import numpy as np
 from muzero.core.errors import UserError, unknown
 from muzero.core.files import contents, write_json
 from muzero.core.formatting import HEADINGS, TIMINGS
+from muzero.core.trust import require, takes_trust
 from muzero.envs.builtin.board import BoardGame
 from muzero.envs.names import make_task
 from muzero.evaluation.agreement import Samples, agreements
@@ -135,6 +136,7 @@ def _note(stored: Row, differences: list[str], rows: list[Row]) -> str:
     )
 
 
+@takes_trust
 def reproduce(
     results: str | Path,
     out: str | Path | None = None,
@@ -143,6 +145,7 @@ def reproduce(
     seeds: int | None = None,
     workers: int | None = None,
     executor: str = "local",
+    trust: bool = False,
 ) -> dict[str, Any]:
     """Rerun a folder of results into `out`, by default runs/reproduce-NAME, and compare.
 
@@ -151,6 +154,7 @@ def reproduce(
     """
     stored = read_results(results := Path(results).expanduser())
     plan = _part(stored.plan, variant, seeds).model_copy(update={"finding": ""})
+    require(plan.code(), results / "config.toml")
     out = Path(out or f"runs/reproduce-{folder_name(plan.name)}").expanduser()
     ours = (out / _VERDICT).exists() or not contents(out)
     if out.resolve() == results.resolve() or not ours:

@@ -9,10 +9,12 @@ from typing import Any
 from muzero.core.errors import UserError
 from muzero.core.files import contents, locked, read_json, writing
 from muzero.core.progress import progress_bar, say
+from muzero.core.trust import takes_trust
 from muzero.experiments.execution import inputs
 from muzero.experiments.execution.executors import Executor, launch, make_executor
 from muzero.experiments.execution.jobs import Job, first_jobs, folder_name, set_aside, tournaments
 from muzero.experiments.results.folder import gathered, write_results
+from muzero.experiments.spec.datasets import make_missing
 from muzero.experiments.spec.plan import Plan, read_plan
 from muzero.experiments.spec.source import load_plan
 
@@ -58,6 +60,7 @@ def _execute(jobs: list[Job], executor: Executor, keep_stale: bool) -> list[Job]
 def run_plan(
     plan: Plan, out: Path, workers: int | None, executor: str, keep_stale: bool = False
 ) -> dict[str, Any]:
+    make_missing(plan.datasets)
     started, work = time.monotonic(), work_folder(out)
     with closing(make_executor(executor, workers, plan.slurm)) as queue, locked(work):
         jobs = first_jobs(plan, work)
@@ -108,6 +111,7 @@ def _listing(plan: Plan, work: Path, keep_stale: bool) -> Iterator[dict[str, Any
         }
 
 
+@takes_trust
 def experiment(
     file: str | Path,
     out: str | Path | None = None,
@@ -117,6 +121,7 @@ def experiment(
     dry_run: bool = False,
     overwrite: bool = False,
     keep_stale: bool = False,
+    trust: bool = False,
 ) -> dict[str, Any]:
     """Run an experiment file into `out`, by default results/NAME, and return its summary.
 

@@ -59,8 +59,8 @@ class Ensemble(Heads):
     def setup(self) -> None:
         super().setup()
         self.value_hidden = nn.DenseGeneral((self.members, _MEMBER_WIDTH))
-        shape, small = (self.members, _MEMBER_WIDTH, self.bins), nn.initializers.normal(0.01)
-        self.value_kernels = self.param("value_kernels", small, shape)
+        shape = (self.members, _MEMBER_WIDTH, self.bins)
+        self.value_kernels = self.param("value_kernels", nn.initializers.zeros, shape)
 
     def value(self, features: Array) -> Array:
         hidden = nn.relu(self.value_hidden(features))

@@ -7,7 +7,6 @@ from jax import Array
 
 # Limits the effect of a feature that has hardly varied so far.
 LARGEST_DEVIATION = 10.0
-_MOST_UNITS = 200.0
 
 
 class RewardSizes(NamedTuple):
@@ -28,10 +27,9 @@ class RewardSizes(NamedTuple):
         mean = self.mean + (other.mean - self.mean) * other.samples / jnp.maximum(samples, 1)
         return RewardSizes(samples, mean, jnp.maximum(self.largest, other.largest))
 
-    @property
-    def unit(self) -> Array:
-        """The usual reward, unless a rare one would then be too large to express."""
-        return jnp.where(self.samples > 0, jnp.maximum(self.mean, self.largest / _MOST_UNITS), 1)
+    def unit(self, largest: float) -> Array:
+        """The usual reward, unless a rare one would then be over `largest` units."""
+        return jnp.where(self.samples > 0, jnp.maximum(self.mean, self.largest / largest), 1)
 
 
 class Moments(NamedTuple):

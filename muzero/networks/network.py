@@ -53,7 +53,7 @@ class Network:
     heads: Heads
     transition: Transition | None = None  # none where search has the simulator
     learns_legality: bool = False
-    scales_rewards: bool = False
+    largest_reward: float = 0.0  # in units, where those follow the rewards
 
     def __hash__(self) -> int:
         # jit needs a hash, and a user's model may have a field with none, such as a list.
@@ -76,8 +76,9 @@ class Network:
         return bool(self.transition and self.transition.learns_discount)
 
     def support_of(self, weights: Weights) -> Support:
-        sizes = weights.moments.rewards
-        return self.support if sizes is None else replace(self.support, unit=sizes.unit)
+        if (sizes := weights.moments.rewards) is None:
+            return self.support
+        return replace(self.support, unit=sizes.unit(self.largest_reward))
 
     def _represent(self, call: Call, moments: Moments, observation: Array) -> State:
         seen, transposed = self.inputs.prepare(moments, observation)
@@ -131,7 +132,7 @@ class Network:
             self._legality(call, state)
         self._predict(call, state)
         call(self.model, "embedding", state.latent)
-        if self.scales_rewards:
+        if self.largest_reward:
             moments = moments._replace(rewards=RewardSizes(*jnp.zeros(3)))
         return Weights(params, moments)
 

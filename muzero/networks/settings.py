@@ -49,12 +49,21 @@ class NetworkSettings(Settings):
     """A Gymnasium image has its channels first if that axis is the shortest, and at most this long.
     """
     value_limit: float = Field(default=1000.0, gt=0, le=1e12)
-    """Largest discounted return or reward, of either sign, that the network can express."""
+    """Largest discounted return or reward, of either sign, that the network can express. Unless it
+    is set, it follows the task, and so do the defaults of the next four keys."""
     scale_rewards: bool = added(False)
     """Count values, and `value_limit`, in units of the mean size of the rewards other than 0.
     Search still sees true values."""
+    largest_reward: Annotated[float, Needs("network.scale_rewards")] = added(20.0, ge=1)
+    """That unit grows until no reward is larger than this many of it."""
     value_bins: int = Field(default=41, ge=2, le=2001)
     """Bins in the categorical value and reward."""
+    value_spacing: Annotated[Literal["root", "log"], AnyCase] = added("root")
+    """The bins are even in MuZero's square `root` of the value, or in its `log`, which is finer
+    for rewards."""
+    squashed_mean: bool = added(False)
+    """Average the bins in that root or log, as the MuZero paper does. Values are then no
+    expectations, and rare large rewards count too little."""
     value_heads: Annotated[int, Needs("network.heads", "")] = added(1, ge=1, le=64)
     """Values in an ensemble, which share the model and have a hidden layer each."""
     pessimism: Annotated[float, Needs("network.value_heads", *range(2, 65))] = added(
@@ -62,9 +71,6 @@ class NetworkSettings(Settings):
     )
     """In targets and at the leaves, a value is the ensemble's mean less this many standard
     deviations."""
-    value_spacing: Annotated[Literal["root", "log"], AnyCase] = added("root")
-    """The bins are even in MuZero's square `root` of the value, or in its `log`, which is finer
-    for rewards."""
     separate_policy: bool = added(False)
     """The policy has hidden layers of its own, and its loss leaves the state alone."""
     normalize_observations: bool = True
@@ -78,7 +84,7 @@ class NetworkSettings(Settings):
     """Observations that the network sees, the current one included."""
     history_actions: bool = added(False)
     """With each of those observations, also show the action that led to it."""
-    show_turn: bool = added(False)
+    show_turn: bool = added(True)
     """In a PettingZoo game that both players see alike, also show whose turn it is."""
     box_policy: Annotated[Literal["gaussian", "bins"], AnyCase] = added("gaussian")
     """For continuous actions: a squashed Gaussian, or a categorical per dimension."""

@@ -108,6 +108,7 @@ class Agent(Planner):
         require_tree_memory(policy, 1)
         self.policy, self._weights = policy, jax.device_put(weights)
         self.env = policy.copies or task.simulator or env
+        self.sees_state = policy.dynamics.simulator is not None
         self._observer = Observer(task, policy.history, self.env)
         self._continued = ContinuedSearch(policy) if policy.lasts else None
 

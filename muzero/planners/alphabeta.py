@@ -13,9 +13,9 @@ from pydantic import Field
 from muzero.core.errors import UserError, require_memory
 from muzero.core.kernel import using_cpu
 from muzero.core.progress import progress_bar
-from muzero.core.settings import Settings
 from muzero.core.types import Position, Task, offers
-from muzero.planners.base import Branch, Decision, Planner
+from muzero.envs.simulators import to_plan_on
+from muzero.planners.base import Branch, Decision, OnSimulatorSettings, Planner
 from muzero.planners.outline import Path, bound_text, outline_trace
 from muzero.search.exact.negamax import Job, Negamax, Visit
 from muzero.search.exact.transposition import new_table
@@ -26,7 +26,7 @@ _LONGEST_EXACT_TASK = 64
 _SECONDS_PER_SLICE = 0.02
 
 
-class MinimaxSettings(Settings):
+class MinimaxSettings(OnSimulatorSettings):
     depth: int | None = Field(default=None, ge=1, le=DEEPEST)
     """Plies to look ahead. With neither this nor `seconds`, to the end of the game."""
     seconds: float | None = Field(default=None, gt=0)
@@ -67,7 +67,7 @@ class AlphaBeta(Planner):
                 f"minimax and alphabeta try every action, and {task.name} has "
                 f"{task.actions}. Try uct"
             )
-        self.env, self.settings = (env := task.simulator), settings
+        self.env, self.settings = (env := to_plan_on(task, settings.oracle)), settings
         exact = settings.depth is None and settings.seconds is None
         if exact and env.num_players == 1 and env.max_steps > _LONGEST_EXACT_TASK:
             raise UserError(f"{task.name} is too long to search to the end. Add depth= or seconds=")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from muzero.core.errors import UserError
+from muzero.core.settings import Settings, added
 from muzero.core.types import Position, Task
 
 
@@ -58,7 +59,15 @@ class Branch:
     is_outcome: bool = False  # of the chance node above it
 
 
+class OnSimulatorSettings(Settings):
+    oracle: bool = added(False)
+    """Play even if the simulator holds state that the observation hides."""
+
+
 class Planner(ABC):
+    sees_state = True
+    """Whether it plans on the simulator, and so may know more than the observation shows."""
+
     @property
     def is_predictable(self) -> bool:
         """Whether it is known to make the same move whenever it meets the same position."""
@@ -99,6 +108,8 @@ class Planner(ABC):
 
 
 class RandomPlanner(Planner):
+    sees_state = False
+
     def plan(self, position: Position) -> Decision:
         random, actions = np.random.default_rng(self.next_key()), self.task.actions
         if not actions.num_discrete:

@@ -53,6 +53,8 @@ class PlanningModel:
     progress: Any = None
     identity: Callable[[Any], Array] | None = None
     """states -> [B, 2] uint32, equal for equal states, if the model can tell."""
+    steps_left: Any = None
+    """[] Moves until the time limit, where there is no learned value to stand for what follows."""
 
     @property
     def actions(self) -> Actions:
@@ -94,7 +96,7 @@ class PlanningModel:
         given = (sequences, jnp.broadcast_to(follows, sequences.shape[:3]), shares)
 
         def step(at: tuple[Leaf, Array, Array], given: Any) -> tuple[Any, Any]:
-            (leaf, total, weight), (key, (wanted, follows, shares)) = at, given
+            (leaf, total, weight), (key, is_last, (wanted, follows, shares)) = at, given
             drawn = self.draw(leaf, shares[:, None].clip(1e-6, 1 - 1e-6))[:, 0]
             wanted = wanted.astype(drawn.dtype)
             action = _where(follows & self.actions.allowed(wanted, leaf.legal), wanted, drawn)
@@ -102,7 +104,7 @@ class PlanningModel:
             if reached.legal.shape != leaf.legal.shape:  # A learned model masks no vectors.
                 reached = reached._replace(legal=jnp.ones_like(leaf.legal))
             total += jnp.where(weight != 0, weight * edge.reward, 0)
-            later = jnp.where(edge.terminal, 0, weight * edge.discount)
+            later = jnp.where(edge.terminal | is_last, 0, weight * edge.discount)
             # A finished sequence waits in its last live state, from which any legal move is safe.
             leaf = jax.tree.map(lambda a, b: _where(later != 0, a, b), reached, leaf)
             return (leaf, total, later), (action, jnp.sign(weight))
@@ -110,8 +112,11 @@ class PlanningModel:
         first = jax.tree.map(lambda x: jnp.repeat(x, count, 0), root)
         ones = jnp.ones(batch * count)
         by_step = jax.tree.map(lambda x: jnp.moveaxis(lax.collapse(x, 0, 2), 1, 0), given)
+        is_last = jnp.arange(1, horizon + 1) >= (
+            jnp.inf if self.steps_left is None else self.steps_left
+        )
         (leaf, total, weight), played = lax.scan(
-            step, (first, 0 * ones, ones), (jax.random.split(key, horizon), by_step)
+            step, (first, 0 * ones, ones), (jax.random.split(key, horizon), is_last, by_step)
         )
         found = (total + weight * leaf.value, *(jnp.moveaxis(x, 0, 1) for x in played))
         return Rollouts(*(x.reshape(batch, count, *x.shape[1:]) for x in found))

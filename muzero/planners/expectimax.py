@@ -6,9 +6,9 @@ import numpy as np
 from pydantic import Field
 
 from muzero.core.errors import UserError
-from muzero.core.settings import Settings
 from muzero.core.types import Position, Task, count_outcomes
-from muzero.planners.base import Branch, Decision, Planner
+from muzero.envs.simulators import to_plan_on
+from muzero.planners.base import Branch, Decision, OnSimulatorSettings, Planner
 from muzero.planners.outline import outline_expectation
 from muzero.search.exact.expectimax import Graph, TooManyStates
 
@@ -18,7 +18,7 @@ _KEPT_NUMBERS = 2**24
 TOLERANCE = 1e-7
 
 
-class ExpectimaxSettings(Settings):
+class ExpectimaxSettings(OnSimulatorSettings):
     depth: int | None = Field(default=None, ge=1, le=1000)
     """Moves to look ahead, after which the heuristic counts. By default the value is exact."""
 
@@ -32,7 +32,7 @@ class Expectimax(Planner):
                 "expectimax needs a JAX environment with discrete actions that lists its outcomes, "
                 f"by outcome_probabilities(). {task.name} is not one. Try uct"
             )
-        self.env, self.depth = env, settings.depth
+        self.env, self.depth = to_plan_on(task, settings.oracle), settings.depth
         self.graph: Graph | None = None
         self._tables: dict[tuple[int, float], np.ndarray] = {}
         self._settles: dict[float, int] = {}  # the steps from which more change nothing

@@ -3,15 +3,18 @@
 Williams et al. (2017), with the policy as the first proposal, as in TD-MPC (Hansen et al., 2022).
 """
 
+import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from muzero.core.actions import Box
-from muzero.core.types import Leaf
+from muzero.core.chance import ChanceModel
+from muzero.core.settings import SettingError
+from muzero.core.types import Leaf, Task
 from muzero.planners.contract import Plan, PlanningModel, Rollouts
 
 LEAST_SEQUENCES = 2
@@ -19,21 +22,44 @@ _LEAST_STD = 0.05  # of half an action's range
 _FROM_POLICY = 0.1  # the share of moves that later iterations still draw from the policy
 
 
-def budget(simulations: int, horizon: int, iterations: int, longest: int) -> tuple[int, int, int]:
-    """(sequences, horizon, iterations), whose product is the model calls of a move.
+def budget(
+    simulations: int, horizon: int, iterations: int, longest: int, is_random: bool = False
+) -> tuple[int, int, int, int]:
+    """(sequences, horizon, iterations, draws of each), whose product is the model calls of a move.
 
     A horizon or a number of iterations of 0 is chosen to suit `simulations`.
     """
     horizon = horizon or max(1, min(longest, simulations // (8 * (iterations or 1))))
-    iterations = iterations or max(1, min(4, simulations // (32 * horizon)))
-    return max(LEAST_SEQUENCES, simulations // (horizon * iterations)), horizon, iterations
+    draws = max(2, math.isqrt(simulations // (8 * horizon))) if is_random else 1
+    iterations = iterations or max(1, min(4, simulations // (32 * horizon * draws)))
+    count = max(LEAST_SEQUENCES, simulations // (horizon * iterations * draws))
+    return count, horizon, iterations, draws
+
+
+def require_one_player(task: Task) -> None:
+    if task.num_players != 1:
+        raise SettingError(
+            "search.planner",
+            f"mppi's sequences cannot answer an opponent, so it cannot play {task.name}. "
+            "Use tree search",
+        )
+
+
+class _Tried(NamedTuple):
+    """N sequences from each of B roots."""
+
+    returns: Array  # [B, N] the mean over the draws
+    actions: Array  # [B, N, H, ...]
+    goes_on: Array  # [B, N, H] false after the end
+    error: Array  # [B, 1] the standard error of those means
 
 
 @dataclass(frozen=True)
 class Mppi:
-    """A sequence has the weight w ∝ exp(G / (temperature · the standard deviation of G)).
+    """A sequence has the weight w ∝ exp(G / T), with T = temperature · the deviation of G.
 
-    In a game, each move is weighted by the return of the player who made it.
+    Under chance G is a mean of several draws, and T grows by twice its standard error. Otherwise
+    the weight would go to the luckiest sequence, and not to the best.
     """
 
     horizon: int
@@ -42,13 +68,14 @@ class Mppi:
     longest: int = 5  # horizon, where that is left to the budget
 
     def __call__(self, key: Array, root: Leaf, model: PlanningModel) -> Plan:
-        count, horizon, iterations = budget(
-            model.simulations, self.horizon, self.iterations, self.longest
+        is_random = isinstance(model.step, ChanceModel)
+        count, horizon, iterations, draws = budget(
+            model.simulations, self.horizon, self.iterations, self.longest, is_random
         )
         actions, batch = model.actions, len(root.value)
         shape = (batch, count, horizon, *actions.shape)
 
-        def iterate(last: Rollouts, given: tuple[Array, Array]) -> tuple[Rollouts, Any]:
+        def iterate(last: _Tried, given: tuple[Array, Array]) -> tuple[_Tried, Any]:
             key, is_later = given
             draw_key, follow_key, shares_key, key = jax.random.split(key, 4)
             wanted = self._around(draw_key, last, actions)
@@ -56,10 +83,16 @@ class Mppi:
             # The best sequence so far is always tried again, so no iteration loses it.
             best = last.actions[jnp.arange(batch), last.returns.argmax(1)]
             wanted, follows = wanted.at[:, 0].set(best), follows.at[:, 0].set(is_later)
-            found = model.rollouts(key, root, wanted, follows, _stratified(shares_key, shape))
+            each = (
+                jnp.repeat(x, draws, 1) for x in (wanted, follows, _stratified(shares_key, shape))
+            )
+            found = _averaged(model.rollouts(key, root, *each), draws)
             return found, (found.actions[:, :, 0], found.returns)
 
-        blank = Rollouts(jnp.zeros(shape[:2]), jnp.zeros(shape, actions.dtype), jnp.ones(shape[:3]))
+        zeros = jnp.zeros(shape[:2])
+        blank = _Tried(
+            zeros, jnp.zeros(shape, actions.dtype), jnp.ones(shape[:3], bool), zeros[:, :1]
+        )
         key, play_key = jax.random.split(key)
         given = (jax.random.split(key, iterations), jnp.arange(iterations) > 0)
         last, tried = lax.scan(iterate, blank, given)
@@ -73,25 +106,28 @@ class Mppi:
                 best = actions.from_features(
                     jnp.einsum("bn,bnd->bd", weights, actions.features(first))
                 )
-            calls = jnp.full(weights.shape, horizon * iterations)
+            calls = jnp.full(weights.shape, horizon * iterations * draws)
             action = jnp.where(model.training, drawn, best)
             return Plan(action, weights, value, first, calls, last.returns)
         policy = jnp.einsum("bn,bna->ba", weights, actions.features(first))
         starts = actions.features(tried[0])
         times = starts.sum((0, 2))
         q = jnp.einsum("ibn,ibna->ba", tried[1], starts) / jnp.maximum(times, 1)
-        action = jnp.where(model.training, drawn, policy.argmax(1))
-        return Plan(action, policy, value, None, (times * horizon).astype(int), q)
+        # A learned model's best return may be an error of it. A certain simulator's is real.
+        is_exact = root.logits is None and not is_random
+        best = first[lanes, last.returns.argmax(1)] if is_exact else policy.argmax(1)
+        action = jnp.where(model.training, drawn, best)
+        return Plan(action, policy, value, None, (times * horizon * draws).astype(int), q)
 
-    def _weights(self, found: Rollouts) -> Array:
+    def _weights(self, found: _Tried) -> Array:
         """[B, N, H] They sum to 1 over N."""
         gaps = found.returns - found.returns.mean(1, keepdims=True)
         # The second term keeps rounding errors from counting as differences.
         spread = gaps.std(1, keepdims=True) + 1e-6 * jnp.abs(found.returns).max(1, keepdims=True)
-        scaled = gaps / (self.temperature * spread + 1e-30)
-        return jax.nn.softmax(scaled[..., None] * found.sides, axis=1)
+        scaled = gaps / (self.temperature * spread + 2 * found.error + 1e-30)
+        return jax.nn.softmax(scaled[..., None] * found.goes_on, axis=1)
 
-    def _around(self, key: Array, last: Rollouts, actions: Any) -> Array:
+    def _around(self, key: Array, last: _Tried, actions: Any) -> Array:
         """[B, N, H, ...] Draws from a Gaussian, or a categorical, fitted to each step's moves."""
         weights = self._weights(last)
         if isinstance(actions, Box):
@@ -105,6 +141,12 @@ class Mppi:
         logits = jnp.log(weights).swapaxes(1, 2)[:, None]
         chosen = jax.random.categorical(key, logits, shape=(batch, count, horizon))
         return last.actions[jnp.arange(batch)[:, None, None], chosen, jnp.arange(horizon)]
+
+
+def _averaged(found: Rollouts, draws: int) -> _Tried:
+    returns, actions, sides = (x.reshape(len(x), -1, draws, *x.shape[2:]) for x in found)
+    variance = returns.var(2).mean(1, keepdims=True) / max(draws - 1, 1)
+    return _Tried(returns.mean(2), actions[:, :, 0], (sides != 0).any(2), jnp.sqrt(variance))
 
 
 def _stratified(key: Array, shape: tuple[int, ...]) -> Array:

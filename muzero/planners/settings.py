@@ -87,6 +87,8 @@ class SearchSettings(Settings):
     weight: Annotated[float, Needs("search.planner", "astar")] = added(0.7, ge=0, le=1)
     """A*: the state with the least weight · g + h is expanded. Below 1, solutions are found sooner
     and may be longer."""
+    oracle: bool = added(False)
+    """Plan on the simulator even if that reads state which the observation hides."""
     truth: Annotated[
         Literal["none", "dynamics", "rewards", "legal", "terminals", "all"], AnyCase
     ] = added("none")

@@ -15,16 +15,18 @@ from pydantic import Field
 from muzero.core.distributions import distribution_for
 from muzero.core.errors import UserError, require_memory
 from muzero.core.kernel import using_cpu
-from muzero.core.settings import Settings, added
-from muzero.core.types import Env, Leaf, Position, SearchModel, Task
+from muzero.core.settings import added
+from muzero.core.types import Env, Leaf, Position, SearchModel, Task, offers
 from muzero.dynamics.rollout import rollout_evaluator
 from muzero.dynamics.sampled import DEFAULT_SAMPLES, Sampling
 from muzero.dynamics.simulator import simulator_identity, simulator_model
+from muzero.envs.builtin.board import BoardGame
 from muzero.envs.host.cloned import ClonedEnv, Playouts
 from muzero.envs.host.contract import HostTask
 from muzero.envs.host.rollouts import Copies
-from muzero.envs.simulators import simulator_of
-from muzero.planners.base import Branch, Decision, Planner
+from muzero.envs.simulators import to_plan_on
+from muzero.envs.timed import Timed, with_time_limit
+from muzero.planners.base import Branch, Decision, OnSimulatorSettings, Planner
 from muzero.planners.outline import outline_tree
 from muzero.search import loop
 from muzero.search.film import filmed
@@ -41,7 +43,7 @@ _TIMED_NODES_PER_SECOND = 500_000
 _TIMED_TREE_BYTES = 2**29
 
 
-class UctSettings(Settings):
+class UctSettings(OnSimulatorSettings):
     simulations: int | None = Field(default=None, ge=1, le=50_000_000)
     """Simulations per move and tree; 200 unless `seconds` is given."""
     seconds: float | None = Field(default=None, gt=0)
@@ -158,7 +160,11 @@ class Uct(Planner):
         super().__init__(task)
         self.settings = settings
         self.copies = None
-        simulator_of(task)
+        self.env = to_plan_on(task, settings.oracle, adapts=True)
+        # These end by themselves within their limit.
+        self.counts_time = not (
+            isinstance(self.env, BoardGame | ClonedEnv) or offers(self.env, "playout")
+        )
         if isinstance(task, HostTask):
             self.copies = Copies(task, settings.rollouts, settings.horizon, settings.discount)
         self.playouts = None
@@ -199,8 +205,8 @@ class Uct(Planner):
             self.copies.reset(seed)
 
     def _prepare(self, state: Any, legal: Any) -> _Program:
-        s, source = self.settings, self.copies or self.task.simulator
-        assert source is not None
+        s = self.settings
+        source = self.copies or (with_time_limit(self.env) if self.counts_time else self.env)
         unlimited = s.model_copy(update={"simulations": None, "seconds": None})
         is_random = bool(self.copies and self.copies.is_random)
         program = _Program(source, unlimited, 1, self.sampling, is_random, self.playouts)
@@ -223,6 +229,8 @@ class Uct(Planner):
         state, legal = position.state, position.legal
         if self.copies:
             state = np.int32(self.copies.root(position, _child_handles(old)))
+        elif self.counts_time:
+            state = Timed(state, np.int32(position.time or 0))
         program = self.program = self.program or self._prepare(state, legal)
         if old is None:
             key = np.zeros(2, np.uint32) if self.repeats else self.next_key()

@@ -11,12 +11,14 @@ import numpy as np
 from muzero.assembly.parts import task_of
 from muzero.assembly.policy import make_policy, plain
 from muzero.assembly.unread import explained, unread_in_play
-from muzero.config.loading import load_config
+from muzero.config.loading import read_stored
 from muzero.config.schema import PART_KEYS, Config
+from muzero.core import trust
 from muzero.core.errors import UserError, unknown
 from muzero.core.progress import warn
 from muzero.core.settings import OBJECT, Reads, SettingError, is_users, recording
 from muzero.core.types import Env, Position, Task
+from muzero.envs.spaces import Spaces, read_spaces, require_same_keys, spaces_of
 from muzero.networks.moments import RewardSizes
 from muzero.networks.network import AUXILIARY, Network, Weights
 from muzero.planners.agent import Agent
@@ -32,6 +34,7 @@ _NOT_THE_NETWORK = re.compile(rf"^(params/{AUXILIARY}|kept)/")
 _MEANINGS = (
     "value_limit",
     "value_spacing",
+    "squashed_mean",
     "least_std",
     "scale_rewards",
     "encoding",
@@ -47,6 +50,7 @@ class Source(NamedTuple):
     config: Config
     weights: Path | Weights
     changed: tuple[str, ...] = ()  # the keys that options set otherwise than the run has them
+    spaces: Spaces | None = None
 
 
 def pretrained() -> list[str]:
@@ -86,13 +90,16 @@ def stored(
 ) -> Source:
     if odd := [key for key in parts or {} if key not in PART_KEYS]:
         raise unknown("part", odd[0], PART_KEYS)
-    config = load_config(folder.config, parts)
+    config = read_stored(folder.config, parts)
+    trust.grant(options)
     try:
         playing = with_options(config, options)
         changed = tuple(
             f"search.{key}" for key, value in playing.search if value != getattr(config.search, key)
         )
-        return Source(name, playing, folder.weights_at(options.get("at")), changed)
+        return Source(
+            name, playing, folder.weights_at(options.get("at")), changed, read_spaces(folder.path)
+        )
     except UserError as error:
         raise UserError(f"{name}: {error}") from None
 
@@ -109,7 +116,7 @@ def require_plain(agent: Agent) -> None:
 
 def in_memory(agent: Agent) -> Source:
     require_plain(agent)
-    return Source(agent.name, agent.config, agent.weights)
+    return Source(agent.name, agent.config, agent.weights, (), spaces_of(agent.task))
 
 
 def _misfit(config: Config, task: Task, name: str) -> str:
@@ -146,6 +153,7 @@ def fitted_policy(
 
 
 def _fitting(source: Source, network: Network, task: Task, ignored: re.Pattern[str]) -> Weights:
+    require_same_keys(task, source.spaces, source.name)
     like = jax.eval_shape(network.init, jax.random.key(0))
     try:
         if isinstance(source.weights, Path):
@@ -197,6 +205,7 @@ def initial_weights(source: Source, config: Config, task: Task, network: Network
     is_same = config.env == source.config.env and not config.env.startswith(OBJECT)
     if not is_same and (old := weights.moments.rewards) is not None:
         # Another task may pay in another unit, so the old one lasts only until the first reward.
-        rewards = RewardSizes(*np.array([1e-9, old.unit, 0], np.float32))
+        unit = old.unit(source.config.network.largest_reward)
+        rewards = RewardSizes(*np.array([1e-9, unit, 0], np.float32))
         weights = weights._replace(moments=weights.moments._replace(rewards=rewards))
     return weights

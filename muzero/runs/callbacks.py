@@ -1,7 +1,6 @@
 """What watches a run. Each callback gets every row of metrics."""
 
 import functools
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -78,20 +77,6 @@ def run_callbacks(callbacks: Sequence[Callback], row: dict[str, Any], run: RunVi
             if row.setdefault(name, float(number)) != number and number == number:
                 run.warn(f"a callback returned the metric {name!r}, whose name is taken. Rename it")
     return stop
-
-
-def clipping_warning(value_limit: float) -> Callback:
-    times = itertools.count(1)
-
-    def check(row: Metrics) -> None:
-        # A young model may imagine too large a value once.
-        if row.get("clipped_targets") and next(times) == 2:
-            warn(
-                f"some targets lie beyond network.value_limit = {value_limit:g} and are being "
-                "clipped. Raise it"
-            )
-
-    return check
 
 
 class Symptoms:

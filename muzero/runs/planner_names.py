@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from muzero.assembly.parts import task_of
-from muzero.config.loading import load_config
+from muzero.config.loading import read_stored
 from muzero.config.schema import Config
 from muzero.core.errors import UserError
 from muzero.core.settings import Settings, parse_options
+from muzero.core.trust import takes_trust
 from muzero.core.types import Task
 from muzero.envs.names import EnvSpec, make_task
-from muzero.envs.survey import warn_before_planning
+from muzero.envs.spaces import arranged
 from muzero.evaluation.episodes import Player
 from muzero.planners.agent import Agent
 from muzero.planners.alphabeta import AlphaBeta, AlphaBetaSettings, MinimaxSettings
@@ -70,7 +71,7 @@ def spelled_out(trained: Config, options: Mapping[str, Any]) -> dict[str, Any]:
 def resolved_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """All of a planner's options, defaults included."""
     if name.lower() not in PLANNERS:
-        return spelled_out(load_config(find_run(name).config), options)
+        return spelled_out(read_stored(find_run(name).config), options)
     values = PLANNERS[name.lower()][0].parse(options).identity()
     return {key: value for key, value in values.items() if value is not None}
 
@@ -99,14 +100,15 @@ def trained_source(
 
 def choose_task(env: EnvSpec | None, *specs: PlannerSpec) -> Task:
     """The environment given, or else that of the first trained one among the planners."""
-    if env is not None:
-        return make_task(env)
+    task = None if env is None else make_task(env)
     for spec in specs:
-        if isinstance(spec, Agent):
+        if isinstance(spec, Agent) and task is None:
             return spec.task
         if source := trained_source(spec):
-            return task_of(source.config)
-    raise UserError("name an environment with --env, such as --env cartpole")
+            return arranged(task or task_of(source.config), source.spaces)
+    if task is None:
+        raise UserError("name an environment with --env, such as --env cartpole")
+    return task
 
 
 def make_planner(spec: PlannerSpec, task: Task) -> Planner:
@@ -122,8 +124,6 @@ def make_planner(spec: PlannerSpec, task: Task) -> Planner:
         settings = PLANNERS[name.lower()][0].parse(options)
     except UserError as error:
         raise UserError(f"{spec}: {error}") from None
-    if isinstance(settings, MinimaxSettings | ExpectimaxSettings) and task.simulator:
-        warn_before_planning(task)
     if isinstance(settings, MinimaxSettings):
         return AlphaBeta(task, settings)
     if isinstance(settings, ExpectimaxSettings):
@@ -149,8 +149,13 @@ def opponent_for(task: Task, spec: PlannerSpec | None) -> Player | None:
     return None
 
 
+@takes_trust
 def load(
-    run: PlannerSpec, env: EnvSpec | None = None, *, parts: Mapping[str, Any] | None = None
+    run: PlannerSpec,
+    env: EnvSpec | None = None,
+    *,
+    parts: Mapping[str, Any] | None = None,
+    trust: bool = False,
 ) -> Agent:
     """A trained run as an agent. `run` may carry options: "runs/cp:search=puct,simulations=50".
 
@@ -164,6 +169,6 @@ def load(
         task = make_task(env)
     else:
         task = run.task if isinstance(run, Agent) else task_of(source.config)
-    agent = agents.make_agent(source, task)
+    agent = agents.make_agent(source, arranged(task, source.spaces))
     agent.name = str(run)
     return agent

@@ -39,9 +39,16 @@ def version(name: str) -> str:
         return "not installed"
 
 
+def libraries() -> list[str]:
+    """Those that decide a result: ours, and those of environments that have been imported."""
+    return [
+        *LIBRARIES,
+        *(name for module, name in _OF_ENVIRONMENTS.items() if module in sys.modules),
+    ]
+
+
 def versions() -> dict[str, str]:
-    used = [name for module, name in _OF_ENVIRONMENTS.items() if module in sys.modules]
-    names = ("muzero", *LIBRARIES, *used)
+    names = ("muzero", *libraries())
     return {"python": platform.python_version(), **{name: version(name) for name in names}}
 
 

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from muzero.assembly.parts import given_object
+from muzero.assembly.policy import require_turn_shown
 from muzero.config.loading import load_config
 from muzero.config.schema import Config
 from muzero.core.errors import UserError
@@ -18,13 +19,17 @@ from muzero.core.files import locked, write_atomically, write_json
 from muzero.core.formatting import UNTRAINED
 from muzero.core.progress import Bar, progress_bar, say, warn
 from muzero.core.settings import OBJECT, SettingError
+from muzero.core.trust import require, takes_trust
+from muzero.core.types import Task
+from muzero.envs.host.contract import HostTask
 from muzero.envs.names import EnvSpec
-from muzero.envs.survey import warn_before_learning
+from muzero.envs.spaces import read_spaces, require_same_keys, write_spaces
+from muzero.envs.survey import require_learnable
 from muzero.networks.network import Weights
 from muzero.planners.agent import Agent
 from muzero.runs import agents, provenance
 from muzero.runs.assembled import Assembled
-from muzero.runs.callbacks import Callback, RunView, Symptoms, clipping_warning, run_callbacks
+from muzero.runs.callbacks import Callback, RunView, Symptoms, run_callbacks
 from muzero.runs.planner_names import trained_source
 from muzero.runs.process import in_first_process
 from muzero.runs.signals import Hung, deferred_signals
@@ -44,6 +49,7 @@ class Interrupted(KeyboardInterrupt):
         self.number = number
 
 
+@takes_trust
 def train(
     config: str | Path | Mapping[str, Any] | Config,
     out: str | Path | None = None,
@@ -53,6 +59,7 @@ def train(
     resume: bool = False,
     env: EnvSpec | None = None,
     callbacks: Sequence[Callback] = (),
+    trust: bool = False,
 ) -> dict[str, Any]:
     """Train a preset, TOML file or mapping into the folder `out`, and return its summary.
 
@@ -66,6 +73,7 @@ def train(
         config = load_config(config, {**(overrides or {}), **given})
     elif overrides or given:
         raise UserError("seed, env and overrides do not apply to a resolved config")
+    require(config.model_dump(), config.stored_in)
     callbacks = [callbacks] if callable(callbacks) else list(callbacks)
     if odd := [callback for callback in callbacks if not callable(callback)]:
         raise UserError(f"a callback must be a function of one row of metrics, not {odd[0]!r:.60}")
@@ -75,14 +83,19 @@ def train(
         trainer = assembled.trainer
         for message in assembled.warnings():
             warn(message)
-        if not config.is_offline:
-            warn_before_learning(trainer.task)
+        is_new = not (resume and folder.latest_checkpoint())
+        require_same_keys(trainer.task, read_spaces(folder.path) if resume else None, "the run")
+        if is_new:
+            require_turn_shown(config, trainer.task)
+        if is_new and not config.is_offline:
+            require_learnable(trainer.task, config.network.history)
+            callbacks = [partial(_require_whole_observations, trainer.task), *callbacks]
         simulator = trainer.task.simulator
         if config.model == "learned" and simulator and not simulator.deterministic:
             warn(
                 f"{config.env} is random, and the model imagines one outcome. Try model=stochastic"
             )
-        initial = None if resume and folder.latest_checkpoint() else first_weights(config, trainer)
+        initial = first_weights(config, trainer) if is_new else None
         run = _Run(assembled, folder, started, callbacks)
         if jax.process_index() == 0:
             stack.enter_context(locked(folder.path))
@@ -90,6 +103,11 @@ def train(
         summary = run.go(initial, stack.enter_context(deferred_signals()))
     say(f"The run is in {folder.path}")
     return summary
+
+
+def _require_whole_observations(task: Task, _: Row) -> None:
+    if isinstance(task, HostTask) and task.observations.loss:
+        raise UserError(task.observations.loss)
 
 
 def first_weights(config: Config, trainer: Trainer) -> Weights | None:
@@ -125,11 +143,7 @@ class _Run:
         self.monitor.folder = folder if self.writes else None
         task = trainer.task
         symptoms = Symptoms(config.steps, task.num_actions > 1, task.num_players == 2)
-        watching: list[Callback] = [
-            clipping_warning(config.network.value_limit),
-            symptoms,
-            *callbacks,
-        ] * self.writes
+        watching: list[Callback] = [symptoms, *callbacks] * self.writes
         self.callbacks: list[Callback] = [self.monitor, *watching]
 
     def go(self, initial: Weights | None, signals: list[int]) -> dict[str, Any]:
@@ -139,6 +153,7 @@ class _Run:
         with ExitStack() as stack:
             if self.writes:
                 write_atomically(self.folder.config, self.config.to_toml())
+                write_spaces(self.folder.path, trainer.task)
                 log = MetricLog(self.folder, state.iteration * size)
                 self.log = stack.enter_context(closing(log))
                 scores: list[Any] = [

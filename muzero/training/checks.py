@@ -10,12 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from muzero.core.errors import UserError, memory_of, require_memory
-from muzero.core.progress import warn_once
 from muzero.core.types import Task
 from muzero.envs.jax_task import no_legal_action
 from muzero.networks.architectures.binary import BinaryModel
 from muzero.networks.architectures.grid import GridModel
-from muzero.networks.network import Network
+from muzero.networks.network import Network, Weights
 from muzero.planners.policy import SearchPolicy, require_tree_memory
 from muzero.training.devices import Devices
 from muzero.training.learner import Learner, LearnerState
@@ -98,7 +97,7 @@ def experience(outcome: Outcome, task: Task, network: Network) -> None:
         isinstance(model, GridModel) and model.flips_sides and not model.settings.extra_turns
     )
     if always_swaps and network.learns_discount and (outcome.discount > 0).any():
-        warn_once(
+        raise UserError(
             f"{task.name} let a player move twice running, and the grid layout swaps sides at "
             "every step. Set network.extra_turns=true"
         )
@@ -108,6 +107,35 @@ def experience(outcome: Outcome, task: Task, network: Network) -> None:
             f"{task.name} let a player move twice running, but the learned model assumes "
             "that the players alternate. Set network.learned_discount=true, or model=simulator"
         )
+
+
+class ValueRange:
+    """Stops a run whose targets are clipped, unless only a young model's errors are to blame.
+
+    It tells by each environment's running sum S ← r + γ · S, which is as large as a real return.
+    """
+
+    def __init__(self, learner: Learner) -> None:
+        self.learner, self.largest = learner, 0.0
+        self.sums: Any = 0.0
+
+    def note(self, outcome: Outcome) -> None:
+        rewards = np.sign(outcome.reward) if self.learner.targets.clip_rewards else outcome.reward
+        onward = self.learner.gamma * outcome.discount * ~outcome.truncated
+        for reward, discount in zip(rewards, onward, strict=True):
+            self.sums += reward
+            self.largest = max(self.largest, np.abs(self.sums).max())
+            self.sums *= discount
+
+    def check(self, metrics: Mapping[str, float], weights: Weights) -> None:
+        if metrics.get("clipped_targets"):
+            support = self.learner.network.support_of(weights)
+            if support.outside(self.largest):
+                raise UserError(
+                    f"returns of about {self.largest / support.unit:.4g} pass "
+                    f"network.value_limit = {support.limit:g}, and would be learned wrongly. "
+                    "Raise it, in a new run"
+                )
 
 
 def losses(metrics: Mapping[str, float], env_steps: int, own: Sequence[Loss]) -> None:

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 import jax
 import optax
 
+from muzero.networks.network import AUXILIARY
 from muzero.training.settings import LearnSettings
 
 FROZEN = "frozen"
+_OUTPUTS = (AUXILIARY, "chance_odds", "chance_value")
 
 
 class Optimizer(NamedTuple):
@@ -33,30 +35,26 @@ def without_frozen(changes: Any) -> Any:
     return jax.tree.map_with_path(masked, changes)
 
 
+def _is_hidden(path: Any, x: Any) -> bool:
+    """Whether a parameter is the matrix of a layer that gives none of the network's outputs."""
+    names = [str(getattr(k, "key", "")) for k in path]
+    is_output = names[0] in _OUTPUTS or any(name.endswith("_head") for name in names)
+    return x.ndim == 2 and names[-1] == "kernel" and not is_output
+
+
 def _muon(settings: LearnSettings) -> optax.GradientTransformation:
     """Scaled so that AdamW's learning rates suit it."""
 
-    def is_hidden(x: Any) -> bool:
-        return x.ndim == 2 and min(x.shape) > 16
-
     def hidden_layers(params: Any) -> Any:
         matrix = optax.contrib.MuonDimensionNumbers()
-        return jax.tree.map(lambda x: matrix if is_hidden(x) else None, params)
+        return jax.tree.map_with_path(lambda k, x: matrix if _is_hidden(k, x) else None, params)
 
-    def made_for(params: Any) -> optax.GradientTransformation:
-        # Only hidden layers decay. Without any, the key stays unread, and so is reported.
-        decays = any(map(is_hidden, jax.tree.leaves(params)))
-        return optax.contrib.muon(
-            1.0,
-            ns_steps=4,
-            weight_decay=settings.weight_decay if decays else 0.0,
-            consistent_rms=0.2,
-            muon_weight_dimension_numbers=hidden_layers,
-        )
-
-    return optax.GradientTransformation(
-        lambda params: made_for(params).init(params),
-        lambda changes, state, params=None: made_for(params).update(changes, state, params),
+    return optax.contrib.muon(
+        1.0,
+        ns_steps=4,
+        weight_decay=settings.weight_decay,
+        consistent_rms=0.2,
+        muon_weight_dimension_numbers=hidden_layers,
     )
 
 

@@ -148,8 +148,8 @@ class LearnSettings(Settings):
     """The first learning rate."""
     final_rate: Share = 0.02
     """Share of the learning rate left at the end of its cosine decay."""
-    weight_decay: Annotated[float, Needs("learn.optimizer", "adamw")] = Field(default=0.0001, ge=0)
-    """Decoupled weight decay. Under Muon, only of matrices with both sides above 16."""
+    weight_decay: float = Field(default=0.0001, ge=0)
+    """Decoupled weight decay. Under Muon, only of the hidden layers."""
     max_grad_norm: float = Field(default=5.0, gt=0)
     """Gradients are scaled down to this global norm."""
     target_rate: Annotated[Share, Needs("targets.bootstrap", "network")] = added(0.0)

@@ -68,6 +68,7 @@ class Trainer:
         self.steps_per_iteration = self.collect.envs * self.collect.steps
         self.iterations = self.steps // self.steps_per_iteration
         self._length = self.replay.capacity // self.collect.envs
+        self._range = checks.ValueRange(self.learner)
         self._warmup, self._reanalysed = self.replay.warmup, 0
         if self.stages[0].reanalyser:
             wanted = math.ceil(self.replay.reanalyse * self.collect.steps)
@@ -123,6 +124,7 @@ class Trainer:
         )
         outcome = fetch(checks.outcome_of(experience))
         checks.experience(outcome, self.task, self.learner.network)
+        self._range.note(outcome)
 
         written = np.int32(done * self.collect.steps)
         moments, replay = self._store(weights, state.replay, written, experience)
@@ -131,6 +133,7 @@ class Trainer:
             learner = learner._replace(bonus=self._count(learner.bonus, experience))
 
         learner, replay, losses = self._update(compiled, span, done, learner, replay)
+        self._range.check(losses, learner.weights)
         learner = learner._replace(weights=compiled.stage.keep(learner.weights, progress))
 
         episode_stats = state.episode_stats.after(outcome)

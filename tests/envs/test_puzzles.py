@@ -4,6 +4,8 @@ import pytest
 
 import muzero
 from muzero.envs.builtin.puzzles import cube
+from muzero.envs.builtin.puzzles.puzzle import TooLarge
+from muzero.envs.builtin.puzzles.sokoban import Sokoban
 
 KEYS = jax.random.split(jax.random.key(0), 64)
 CORRIDOR = "#######\n#@ $ .#\n#######\n"
@@ -54,9 +56,51 @@ def test_an_unsolvable_or_malformed_level_is_refused(row, tmp_path):
         muzero.make_env(f"sokoban:levels={tmp_path / 'levels.txt'}")
 
 
-def test_a_puzzle_too_large_to_grade_is_refused():
-    with pytest.raises(muzero.UserError, match="too many states"):
-        muzero.grade("random", "slide:size=4")
+def levels(tmp_path, text):
+    (tmp_path / "levels.txt").write_text(text)
+    return f"sokoban:levels={tmp_path / 'levels.txt'}"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\t\t#######\n\t\t#@ $ .#\n\t\t#######\n",
+        "7#|#@-$-.#|7#\n",
+        "3(2#)#|\n#@ $ .#|7#\n",
+        "# Level 12\n" + CORRIDOR + "Title: #3\n",
+        "#2\n### The end ###\n" + CORRIDOR,
+    ],
+)
+def test_no_level_is_dropped(text, tmp_path):
+    first, second = muzero.make_env(levels(tmp_path, f"{CORRIDOR}\n{text}")).listed
+    np.testing.assert_array_equal(first, second)
+
+
+@pytest.mark.parametrize("text", ["7#|#pb-.#|7#", "\t#####\n  #@$.#\n\t#####", "9999(9999#)|#@$.#"])
+def test_a_level_that_cannot_be_read_is_refused_by_its_line(text, tmp_path):
+    with pytest.raises(muzero.UserError, match="line 5"):
+        muzero.make_env(levels(tmp_path, f"{CORRIDOR}\n{text}"))
+
+
+def test_the_time_limit_is_never_below_a_solution(tmp_path):
+    turns = ["#" * 28 + " #", "# " + "#" * 28]
+    rows = [x for i in range(9) for x in ("#" + " " * 28 + "#", turns[i % 2])]
+    rows[0], rows[-2], rows[-1] = "#@" + rows[0][2:], rows[-2][:-3] + "$.#", "#" * 30
+    env = muzero.make_env(levels(tmp_path, "\n".join(["#" * 30, *rows])))
+    assert env.max_steps >= env.shortest(env.listed[0]) > 250
+    assert muzero.make_env("sokoban:scramble=300").max_steps >= 300
+
+
+def test_each_level_is_graded_once_and_only_its_excess_needs_the_solver(tmp_path, monkeypatch):
+    name = levels(tmp_path, f"{CORRIDOR}\n#####\n#@$.#\n#####\n\n#####\n#@  #\n# $ #\n#. ##\n#####")
+
+    def gives_up(self, state):
+        raise TooLarge
+
+    assert muzero.grade("astar", name, episodes=50)["excess_over"] == 3
+    monkeypatch.setattr(Sokoban, "shortest", gives_up)
+    found = muzero.grade("astar", name)
+    assert (found["episodes"], found["solved"], found["excess_moves"]) == (3, 1, None)
 
 
 def test_deepsea_pays_only_for_going_right_all_the_way():

@@ -1,6 +1,5 @@
 """Where Gymnasium environments come from. Each source makes as many as a run needs."""
 
-import copy
 import importlib
 import importlib.metadata
 import importlib.util
@@ -10,7 +9,7 @@ from typing import Any, cast
 import gymnasium
 
 from muzero.core.errors import UserError, cause_of, require_extra, unknown
-from muzero.core.progress import warn
+from muzero.envs.host.copying import exact_copy
 
 # (whether it should draw pictures) -> a new environment
 Source = Callable[[bool], gymnasium.Env]
@@ -34,7 +33,7 @@ def _find(env_id: str) -> None:
     """Import installed packages until one of them has registered this id."""
     own = env_id.partition("/")[0].replace("-", "_")
     plugins = [entry.module for entry in importlib.metadata.entry_points(group="gymnasium.envs")]
-    for module in (*[own] * ("/" in env_id), *plugins, *_REGISTERING):
+    for module in (*[own] * ("/" in env_id and own != "ALE"), *plugins, *_REGISTERING):
         if any(env_id in (known, known.rpartition("-v")[0]) for known in gymnasium.registry):
             return
         if module.partition(".")[0].isidentifier() and importlib.util.find_spec(module):
@@ -95,20 +94,12 @@ def atari(game: str, options: Mapping[str, Any]) -> Source:
 
 def copies_of(env: gymnasium.Env, name: str) -> Source:
     """The object itself is never stepped or closed."""
-    inner = env.unwrapped
-    if isinstance(inner, gymnasium.utils.EzPickle) and not hasattr(inner, "__deepcopy__"):
-        warn(
-            f"copies of {name} are built anew from its constructor's arguments, and lose any later "
-            "change to the unwrapped environment. To keep it, pass a function that makes one"
-        )
 
     def make(pictures: bool) -> gymnasium.Env:
         try:
-            return copy.deepcopy(env)
-        except Exception as error:
-            raise UserError(
-                f"{name} cannot be copied ({cause_of(error)}). Pass a function that makes a new one"
-            ) from error
+            return exact_copy(name, env)
+        except UserError as error:
+            raise UserError(f"{error}. Pass a function that makes a new one") from error
 
     return make
 

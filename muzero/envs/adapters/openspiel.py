@@ -22,10 +22,18 @@ _CHANCE = -1  # as the player to move
 
 
 class OpenSpielEnv(Cloneable):
-    __slots__ = ("game", "lists_outcomes", "observers", "pays_at_end", "player", "state")
+    __slots__ = (
+        "game",
+        "lists_outcomes",
+        "observers",
+        "pays_at_end",
+        "player",
+        "shows_legal",
+        "state",
+    )
 
-    def __init__(self, game: Any, lists_outcomes: bool = False) -> None:
-        self.game, self.lists_outcomes = game, lists_outcomes
+    def __init__(self, game: Any, lists_outcomes: bool = False, shows_legal: bool = False) -> None:
+        self.game, self.lists_outcomes, self.shows_legal = game, lists_outcomes, shows_legal
         self.pays_at_end = game.get_type().reward_model.name == "TERMINAL"
         self.observers: dict[int, Any] = {}  # one for each thread, shared with the clones
         self.state: Any = None
@@ -34,7 +42,7 @@ class OpenSpielEnv(Cloneable):
     def clone(self) -> Self:
         twin = object.__new__(type(self))
         twin.game, twin.lists_outcomes = self.game, self.lists_outcomes
-        twin.pays_at_end = self.pays_at_end
+        twin.pays_at_end, twin.shows_legal = self.pays_at_end, self.shows_legal
         twin.state, twin.player, twin.observers = self.state.clone(), self.player, self.observers
         return twin
 
@@ -54,6 +62,11 @@ class OpenSpielEnv(Cloneable):
             observer.set_from(live.state, live.player)
             row[:] = observer.tensor
         rows[:, size:] = np.array([live.player for live in states])[:, None]
+        if self.shows_legal:
+            masks = np.zeros((len(rows), self.game.num_distinct_actions()), np.float32)
+            for mask, live in zip(masks, states, strict=True):
+                mask[live.moves()] = 1
+            return np.concatenate([rows[:, : size + 1], masks], 1)
         return (
             rows.reshape(len(rows), -1, *shape[1:]).transpose(0, 2, 3, 1)
             if len(shape) == 3
@@ -152,7 +165,7 @@ def _chance_moves_once(game: Any) -> bool:
 
 
 def openspiel_env(name: str, options: Mapping[str, Any]) -> ClonedEnv:
-    """`options` are the game's parameters, and our `max_steps` and `outcomes`."""
+    """`options` are the game's parameters, and our `max_steps`, `outcomes` and `show_legal`."""
     pyspiel, parameters = require_extra("pyspiel", "openspiel"), dict(options)
     if name not in pyspiel.registered_names():
         # OpenSpiel's Python games register themselves when they are imported.
@@ -160,8 +173,10 @@ def openspiel_env(name: str, options: Mapping[str, Any]) -> ClonedEnv:
     if name not in pyspiel.registered_names():
         raise unknown("OpenSpiel game", name, pyspiel.registered_names())
     limit, may_list = parameters.pop("max_steps", None), parameters.pop("outcomes", True)
-    if not isinstance(may_list, bool) or not (limit is None or (type(limit) is int and limit > 0)):
-        raise UserError("max_steps must be a whole number above 0, and outcomes true or false")
+    if not (limit is None or (type(limit) is int and limit > 0)):
+        raise UserError("max_steps must be a whole number above 0")
+    if {type(may_list), type(shows_legal := parameters.pop("show_legal", False))} != {bool}:
+        raise UserError("outcomes and show_legal must be true or false")
     kind = next(kind for kind in pyspiel.registered_games() if kind.short_name == name)
     if not (kind.default_loadable or parameters):
         needed = ", ".join(kind.parameter_specification)
@@ -170,14 +185,16 @@ def openspiel_env(name: str, options: Mapping[str, Any]) -> ClonedEnv:
         game = pyspiel.load_game(f"{name}({','.join(f'{k}={v}' for k, v in parameters.items())})")
     except (RuntimeError, LookupError, ValueError) as error:
         raise UserError(f"cannot load openspiel:{name}: {' '.join(str(error).split())}") from None
-    return env_of_game(game, limit, may_list)
+    return env_of_game(game, limit, may_list, shows_legal)
 
 
 def is_openspiel(env: Any) -> bool:
     return hasattr(env, "new_initial_state")
 
 
-def env_of_game(game: Any, limit: int | None = None, may_list: bool = True) -> ClonedEnv:
+def env_of_game(
+    game: Any, limit: int | None = None, may_list: bool = True, shows_legal: bool = False
+) -> ClonedEnv:
     name = game.get_type().short_name
     if reason := _obstacle(game):
         raise UserError(f"openspiel:{name} {reason}, so these planners cannot play it")
@@ -188,9 +205,9 @@ def env_of_game(game: Any, limit: int | None = None, may_list: bool = True) -> C
     if is_random and may_list and game.max_chance_outcomes() <= _MOST_LISTED:
         outcomes = game.max_chance_outcomes() * _chance_moves_once(game)
     make = partial(ListedClonedEnv, outcomes) if outcomes else ClonedEnv
-    live = partial(OpenSpielEnv, game, bool(outcomes))
+    live = partial(OpenSpielEnv, game, bool(outcomes), shows_legal)
     env = make(live, game.num_distinct_actions(), game.num_players(), steps, not is_random)
     if game.get_type().reward_model.name == "TERMINAL":
         env.best_return = game.max_utility()
-    env.rules = "Type the number of a move."
+    env.rules, env.hides_state = "Type the number of a move.", False
     return env

@@ -78,6 +78,7 @@ class CartPole(Env):
 class CartPoleWithoutVelocities(CartPole):
     """Only the position and the angle are observed, so it takes a history to balance."""
 
+    hides_state = True
     state_from = Env.state_from
 
     def observe(self, state: Array) -> Array:

@@ -37,7 +37,7 @@ class EnvError(Exception):
 
 class HostEnv(ABC):
     """An environment that runs in Python, for one player or two. One object plays one episode at a
-    time. A subclass of your own also declares the four attributes.
+    time. A subclass of your own also declares the attributes.
     """
 
     observation_space: Any = None
@@ -47,6 +47,10 @@ class HostEnv(ABC):
     """1, or 2 for a zero-sum game with perfect information."""
     max_steps: int = DEFAULT_TIME_LIMIT
     """Episodes are truncated after this many steps."""
+    deterministic: bool | None = None
+    """False if a step may have several outcomes. By default that is found by trying."""
+    hides_state: bool | None = None
+    """Whether it has state that no player is shown. By default that is looked for."""
 
     @abstractmethod
     def reset(self, seed: int) -> TimeStep: ...
@@ -72,6 +76,8 @@ class HostTask:
     simulator: Env | None = None
     rules = ""
     shows_turn = False  # the observation's last number is the player to move
+    # Makes each real move, once a planner relies on copies: see `fidelity.py`.
+    real_step: Callable[["HostEpisode", Any], Outcome] | None = None
     without_turn: "HostTask"  # where it is: the same task, with the observation as it came
 
     def __init__(
@@ -237,6 +243,9 @@ class HostEpisode:
         return twin
 
     def step(self, action: Any) -> Outcome:
+        return (self.task.real_step or HostEpisode.advance)(self, action)
+
+    def advance(self, action: Any) -> Outcome:
         time, decoded = (self.position.time or 0) + 1, self.task.decode(action)
         seen = self.task.checked(lambda: self._kept(self.live.step(decoded)), time)
         self.position = self.position.then(action, Position(self.live, seen.observation, seen.mask))

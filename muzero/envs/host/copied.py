@@ -18,6 +18,10 @@ from muzero.core.types import Env, Position, Step
 from muzero.envs.host.callback import by_lane
 from muzero.envs.host.contract import HostEnv, HostTask
 from muzero.envs.host.copying import Copier
+from muzero.envs.host.fidelity import met_chance
+
+# A step may draw a random number and yet have one outcome. The n-th to draw is tried 64 / n times.
+_TRIES = 64
 
 
 class State(NamedTuple):
@@ -27,6 +31,7 @@ class State(NamedTuple):
 
 
 class _Copy(NamedTuple):
+    copier: Copier
     live: HostEnv | None  # None after the end
     legal: np.ndarray
     time: int
@@ -38,19 +43,20 @@ class CopiedEnv(Env):
         self.task, self.deterministic = task, not is_random
         self.num_actions, self.num_players = task.num_actions, task.num_players
         self.action_space, self.max_steps = task.action_space, task.max_steps
-        self._copier, self._copies = Copier(task.name), dict[bytes, _Copy]()
+        self._copies, self._drawing_steps = dict[bytes, _Copy](), 0
         self._failure: BaseException | None = None
 
     def forget(self) -> None:
         """Drop all copies. States made so far may not be used again."""
         self._copies.clear()
-        self._copier.forget()
 
     def adopt(self, position: Position, key: Any) -> State:
         """The state of a real position. `key` decides the random numbers of its copies."""
         name = np.array([len(self._copies) + 1, zlib.crc32(np.asarray(key).tobytes())], np.uint32)
-        live = self._copier.adopt(position.state, zlib.crc32(name.tobytes()))
-        self._copies[name.tobytes()] = _Copy(live, position.legal, position.time or 0)
+        copier = Copier(self.task.name, position.state, zlib.crc32(name.tobytes()))
+        self._copies[name.tobytes()] = _Copy(
+            copier, copier.first, position.legal, position.time or 0
+        )
         return State(name, position.observation, position.legal)
 
     def raise_failure(self) -> None:
@@ -66,7 +72,10 @@ class CopiedEnv(Env):
 
     def _stepped(self, before: _Copy, action: np.ndarray) -> _Copy:
         assert before.live is not None
-        task, live, time = self.task, self._copier.copy(before.live), before.time + 1
+        if before.time >= self.task.max_steps and before.row is not None:
+            # It may have no next step to give. The state waits, unpaid, and so keeps its value.
+            return before._replace(row=np.concatenate(([0, 1], before.row[2:])))
+        task, live, time = self.task, before.copier.copy(before.live), before.time + 1
         seen = task.checked(lambda: live.step(task.decode(action)), time)
         # At the time limit a state still has a value. An environment that cuts an episode short
         # by itself may have no next step to give.
@@ -74,7 +83,18 @@ class CopiedEnv(Env):
         row = np.concatenate(
             ([seen.reward, seen.discount * (not is_over)], seen.mask, seen.observation), None
         )
-        return _Copy(None if is_over else live, seen.mask, time, row)
+        return _Copy(before.copier, None if is_over else live, seen.mask, time, row)
+
+    def _certainly_stepped(self, before: _Copy, action: np.ndarray) -> _Copy:
+        after = self._stepped(before, action)
+        if self._drawing_steps < _TRIES and before.copier.has_drawn():
+            self._drawing_steps += 1
+            shown = slice(None if after.live else 2)
+            for _ in range(_TRIES // self._drawing_steps):
+                if (self._stepped(before, action).row[shown] != after.row[shown]).any():
+                    raise met_chance(self.task.name, after.time)
+            before.copier.has_drawn()
+        return after
 
     def _fill(self, row: np.ndarray, names: np.ndarray, action: np.ndarray) -> None:
         before, name = self._copies.get(names[:2].tobytes()), names[2:].tobytes()
@@ -86,7 +106,8 @@ class CopiedEnv(Env):
         try:
             # A step that is asked for again must give the same result.
             if name not in self._copies:
-                self._copies[name] = self._stepped(before, action)
+                step = self._certainly_stepped if self.deterministic else self._stepped
+                self._copies[name] = step(before, action)
             row[:] = self._copies[name].row
         except BaseException as error:
             self._failure = error

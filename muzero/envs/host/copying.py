@@ -1,71 +1,84 @@
 """Copies of an environment that runs in Python, with random numbers of their own."""
 
 import copy
+import pickle
 import random
-from typing import Any
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import gymnasium
 import numpy as np
 
 from muzero.core.errors import UserError, cause_of
-from muzero.envs.host.contract import HostEnv
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 # Never changed by a step, and slow to copy.
 _CONSTANTS = (gymnasium.spaces.Space, gymnasium.envs.registration.EnvSpec)
 
+Live = TypeVar("Live")
+
 
 class Copier:
-    """Copies of an adopted copy share its generators, so that each of them sees new draws."""
+    """Copies one environment. With a `seed`, the copy `first` cannot foresee its random numbers.
 
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.forget()
+    Copies of `first` share its generators, so that each of them sees new draws.
+    """
 
-    def forget(self) -> None:
-        self._shared: dict[int, Any] = {}
-        self._untouched: list[tuple[Any, str]] = []
-
-    def adopt(self, live: HostEnv, seed: int | None) -> HostEnv:
-        """Copy the real environment. With a `seed`, the copy cannot foresee its random numbers."""
+    def __init__(self, name: str, live: Any, seed: int | None = None) -> None:
         parts: dict[int, Any] = {}
-        try:
-            adopted = _deep_copy(live, parts)
-        except Exception as error:
-            raise UserError(f"{self.name} cannot be copied: {cause_of(error)}") from error
-        for number, part in enumerate(parts.values()):
-            if isinstance(part, _GENERATORS):
-                if seed is not None:
-                    _reseed(part, (seed + number) % 2**32)
-                self._untouched.append((part, _state_of(part)))
-            if isinstance(part, _GENERATORS + _CONSTANTS):
-                self._shared[id(part)] = part
-        return adopted
+        self.first = exact_copy(name, live, parts)
+        own = [part for part in parts.values() if isinstance(part, _GENERATORS)]
+        for number, generator in enumerate(own if seed is not None else ()):
+            _reseed(generator, (seed or 0) + number)
+        shared = [part for part in parts.values() if isinstance(part, _CONSTANTS)]
+        self._shared = {id(part): part for part in (*own, *shared, *_tables(self.first))}
+        self._generators = [*own, *_outside_generators(live)]
+        self._states = b""
+        self.has_drawn()
 
-    def copy(self, live: HostEnv) -> HostEnv:
+    def copy(self, live: Live) -> Live:
         return _deep_copy(live, dict(self._shared))
 
     def has_drawn(self) -> bool:
-        """Whether any copy has used a generator that it holds."""
-        return any(_state_of(generator) != state for generator, state in self._untouched)
+        """Whether any copy has drawn a random number since this was last asked."""
+        before, self._states = self._states, pickle.dumps(list(map(_state_of, self._generators)))
+        return before != self._states
 
 
-def layers(live: HostEnv) -> list[Any]:
-    """An adapter's environment and all that it wraps, the outermost first."""
+def exact_copy(name: str, live: Live, parts: dict[int, Any] | None = None) -> Live:
+    """`parts` is filled with the copy of each of its parts, by the id of the original."""
+    parts = {} if parts is None else parts
+    parts |= {id(table): table for table in _tables(live)}
+    if "pygame" in sys.modules:
+        parts |= dict.fromkeys(map(id, _for_drawing(list(map(vars, layers(live))))))
+    try:
+        return _deep_copy(live, parts)
+    except Exception as error:
+        raise UserError(f"{name} cannot be copied: {cause_of(error)}") from error
+
+
+def layers(live: Any) -> list[Any]:
+    """An environment and all that it wraps, the outermost first."""
     found = [live]
     while (inner := vars(found[-1]).get("env")) is not None and hasattr(inner, "__dict__"):
         found.append(inner)
     return found
 
 
-def _deep_copy(live: HostEnv, parts: dict[int, Any]) -> HostEnv:
-    every = layers(live)
-    # A copy is never drawn, and pygame's window and clock cannot be copied.
-    parts |= {id(x): None for x in vars(every[-1]).values() if _is_for_drawing(x)}
+def _tables(live: Any) -> list[Any]:
+    """Gymnasium's toy-text tasks list all their transitions, and never change the list."""
+    inner = layers(live)[-1]
+    is_toy = type(inner).__module__.startswith("gymnasium.envs.toy_text")
+    return [inner.P] if is_toy and hasattr(inner, "P") else []
+
+
+def _deep_copy(live: Live, parts: dict[int, Any]) -> Live:
     # With EzPickle, deepcopy would start the environment afresh, so its attributes are copied.
     afresh = [
         x
-        for x in every
+        for x in layers(live)
         if isinstance(x, gymnasium.utils.EzPickle) and not hasattr(type(x), "__deepcopy__")
     ]
     parts |= {id(x): object.__new__(type(x)) for x in afresh}
@@ -74,28 +87,58 @@ def _deep_copy(live: HostEnv, parts: dict[int, Any]) -> HostEnv:
     return copy.deepcopy(live, parts)
 
 
-def _is_for_drawing(part: Any) -> bool:
-    if isinstance(part, list | tuple) and part:
-        return _is_for_drawing(part[0])
-    return type(part).__module__.startswith("pygame")
+def _for_drawing(part: Any, depth: int = 4) -> Iterator[Any]:
+    """pygame's clocks, fonts and the like. They cannot be copied, and a copy is never drawn."""
+    if isinstance(part, list | tuple | dict) and depth:
+        for inner in part.values() if isinstance(part, dict) else part:
+            yield from _for_drawing(inner, depth - 1)
+    elif type(part).__module__.startswith("pygame"):
+        try:
+            copy.deepcopy(part)
+        except Exception:
+            yield part
+
+
+def _outside_generators(live: Any) -> list[Any]:
+    """Those that an environment may use without holding them: global, or of its own module."""
+    modules = {kind.__module__ for layer in layers(live) for kind in type(layer).__mro__}
+    named = (
+        x for name in sorted(modules & sys.modules.keys()) for x in vars(sys.modules[name]).values()
+    )
+    of_libraries: list[Any] = [random.random, np.random.random]
+    return [x.__self__ for x in of_libraries] + [x for x in named if type(x) in _GENERATORS]
+
+
+@contextmanager
+def leaving_no_trace(live: Any, seed: int | None = None) -> Iterator[None]:
+    """Put the generators outside an environment back afterwards. They may first get a `seed`."""
+    generators = _outside_generators(live)
+    states = list(map(_state_of, generators))
+    for number, generator in enumerate(generators if seed is not None else ()):
+        _reseed(generator, (seed or 0) + number)
+    try:
+        yield
+    finally:
+        for generator, state in zip(generators, states, strict=True):
+            if isinstance(generator, np.random.Generator):
+                generator.bit_generator.state = state
+            else:
+                (
+                    generator.setstate
+                    if isinstance(generator, random.Random)
+                    else generator.set_state
+                )(state)
 
 
 def _reseed(generator: Any, seed: int) -> None:
     if isinstance(generator, np.random.Generator):
         bits = generator.bit_generator
-        bits.state = type(bits)(seed).state
+        bits.state = type(bits)(seed % 2**32).state
     else:
-        generator.seed(seed)
+        generator.seed(seed % 2**32)
 
 
-def global_states() -> tuple[Any, ...]:
-    """Of the generators that an environment may use without holding them."""
-    state: Any = np.random.get_state()
-    return random.getstate(), state[1].tobytes(), state[2]
-
-
-def _state_of(generator: Any) -> str:
-    """Changes whenever the generator is drawn from."""
+def _state_of(generator: Any) -> Any:
     if isinstance(generator, np.random.Generator):
-        return repr(generator.bit_generator.state)
-    return repr(copy.deepcopy(generator).random())
+        return generator.bit_generator.state
+    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()

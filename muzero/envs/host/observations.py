@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -63,14 +64,13 @@ class Observations:
     def __init__(self, space: Any, owner: str) -> None:
         self.space, self.image = space, None
         self._parts = [(path, part, _size(part)) for path, part in _parts(space)]
-        unusable = [_label(path) for path, _, size in self._parts if size is None]
+        self._owner, self._unread = owner, {path: "" for path, _, n in self._parts if n is None}
+        self.loss = ""  # says so, once a part that is left out has been seen to change
         self._parts = [part for part in self._parts if part[2] is not None]
         if not self._parts:
             raise UserError(
                 f"{owner} has observations {space}, which cannot be flattened to a fixed size"
             )
-        if unusable:
-            warn_once(f"{owner}: no network can read {', '.join(unusable)}, so it is left out")
         total = 0
         for path, part, size in self._parts:
             if isinstance(part, spaces.Text):
@@ -89,6 +89,7 @@ class Observations:
 
     def encode(self, observation: Any) -> np.ndarray:
         """Raises ValueError, with the part at fault."""
+        self._note_unread(observation)
         flat = []
         for path, space, size in self._parts:
             try:
@@ -104,6 +105,18 @@ class Observations:
                     f"{space.shape}"
                 )
         return np.concatenate(flat).reshape(self.shape)
+
+    def _note_unread(self, observation: Any) -> None:
+        for path, first in self._unread.items():
+            # A dataset, or a user's own loop, may have left the part out already.
+            with suppress(TypeError, LookupError):
+                now = repr(functools.reduce(lambda outer, key: outer[key], path, observation))
+                self._unread[path] = first or now
+                if first not in ("", now):
+                    self.loss = (
+                        f"{_label(path)} of {self._owner} changes, and no network can read it, "
+                        "since it has no fixed size. Use a wrapper that encodes or removes it"
+                    )
 
     def unbatch(self, observation: Any) -> list[Any] | None:
         """A batch is a list, or laid out as by `gymnasium.vector`. None for one observation."""

@@ -13,11 +13,13 @@ from muzero.core.chance import ChanceModel
 from muzero.core.types import Edge, Leaf, Position
 from muzero.envs.host.callback import call_host
 from muzero.envs.host.contract import HostEnv, HostTask, TimeStep
-from muzero.envs.host.copying import Copier, global_states
+from muzero.envs.host.copying import Copier
 
 
 class Copies:
     """Steps copies of an environment, and values them by random rollouts."""
+
+    copier: Copier
 
     def __init__(self, task: HostTask, rollouts: int, horizon: int | None, gamma: float) -> None:
         self.task, self.rollouts, self.horizon, self.gamma = task, rollouts, horizon, gamma
@@ -34,7 +36,6 @@ class Copies:
         # A stream of its own, even where the real episode was given the same seed.
         self.random = np.random.default_rng([seed, 0xC0B1E5])
         self.positions.clear()
-        self.copier = Copier(self.task.name)
 
     def _keep(self, position: Position) -> int:
         self.next_handle += 1
@@ -43,23 +44,22 @@ class Copies:
 
     def root(self, position: Position, candidates: Iterable[int]) -> int:
         """A handle for the real position: one of `candidates` if that surely is the same state."""
-        self._global_states = global_states()
         if not self.is_random:
             for handle in candidates:
                 known = self.positions.get(handle)
                 if known and np.array_equal(known.observation, position.observation):
+                    self.copier.has_drawn()  # Draws between two searches are not the copies'.
                     return handle
         self.positions.clear()
-        self.copier.forget()
         self._reached = {}
-        live = self.copier.adopt(position.state, int(self.random.integers(2**32)))
-        return self._keep(position._replace(state=live))
+        self.copier = Copier(self.task.name, position.state, int(self.random.integers(2**32)))
+        return self._keep(position._replace(state=self.copier.first))
 
     def notices_chance(self) -> bool:
         """True the first time that copies turn out to have drawn random numbers."""
         if self.is_random:
             return False
-        self.is_random = self._global_states != global_states() or self.copier.has_drawn()
+        self.is_random = self.copier.has_drawn()
         return self.is_random
 
     def retain(self, handles: Iterable[int]) -> None:

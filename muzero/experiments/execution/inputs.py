@@ -27,16 +27,6 @@ _FILE, _WEIGHTS, _VERSION = "the file ", "the run ", "the version of "
 _FOLDER = "the folder "
 _SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr", "/lib", "/run", "/System", "/Library")
 _INSTALLED = ("site-packages", "dist-packages", ".dist-info", ".egg-info", ".cache", ".config")
-# Libraries of environments, by module. Each counts only for a job that has imported it.
-_SIMULATORS = {
-    "ale_py": "ale-py",
-    "Box2D": "box2d",
-    "minigrid": "minigrid",
-    "mujoco": "mujoco",
-    "pettingzoo": "pettingzoo",
-    "pgx": "pgx",
-    "pyspiel": "open-spiel",
-}
 
 
 def _file_hash(path: Path | str) -> str:
@@ -122,7 +112,6 @@ class Recorder:
 
     def __init__(self, work: Path) -> None:
         self.inputs: Inputs = {SOURCE: provenance.source_hash()}
-        self.inputs |= {_VERSION + name: provenance.version(name) for name in provenance.LIBRARIES}
         self._seen: set[str] = set()
         self._home = Path.cwd()
         cache = os.environ.get("JAX_COMPILATION_CACHE_DIR"), os.environ.get("MPLCONFIGDIR")
@@ -190,8 +179,9 @@ class Recorder:
     def snapshot(self, plan: Plan) -> Inputs:
         for module in plan.modules():
             self.note_module(module)
-        used = [name for module, name in _SIMULATORS.items() if module in sys.modules]
-        self.inputs |= {_VERSION + name: provenance.version(name) for name in used}
+        self.inputs |= {
+            _VERSION + name: provenance.version(name) for name in provenance.libraries()
+        }
         # A temporary file, which the job itself has removed, is no input.
         return {
             name: value

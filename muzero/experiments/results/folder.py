@@ -152,7 +152,22 @@ def _markdown(results: Results, table: list[Row]) -> list[str]:
     if verdicts := analysis.verdicts(results, table):
         tests = "By paired t-tests, with Holm's correction to a 5% chance of any false claim:"
         verdicts = [tests] * (len(results.plan.seeds) > 1) + verdicts
-    return [*tables, _method(results), *map(as_markdown, _same_weights(results)), *verdicts]
+    notes = map(as_markdown, (_true_state(results.plan), *_same_weights(results)))
+    return [*tables, _method(results), *notes, *verdicts]
+
+
+def _rerun(out: Path) -> list[str]:
+    """A path from the working directory, since a whole one would tell of this machine."""
+    if out.is_relative_to(here := Path.cwd().resolve()) and str(out).isprintable():
+        return [f"    muzero reproduce {shlex.quote(str(out.relative_to(here)))}"]
+    return ["In this folder:", "    muzero reproduce ."]
+
+
+def _true_state(plan: Plan) -> str:
+    seeing = [plan.report.name_of(v) for v in plan.variants if plan.sees_state(v)]
+    who = {0: "No variant", len(plan.variants): "Every variant"}.get(len(seeing))
+    said = "planned on the simulator, which shows the true state"
+    return f"{who} {said}." if who else f"These {said}: {'; '.join(seeing)}."
 
 
 def _readme(results: Results, table: list[Row], pictures: Sequence[str], out: Path) -> str:
@@ -179,8 +194,7 @@ def _readme(results: Results, table: list[Row], pictures: Sequence[str], out: Pa
             f"- {as_markdown(f['job'])}: {as_markdown(f['error'])}" for f in record["failed"]
         )
         lines += ["## Failed jobs", "\n".join(failures)]
-    folder = shlex.quote(f"results/{' '.join(out.resolve().name.split())}")
-    lines += ["## Rerun", f"    muzero reproduce {folder}"]
+    lines += ["## Rerun", *_rerun(out.resolve())]
     lines += dict.fromkeys(map(provenance.sentence, record["made_by"]))
     lines.append(f"The jobs took {math.ceil(record['job_seconds'] / 60)} min in all.")
     return "\n\n".join(lines) + "\n"
@@ -188,12 +202,14 @@ def _readme(results: Results, table: list[Row], pictures: Sequence[str], out: Pa
 
 def _contents(results: Results, table: list[Row], kind: str) -> dict[str, bytes | str]:
     latex = "\n\n".join(latex_table(*each) for each in _tables(results, table)) + "\n"
+    latex += f"% {' '.join(_true_state(results.plan).split())}\n"
     return {**figures.draw(results, table, kind), "table.tex": latex}
 
 
 def _summary(results: Results, table: list[Row]) -> Row:
     scores = {name: found.as_list() for name, found in analysis.overall(results).items()}
-    return {"question": results.plan.question, "table": table, "overall": scores}
+    found = {"table": table, "overall": scores, "true_state": _true_state(results.plan)}
+    return {"question": results.plan.question} | found
 
 
 def write_report(out: Path, results: Results, kind: str) -> Row:

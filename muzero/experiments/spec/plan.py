@@ -6,11 +6,12 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 import tomli_w
 from pydantic import Field
 
+from muzero.config.loading import read_stored
 from muzero.config.schema import Config
 from muzero.core.errors import UserError, assumed_memory, unknown
 from muzero.core.files import LARGEST_TEXT, check_version, read_toml
@@ -21,10 +22,12 @@ from muzero.core.settings import (
     Seed,
     SettingError,
     Settings,
+    Share,
     added,
     parse_value,
 )
 from muzero.planners.settings import SearchSettings
+from muzero.runs.planner_names import PLANNERS, find_run, join
 
 FORMAT_VERSION = 2
 _FIGURES = {"nodes": "nodes_per_move"}
@@ -168,6 +171,19 @@ class Variant(Settings):
         return "seconds" in self.options or "seconds" in self.measure.opponent
 
 
+class Recipe(Settings):
+    """How a missing dataset is made: a preset is trained, and its best weights play."""
+
+    preset: str
+    """A built-in preset."""
+    set: dict[str, Any] = Field(default_factory=dict)
+    """Its config keys, such as `env` and `steps`."""
+    episodes: int = Field(default=100, ge=1, le=1_000_000)
+    """Episodes to record."""
+    random_moves: Share = 0.0
+    """Share of their moves made at random."""
+
+
 class Plan(Settings):
     format_version: int = FORMAT_VERSION
     name: str
@@ -178,10 +194,37 @@ class Plan(Settings):
     slurm: Slurm
     variants: list[Variant]
     runs: dict[str, Config]
+    datasets: dict[str, Recipe] = added({})
 
     @property
     def is_tournament(self) -> bool:
         return any(variant.measure.what == "elo" for variant in self.variants[:1])
+
+    def sees_state(self, variant: Variant) -> bool:
+        if variant.options.get("truth", "none") != "none":
+            return True
+        if variant.run or variant.planner.lower() in PLANNERS:
+            return (
+                not self.runs[variant.run].is_learned
+                if variant.run
+                else variant.planner.lower() != "random"
+            )
+        try:
+            return not read_stored(find_run(variant.planner).config).is_learned
+        except UserError:  # The run is gone, so it may have.
+            return True
+
+    def code(self) -> list[Any]:
+        """All that could name code."""
+        specs = [join(v.planner, v.options) for v in self.variants]
+        named = {"variants": {"__all__": {"options", "measure"}}, "runs": True, "datasets": True}
+        return [
+            specs,
+            *(
+                list(x.values()) if isinstance(x, dict) else x
+                for x in self.model_dump(include=cast(Any, named)).values()
+            ),
+        ]
 
     def modules(self) -> set[str]:
         """Those of the user's that it names."""
@@ -189,11 +232,17 @@ class Plan(Settings):
         return set(re.findall(r"(?i)\b(?:py|gym):\s*([\w.]+):", text))
 
     def to_toml(self) -> str:
-        return tomli_w.dumps(self.model_dump(exclude_none=True))
+        return tomli_w.dumps(
+            self.model_dump(exclude_none=True, exclude=None if self.datasets else {"datasets"})
+        )
 
     def part(self, variants: list[Variant], seeds: list[int]) -> "Plan":
         runs = {v.run: self.runs[v.run] for v in variants if v.run}
-        return self.model_copy(update={"variants": variants, "seeds": seeds, "runs": runs})
+        used = {config.data for config in runs.values()}
+        datasets = {name: recipe for name, recipe in self.datasets.items() if name in used}
+        return self.model_copy(
+            update={"variants": variants, "seeds": seeds, "runs": runs, "datasets": datasets}
+        )
 
 
 def check_report(variants: list[Variant], report: Report, is_merged: bool = False) -> None:

@@ -11,7 +11,7 @@ from pydantic import Field
 from muzero.config.loading import dotted
 from muzero.core.errors import UserError
 from muzero.core.settings import Seed, SettingError, Settings
-from muzero.experiments.spec.plan import Report, Slurm
+from muzero.experiments.spec.plan import Recipe, Report, Slurm
 
 SOURCE_VERSION = 1
 MOST_VARIANTS = 500
@@ -52,16 +52,18 @@ class Source(Choice):
     """A list of seeds, or a count from 0."""
     variant: list[Table] = Field(default_factory=list)
     """The [[variant]] tables."""
+    datasets: dict[str, Recipe] = Field(default_factory=dict)
+    """For the folder that a `data` key names, how it is made if it is missing."""
     report: Report = Report()
     slurm: Slurm = Slurm()
 
 
 def lowered(value: Any) -> Any:
-    """With all keys in lower case, but for those in a `scale` or `names`."""
+    """With all keys in lower case, but for those in `scale`, `names` or `datasets`."""
     if isinstance(value, dict):
         table = {
             key.strip().lower(): inner
-            if key.strip().lower() in ("scale", "names")
+            if key.strip().lower() in ("scale", "names", "datasets")
             else lowered(inner)
             for key, inner in value.items()
         }

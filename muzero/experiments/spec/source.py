@@ -8,6 +8,7 @@ from pathlib import Path
 from muzero.assembly.policy import make_policy
 from muzero.config.loading import dotted, line_of, load_config
 from muzero.config.schema import Config
+from muzero.core import trust
 from muzero.core.errors import UserError
 from muzero.core.files import LARGEST_TEXT, check_version, read_text, read_toml
 from muzero.core.progress import warn_once
@@ -16,6 +17,7 @@ from muzero.envs.builtin.puzzles.puzzle import Puzzle
 from muzero.envs.names import make_task
 from muzero.evaluation.grading import every_case, make_judge
 from muzero.evaluation.positions import Notation, position_lines
+from muzero.experiments.spec.datasets import make_missing
 from muzero.experiments.spec.plan import (
     Measure,
     Plan,
@@ -133,6 +135,7 @@ class _Resolver:
         if not known:
             check_run(config, self.gpus)
             self.runs[name := name + "+" * (name in self.runs)] = config
+        trust.grant(play)
         playing = agents.with_options(config, play)
         search = playing.search
         if play and (
@@ -233,7 +236,8 @@ def load_plan(path: Path, executor: str = "local") -> Plan:
     """Resolve and check an experiment file. A stored config.toml is one too."""
     values = read_toml(path, LARGEST_TEXT) if path.name == "config.toml" else read_toml(path)
     if "variants" in values and "runs" in values:
-        return read_plan(path)
+        trust.require((plan := read_plan(path)).code(), path)
+        return plan
     return resolve(values, path, executor)
 
 
@@ -246,6 +250,8 @@ def resolve(values: Table, path: Path, executor: str) -> Plan:
         source = Source.parse(values)
         if source.preset and source.planner:
             raise SettingError("planner", "give a preset to train or a planner, not both")
+    with resolver.place("datasets"):
+        make_missing(source.datasets)
     lines = enumerate(read_text(path).split("\n"), 1)
     starts = [n for n, line in lines if re.match(r"\s*\[\[\s*variant\s*\]\]", line, re.IGNORECASE)]
     work = []
@@ -279,7 +285,9 @@ def resolve(values: Table, path: Path, executor: str) -> Plan:
         slurm=source.slurm,
         variants=variants,
         runs=resolver.runs,
+        datasets=source.datasets,
     )
+    trust.grant(plan.code())
     if len(plan.to_toml().encode()) > LARGEST_TEXT:
         raise UserError(
             f"{path}: with every variant's positions, the stored config would be over the limit of "

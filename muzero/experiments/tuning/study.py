@@ -6,13 +6,14 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from muzero.config.loading import dotted
 from muzero.core.errors import UserError
-from muzero.core.files import check_version, read_json, write_json
+from muzero.core.files import check_version, read_json, read_toml, write_json
 from muzero.core.settings import Settings
 from muzero.experiments.spec.plan import fingerprint
 from muzero.experiments.tuning.space import Space
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _RANDOM_TRIALS = 5
 _TRIALS_BEFORE_PRUNING = 3
 
@@ -52,8 +53,11 @@ class Study:
     def __init__(self, path: Path, space: Space) -> None:
         self.path, self.space, self.optuna = path, space, _optuna()
         s = space.settings
-        starts = [space.config(env, {}) for env in space.envs]
-        self.identity = fingerprint(starts, space.ranges, s.seeds, s.objective, s.scale)
+        # Not the resolved config, which a later release may retune. Its trials are then stale.
+        start = read_toml(Path(space.preset)) if Path(space.preset).is_file() else s.preset
+        self.identity = fingerprint(
+            start, dotted(s.set), space.envs, space.ranges, s.seeds, s.objective, s.scale
+        )
         self.trials: list[Trial] = self._read() if path.exists() else []
 
     def _read(self) -> list[Trial]:
@@ -66,7 +70,8 @@ class Study:
         except UserError as error:
             cause = str(error).removeprefix(f"{self.path} is damaged: ")
             raise UserError(f"the study {self.path} is damaged ({cause}). {advice}") from None
-        if stored.space != self.identity:
+        # Version 1 hashed the resolved config, which cannot be told again.
+        if stored.format_version > 1 and stored.space != self.identity:
             raise UserError(
                 f"{self.path} was made with other ranges, seeds or settings. Only trials, prune, "
                 "confirm_seeds, measure and slurm may change. Choose another folder with --out"

@@ -10,6 +10,7 @@ from muzero.config.loading import dotted
 from muzero.core.errors import UserError
 from muzero.core.files import contents, locked, write_atomically, write_csv
 from muzero.core.progress import say
+from muzero.core.trust import takes_trust
 from muzero.experiments.execution import inputs
 from muzero.experiments.execution.executors import make_executor
 from muzero.experiments.execution.jobs import folder_name
@@ -49,6 +50,7 @@ def _write_trials(path: Path, study: Study) -> None:
     write_csv(path, rows)
 
 
+@takes_trust
 def tune(
     file: str | Path,
     out: str | Path | None = None,
@@ -56,6 +58,7 @@ def tune(
     workers: int | None = None,
     executor: str = "local",
     keep_stale: bool = False,
+    trust: bool = False,
 ) -> dict[str, Any]:
     """Run a tuning file into `out`, by default runs/tune-NAME, or go on with it.
 

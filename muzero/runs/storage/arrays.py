@@ -14,9 +14,9 @@ import safetensors.numpy
 
 from muzero.core.errors import UserError
 from muzero.core.files import check_version, write_atomically
-from muzero.runs.storage.migrations import from_version_1, from_version_2
+from muzero.runs.storage.migrations import from_version_1, from_version_2, from_version_3
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 # A checkpoint leaves out the rows of these that have not been written yet.
 _CUT_SHORT = "state/replay/"
 
@@ -99,6 +99,8 @@ def load(path: Path, like: Any, advice: str = "", ignored: re.Pattern[str] | Non
         arrays = from_version_1(arrays, named(like))
     if version <= 2:
         arrays = from_version_2(arrays)
+    if version <= 3:
+        arrays = from_version_3(arrays, named(like))
     return fitted(arrays, like, path, ignored)
 
 

@@ -5,7 +5,7 @@ import json
 import jax
 import numpy as np
 
-from muzero.config.loading import load_config
+from muzero.config.loading import read_stored
 from muzero.config.schema import Config
 from muzero.core.errors import UserError
 from muzero.networks.network import Weights
@@ -41,7 +41,8 @@ def first_state(
     if path == folder.checkpoint and folder.previous_checkpoint.exists():
         advice = "Delete it and resume again, to go on from the checkpoint before it."
     owner = arrays.notes(path, advice).get("config")
-    if owner and (changes := differences(json.loads(owner), config.fixed_keys())):
+    was = Config.with_defaults(json.loads(owner)) if owner else None
+    if was and (changes := differences(was, config.fixed_keys())):
         raise UserError(f"{path} comes from another run: its {changes}. {advice}".rstrip())
     # Only the shapes are needed, and the empty replay may be large.
     state = state._replace(replay=jax.eval_shape(lambda replay: replay, state.replay))
@@ -49,6 +50,6 @@ def first_state(
     state = saved["state"]
     if not state.planned:
         # Format 1 did not store this, but the run's own config still tells.
-        planned = load_config(folder.config).steps // trainer.steps_per_iteration
+        planned = read_stored(folder.config).steps // trainer.steps_per_iteration
         state = state._replace(planned=np.array(planned))
     return trainer.resume(state), float(saved["seconds"])

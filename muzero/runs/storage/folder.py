@@ -14,7 +14,7 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import RecordWriter
 
-from muzero.config.loading import load_config
+from muzero.config.loading import read_stored
 from muzero.config.schema import Config
 from muzero.core.errors import UserError
 from muzero.core.files import contents, reading, write_atomically, writing
@@ -107,7 +107,7 @@ class RunFolder:
             return
         if not self.config.exists():
             raise UserError(f"there is no run to resume in {self.path}")
-        if changes := differences(load_config(self.config).fixed_keys(), config.fixed_keys()):
+        if changes := differences(read_stored(self.config).fixed_keys(), config.fixed_keys()):
             raise UserError(
                 f"cannot resume {self.path} with another config: {changes}. To use its own, run: "
                 f"muzero train {self.config} --out {self.path} --resume"

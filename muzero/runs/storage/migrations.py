@@ -55,3 +55,22 @@ def from_version_2(arrays: Mapping[str, Any]) -> dict[str, Any]:
         return name.replace("state/replay/finals/", "state/replay/final_observations/")
 
     return {renamed(name): array for name, array in arrays.items()}
+
+
+_UNDER_MUON = re.compile(r"(.*/inner_states/)(?:muon|adam)(/inner_state/0/)(mu|nu)(/.*)")
+
+
+def from_version_3(arrays: Mapping[str, Any], wanted: Mapping[str, Any]) -> dict[str, Any]:
+    """Muon took other layers. Each keeps its momentum, whose square starts AdamW's variance."""
+
+    def any_side(name: str) -> str:
+        return _UNDER_MUON.sub(r"\1\2\3\4", name)
+
+    moments = {any_side(name): x for name, x in arrays.items() if _UNDER_MUON.match(name)}
+    migrated = {name: x for name, x in arrays.items() if not _UNDER_MUON.match(name)}
+    for name in filter(_UNDER_MUON.match, wanted):
+        if any_side(name) in moments:
+            migrated[name] = moments[any_side(name)]
+        elif (momentum := _UNDER_MUON.sub(r"\1\2mu\4", name)) in moments:
+            migrated[name] = moments[momentum] ** 2
+    return migrated

@@ -33,7 +33,8 @@ class Counts(Bonus):
     """1 / (1 + visits of the observation and action), falling to 0 before the run ends.
 
     With the usual 1 / √visits, a long familiar path would be worth more than one untried move.
-    Real numbers are counted by the twelfth of their range so far that they lie in.
+    Real numbers are counted in cells, each a twelfth of the range in which the number was first
+    seen to vary. The cells never move, so a count stays with its state.
     """
 
     def init(self, key: Array, observation_shape: tuple[int, ...]) -> Any:
@@ -43,8 +44,8 @@ class Counts(Bonus):
     def _bucket(self, state: Any, observation: Array, action: Array) -> Array:
         # A number that has never varied has level 0, as it will once it has.
         span = jnp.maximum(state["high"] - state["low"], 1e-9)
-        levels = jnp.round((observation - state["low"]) / span * _LEVELS).astype(jnp.uint32)
-        levels = levels.reshape(len(levels), -1)
+        levels = jnp.round((observation - state["low"]) / span * _LEVELS).astype(jnp.int32)
+        levels = levels.astype(jnp.uint32).reshape(len(levels), -1)
         words = scramble(jnp.arange(1, levels.shape[1] + 1, dtype=jnp.uint32))
         total = (levels * words).sum(-1, dtype=jnp.uint32)
         if action.ndim == 1:  # Vectors seldom repeat, so only a discrete action is counted.
@@ -52,10 +53,9 @@ class Counts(Bonus):
         return scramble(total) % _BUCKETS
 
     def update(self, state: Any, observation: Array, action: Array) -> Any:
-        low, high = (
-            jnp.minimum(state["low"], observation.min(0)),
-            jnp.maximum(state["high"], observation.max(0)),
-        )
+        low = jnp.where(jnp.isinf(state["low"]), observation.min(0), state["low"])
+        span = jnp.maximum(observation.max(0), low) - jnp.minimum(observation.min(0), low)
+        high = jnp.where(state["high"] > low, state["high"], low + span)
         state = state | {"low": low, "high": high}
         return state | {
             "counts": state["counts"].at[self._bucket(state, observation, action)].add(1)

@@ -1,6 +1,8 @@
 """Sokoban levels on the host: the usual text format, and their exact solution."""
 
 import itertools
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,11 +10,14 @@ import numpy as np
 
 from muzero.core.errors import UserError
 from muzero.core.files import read_text
+from muzero.envs.builtin.puzzles.puzzle import TooLarge
 
 LARGEST = 32
 MOST_STATES = 1_000_000
 _FLOOR = " -_"
 _SIGNS = set("#@+$*." + _FLOOR)
+_TITLE = re.compile(r"[^\W\d_]{2}|^\s*;|^\s*#\s*\d+\.?$")
+_RUN = re.compile(r"(?<!\d)(\d{1,4})(?:\(([^()\d]+)\)|([^\d()]))")
 
 
 class Level(NamedTuple):
@@ -22,10 +27,6 @@ class Level(NamedTuple):
     goals: Any
     boxes: Any
     player: Any
-
-
-class TooLarge(UserError):
-    """The solver gave up."""
 
 
 def text_of(level: Level) -> str:
@@ -59,25 +60,50 @@ def _parsed(lines: list[str]) -> Level:
 
 
 def _is_row(line: str) -> bool:
-    return line.lstrip(_FLOOR).startswith("#") or ("#" in line and set(line) <= _SIGNS)
+    """A faulty row counts as one too, so that it is refused and not skipped."""
+    if "|" in line and line.count("#") > 1:
+        return True
+    return "#" in line and not _TITLE.search(line)
 
 
-def read_levels(path: Path, states: int = 20_000) -> list[Level]:
-    """Any line that is not a row of a level, such as a title, separates two of them.
+def _rows(line: str) -> list[str]:
+    """Run lengths are undone: 3# is ###, 2(#-) is #-#-, and | ends a row."""
 
-    A level is refused if a search of at most so many `states` proves that it has no solution.
+    def repeated(run: re.Match[str]) -> str:
+        return (run[2] or run[3]) * min(int(run[1]), LARGEST + 1)
+
+    while len(line) <= (LARGEST + 1) ** 2 and (longer := _RUN.sub(repeated, line)) != line:
+        line = longer
+    return line.removesuffix("|").split("|")
+
+
+def _groups(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """The first line and the rows of each level."""
+    first, rows = 0, list[str]()
+    for number, line in enumerate([*map(str.rstrip, read_text(path).split("\n")), ""], 1):
+        if is_row := _is_row(line):
+            first, rows = first if rows else number, rows + _rows(line)
+        if rows and (not is_row or ("|" in line and not line.endswith("|"))):
+            while all(row.startswith("\t") for row in rows):
+                rows = [row[1:] for row in rows]
+            yield first, rows
+            rows = []
+
+
+def read_levels(path: Path, states: int = 20_000) -> list[tuple[Level, int | None]]:
+    """Each level, with its shortest solution if a search of so many `states` finds that.
+
+    Any line that is not a row of a level, such as a title, separates two of them. A level is
+    refused if that search proves that it has no solution.
     """
-    levels, lines = [], enumerate(map(str.rstrip, read_text(path).split("\n")), 1)
-    for is_level, group in itertools.groupby(lines, lambda line: _is_row(line[1])):
-        if is_level:
-            numbers, rows = zip(*group, strict=True)
-            try:
-                levels.append(_parsed(list(rows)))
-                shortest(levels[-1], states)
-            except TooLarge:
-                continue
-            except UserError as error:
-                raise UserError(f"{path}, the level at line {numbers[0]}: {error}") from None
+    levels: list[tuple[Level, int | None]] = []
+    for number, rows in _groups(path):
+        try:
+            levels.append((level := _parsed(rows), shortest(level, states)))
+        except TooLarge:
+            levels.append((level, None))
+        except UserError as error:
+            raise UserError(f"{path}, the level at line {number}: {error}") from None
     if not levels:
         raise UserError(f"{path} holds no Sokoban level")
     return levels

@@ -1,19 +1,27 @@
 """What the puzzles share: one player, no chance, and a reward of 1 for reaching the goal."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
+from muzero.core.errors import UserError
 from muzero.core.types import Env, Step
 
 # The reward does not count moves, so only a discount makes a short solution worth more.
 DISCOUNT = 0.99
 
 
+class TooLarge(UserError):
+    """The solver gave up."""
+
+
 class Puzzle(Env):
     best_return = 1.0
+    listed: Sequence[Any] = ()  # its starts, if it has a fixed list of them
+    episodes_to_grade = 100
     names: tuple[str, ...]  # of the moves
 
     @abstractmethod
@@ -28,7 +36,10 @@ class Puzzle(Env):
 
     @abstractmethod
     def shortest(self, state: Any) -> int:
-        """The length of the shortest solution, found by exhaustive search. Only for grading."""
+        """The length of the shortest solution, found by exhaustive search. Only for grading.
+
+        Raises `TooLarge`.
+        """
 
     def held_out(self) -> "Puzzle":
         """The same puzzle, on starts that are kept out of training, if it keeps any."""

@@ -8,8 +8,7 @@ import numpy as np
 from jax import Array, lax
 from PIL import Image, ImageDraw
 
-from muzero.core.errors import UserError
-from muzero.envs.builtin.puzzles.puzzle import Puzzle
+from muzero.envs.builtin.puzzles.puzzle import Puzzle, TooLarge
 
 _LARGEST_GRADED = 3
 
@@ -85,7 +84,7 @@ class Slide(Puzzle):
 
     def shortest(self, state: Array) -> int:
         if self.size > _LARGEST_GRADED:
-            raise UserError(
+            raise TooLarge(
                 f"slide:size={self.size} has too many states to solve exactly. The limit is "
                 f"size={_LARGEST_GRADED}. eval still gives the share solved, as the mean return"
             )

@@ -22,6 +22,7 @@ _TEST_ONE_IN = 8
 # Of the walk backwards: how much likelier it is to pull, to go straight on, and to turn back.
 _PULL, _STRAIGHT, _BACK = 3.0, 1.5, 0.2
 _LISTED, _MOST_TRIED = 1000, 30_000
+_LONGEST = 10_000  # moves for a level that is too large to solve
 
 
 def _toward(plane: Array) -> Array:
@@ -100,9 +101,18 @@ class Sokoban(Puzzle):
 class ListedSokoban(Sokoban):
     """Each episode plays one of the given levels."""
 
-    def __init__(self, listed: list[Level]) -> None:
-        self.levels = levels.stacked(listed)
-        self.max_steps = max(_time_limit(max(x.walls.shape), int(x.boxes.sum())) for x in listed)
+    def __init__(self, listed: list[tuple[Level, int | None]], episodes_to_grade: int = 0) -> None:
+        """Each level comes with its shortest solution, or with None if that is unknown."""
+        self.levels = levels.stacked([level for level, _ in listed])
+        self.listed = [Level(*planes) for planes in zip(*self.levels, strict=True)]
+        self.episodes_to_grade = episodes_to_grade or len(listed)
+        self.max_steps = max(
+            max(
+                _time_limit(max(x.walls.shape), int(x.boxes.sum())),
+                2 * moves if moves else _LONGEST,
+            )
+            for x, moves in listed
+        )
 
     def reset(self, key: Array) -> Level:
         number = jax.random.randint(key, (), 0, len(self.levels.walls))
@@ -116,7 +126,9 @@ class RandomSokoban(Sokoban):
         if boxes > (most := (size - 2) ** 2 // 7):
             raise UserError(f"a room of size {size} has space for at most {most} box(es)")
         self.size, self.boxes, self.scramble, self.is_test = size, boxes, scramble, is_test
-        self.max_steps = _time_limit(size, boxes)
+        # The walk that made a level, taken forwards, solves it.
+        self._longest_walk = scramble or 4 * size * boxes
+        self.max_steps = max(_time_limit(size, boxes), self._longest_walk)
 
     @functools.cached_property
     def _for_tests(self) -> "RandomSokoban":
@@ -170,7 +182,7 @@ class RandomSokoban(Sokoban):
         for _ in range(self.boxes):
             goals.append(odds.argmax())
             odds = jnp.where(cells == goals[-1], 0, odds)
-        placed, longest = jnp.stack(goals), self.scramble or 4 * size * self.boxes
+        placed, longest = jnp.stack(goals), self._longest_walk
         noise = random_shares(seeds[2], (longest + 1, 5))
         way = (pulls[:, goals[0]] * noise[-1, :4]).argmax()
         start = goals[0] + steps[way]
@@ -201,7 +213,7 @@ class RandomSokoban(Sokoban):
         keys = jax.random.split(jax.random.key(0), (_MOST_TRIED // _LISTED, _LISTED))
         batches = map(jax.jit(jax.vmap(self.held_out().reset)), keys)
         made = (Level(*x) for batch in batches for x in zip(*jax.device_get(batch), strict=True))
-        long = (level for level in made if levels.shortest(level) >= moves)
+        long = ((level, needed) for level in made if (needed := levels.shortest(level)) >= moves)
         if not (kept := list(itertools.islice(long, _LISTED))):
             raise UserError(f"none of {_MOST_TRIED:,} levels takes {moves} moves. Lower shortest")
-        return ListedSokoban(kept)
+        return ListedSokoban([*kept], self.episodes_to_grade)
