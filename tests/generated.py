@@ -10,13 +10,13 @@ import numpy as np
 
 import muzero
 
-STATES, ACTIONS, LIMIT = 6, 3, 5
+STATES, ACTIONS = 6, 3
 
 
 class Tasks:
     """[task, state, action, outcome] tables. Outcome 1 has the probability `rare`."""
 
-    def __init__(self, seed, count, chance):
+    def __init__(self, seed, count, limit, chance):
         random, shape = np.random.default_rng(seed), (count, STATES, ACTIONS)
         after = random.integers(STATES, size=shape)  # so there are cycles
         reward = random.choice([-2.0, -1, 0, 0, 1, 2], shape)
@@ -24,7 +24,7 @@ class Tasks:
         self.after, self.reward, self.goes_on = (
             np.stack([x, x], -1) for x in (after, reward, goes_on)
         )
-        self.rare, self.count, self.chance = np.zeros(shape), count, chance
+        self.rare, self.count, self.limit, self.chance = np.zeros(shape), count, limit, chance
         if chance:
             # Half of the ends are lotteries, with a rare large reward of either sign.
             is_lottery = ~goes_on & (random.random(shape) < 0.5)
@@ -35,17 +35,17 @@ class Tasks:
         """[steps left, task, state, action], by value iteration."""
         odds, tasks = np.stack([1 - self.rare, self.rare], -1), np.arange(self.count)
         found = [np.zeros(self.rare.shape)]
-        for _ in range(LIMIT):
+        for _ in range(self.limit):
             later = found[-1].max(-1)[tasks[:, None, None, None], self.after]
             found.append((odds * (self.reward + self.goes_on * later)).sum(-1))
         return np.array(found)
 
 
 class InJax(muzero.Env):
-    num_actions, max_steps = ACTIONS, LIMIT
+    num_actions = ACTIONS
 
     def __init__(self, tasks):
-        self.tasks, self.deterministic = tasks, not tasks.chance
+        self.tasks, self.max_steps, self.deterministic = tasks, tasks.limit, not tasks.chance
 
     def reset(self, key):
         return jnp.stack([jax.random.randint(key, (), 0, self.tasks.count), 0])
@@ -92,7 +92,7 @@ class InGymnasium(gymnasium.Env):
 
     def step(self, action):
         tasks, self.time = self.find_tasks(), self.time + 1
-        assert self.time <= LIMIT
+        assert self.time <= tasks.limit
         rare = tasks.rare[(*self.at, action)]
         place = (*self.at, action, int(rare and self.np_random.random() < rare))
         self.at = (self.at[0], int(tasks.after[place]))
@@ -100,4 +100,4 @@ class InGymnasium(gymnasium.Env):
 
 
 def in_gymnasium(tasks):
-    return lambda: gymnasium.wrappers.TimeLimit(InGymnasium(tasks), LIMIT)
+    return lambda: gymnasium.wrappers.TimeLimit(InGymnasium(tasks), tasks.limit)

@@ -188,9 +188,9 @@ class Survey:
             for step, earlier in enumerate(trace.outcomes):
                 before = episode.fork(Copier(self.task.name, episode.live).first)
                 action = self._move(episode.position, step, trace.seed // 4)
-                # Outside state, such as a clock, could keep in step with any one number of copies.
+                # A clock outside the object shows once its copies have used up a whole episode.
                 outcome, has_drawn = compared_step(
-                    episode, action, 1 + (step + trace.seed // 3) % 3
+                    episode, action, 1 if step else len(trace.actions)
                 )
                 if repeats and result(outcome) != result(earlier):
                     raise diverges(self.task.name, step + 1)

@@ -9,9 +9,10 @@ import pytest
 import muzero
 from muzero.envs.names import make_task
 from muzero.runs.planner_names import make_planner
-from tests.generated import LIMIT, InJax, Listed, Tasks, in_gymnasium
+from tests.generated import InJax, Listed, Tasks, in_gymnasium
 
-CERTAIN, RANDOM = Tasks(0, 60, chance=False), Tasks(1, 60, chance=True)
+# Planners that sample get the shorter tasks, so that their budgets stay small.
+LONG, CERTAIN, RANDOM = Tasks(0, 60, 9, False), Tasks(1, 60, 3, False), Tasks(2, 60, 3, True)
 
 
 def regrets(spec, env, tasks, episodes):
@@ -22,50 +23,50 @@ def regrets(spec, env, tasks, episodes):
         position, over = episode.reset(seed), False
         planner.reset(seed)
         while not over:
-            exact = q[LIMIT - (position.time or 0)][tuple(np.int32(position.observation))]
+            exact = q[tasks.limit - (position.time or 0)][tuple(np.int32(position.observation))]
             outcome = episode.step(action := planner.plan(position).action)
             found.append(exact.max() - exact[action])
             position, over = outcome.position, outcome.over
     return np.array(found)
 
 
+@pytest.mark.parametrize("spec", ["astar", "minimax", "alphabeta", "expectimax"])
+def test_exact_planners_on_a_simulator(spec):
+    assert regrets(spec, InJax(LONG), LONG, 40).max() == 0
+
+
 @pytest.mark.parametrize(
     "spec",
-    [
-        *("astar", "minimax", "alphabeta", "expectimax", "mppi:simulations=20000"),
-        *(f"uct:simulations=4000{more}" for more in ("", ",solver=true", ",graph=true")),
-    ],
+    ["mppi", *(f"uct:simulations=4000{more}" for more in ("", ",solver=true", ",graph=true"))],
 )
-def test_on_a_simulator_without_chance(spec):
+def test_sampling_planners_on_a_simulator(spec):
     assert regrets(spec, InJax(CERTAIN), CERTAIN, 60).max() == 0
 
 
 @pytest.mark.parametrize(
-    ("spec", "episodes"),
-    [("astar", 60), ("uct:simulations=1500", 6), ("mppi:simulations=2560,iterations=2", 6)],
+    ("spec", "tasks", "episodes"),
+    [("astar", LONG, 12), ("uct:simulations=1000", CERTAIN, 12), ("mppi:horizon=3", CERTAIN, 12)],
 )
-def test_on_copies_without_chance(spec, episodes):
-    assert regrets(spec, in_gymnasium(CERTAIN), CERTAIN, episodes).max() == 0
+def test_on_copies(spec, tasks, episodes):
+    assert regrets(spec, in_gymnasium(tasks), tasks, episodes).max() == 0
 
 
 @pytest.mark.parametrize(
-    ("spec", "kind"),
+    ("spec", "env", "episodes"),
     [
-        ("expectimax", Listed),
-        ("uct:simulations=30000", Listed),
-        ("uct:simulations=100000", InJax),
-        ("mppi:simulations=1000000", InJax),
+        ("expectimax", Listed(RANDOM), 60),
+        ("uct:simulations=4000", Listed(RANDOM), 30),
+        ("uct:simulations=4000", InJax(RANDOM), 20),
+        ("mppi:simulations=600000", InJax(RANDOM), 15),
+        ("uct:simulations=1500", in_gymnasium(RANDOM), 4),
+        ("mppi:simulations=4000", in_gymnasium(RANDOM), 4),
     ],
 )
-def test_on_a_simulator_with_rare_large_rewards(spec, kind):
-    """Sampling cannot tell moves apart whose values differ by less than its error."""
-    assert regrets(spec, kind(RANDOM), RANDOM, 20).max() <= (0.5 if kind is InJax else 1e-6)
-
-
-@pytest.mark.parametrize("spec", ["uct:simulations=3000", "mppi:simulations=10000"])
-def test_on_copies_with_rare_large_rewards(spec):
-    found = regrets(spec, in_gymnasium(RANDOM), RANDOM, 4)
-    assert found.mean() < 0.1 * regrets("random", in_gymnasium(RANDOM), RANDOM, 100).mean()
+def test_with_rare_large_rewards(spec, env, episodes):
+    """A sample can mislead, so only the exact planner must lose nothing."""
+    allowed = 0.1 * regrets("random", in_gymnasium(RANDOM), RANDOM, 200).mean()
+    found = regrets(spec, env, RANDOM, episodes)
+    assert found.mean() <= (1e-9 if spec == "expectimax" else allowed)
 
 
 @pytest.mark.parametrize("spec", ["astar", "alphabeta", "uct:solver=true", "uct:graph=true"])

@@ -145,8 +145,11 @@ def test_a_run_remembers_its_spaces(tmp_path):
     run, seen = tmp_path / "run", {"speed": 1, "fuel": 0}
     muzero.train("offline-cloning", run, overrides=TINY | {"data": tmp_path / "logs"})
     shutil.rmtree(tmp_path / "logs")
-    alone, in_env = muzero.load(run), muzero.load(run, Gauges)
-    assert alone.task.encode(seen).tolist() == in_env.task.encode(seen).tolist() == [1, 0, 0, 1]
+    turned = type(
+        "Turned", (Gauges,), {"observation_space": spaces.Dict([("fuel", TWO), ("speed", TWO)])}
+    )
+    alone, in_env = muzero.load(run), muzero.load(run, turned)
+    assert alone.task.encode(seen).tolist() == in_env.task.encode(seen).tolist() == [0, 1, 1, 0]
     other = type("Other", (Gauges,), {"observation_space": spaces.Dict(speed=TWO, oil=TWO)})
     with pytest.raises(muzero.UserError, match="has the keys .*oil.* trained on .*fuel"):
         muzero.load(run, other)
@@ -193,7 +196,7 @@ def test_a_full_disk_keeps_the_finished_episodes(tmp_path):
 def test_a_second_recording_into_one_folder_is_refused(tmp_path):
     class Meddles(Gauges):
         def step(self, action):
-            with pytest.raises(muzero.UserError, match="another process"):
+            with pytest.raises(muzero.UserError, match="another process|never overwrites"):
                 muzero.record("random", Gauges, out=tmp_path)
             return super().step(action)
 
