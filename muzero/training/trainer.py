@@ -280,9 +280,9 @@ class Trainer:
                 f"taken {taken}" if done > self.iterations else f"set its last stage at {least}"
             )
             raise UserError(f"steps = {self.steps}, but the run has already {reason}")
-        if not (collector := self._compiled[0].collector).resumable:
-            collector.start(self._key(_START, done))
-            steps = ring.cut_episodes(steps, done * self.collect.steps, self.learner.gamma)
+        written = done * self.collect.steps
+        if done and not self._compiled[0].collector.resume(self._key(_START), steps, written):
+            steps = ring.cut_episodes(steps, written, self.learner.gamma)
             episode_stats = episode_stats.restarted()
         return saved._replace(
             learner=self.devices.put(saved.learner, WHOLE),

@@ -174,3 +174,11 @@ def test_a_column_has_one_precision():
 def test_each_environment_has_a_precision_of_its_own():
     rows = [{"env": "a", "return": (402.3, 301, 504)}, {"env": "b", "return": (0.25, 0.1, 0.4)}]
     assert _column(rows, "return") == ["402 [301, 504]", "0.250 [0.100, 0.400]"]
+
+
+def test_results_name_a_command_that_reruns_them_and_who_saw_the_state(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    folder = shutil.copytree(ROOT / "results/cartpole-planners", tmp_path / "my res/mine")
+    said = muzero.report(folder, folder)["true_state"]
+    assert "muzero reproduce 'my res/mine'" in (text := (folder / "README.md").read_text())
+    assert "uct" in said and "random" not in said and "shows the true state" in text

@@ -176,3 +176,28 @@ def test_an_openspiel_game_can_show_its_legal_moves():
     position = make_task(name).open().reset(0)
     np.testing.assert_array_equal(position.observation[-len(position.legal) :], position.legal)
     assert muzero.check_env(name)["warnings"] == []
+
+
+class Unseeded(Counter):
+    length = 25
+
+    def look(self):
+        return np.random.default_rng().random(1, np.float32)
+
+
+@pytest.mark.parametrize("env", ["gym:MountainCar-v0:max_episode_steps=35", Unseeded])
+def test_a_resumed_run_goes_on_with_its_episodes_if_they_repeat(env, tmp_path):
+    given = {
+        "env": env,
+        "overrides": TINY
+        | {"network.history": 2, "collect.random_hold": 8, "collect.random_moves": 0.5},
+    }
+    whole = muzero.train("cartpole", tmp_path / "whole", **given)
+    muzero.train(
+        "cartpole", tmp_path / "cut", **given, callbacks=[lambda row: row["env_steps"] == 240]
+    )
+    resumed = muzero.train("cartpole", tmp_path / "cut", **given, resume=True)
+    if env is Unseeded:
+        assert (whole["episodes"], resumed["episodes"]) == (16, 12)
+    else:
+        assert resumed["params_sha256"] == whole["params_sha256"]

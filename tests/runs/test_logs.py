@@ -12,6 +12,7 @@ import h5py
 import minari
 import numpy as np
 import pytest
+import tomli_w
 from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
@@ -20,6 +21,10 @@ import muzero
 from muzero.assembly.build import make_trainer
 from muzero.config.loading import load_config
 from muzero.envs.datasets import Dataset
+from muzero.experiments.execution import inputs
+from muzero.experiments.execution.inputs import Recorder
+from muzero.experiments.spec.plan import read_plan
+from muzero.runs import provenance
 from tests.helpers import ROOT, TINY, command, python
 
 PAIR, TWO = spaces.Box(-1e9, 1e9, (2,)), spaces.Discrete(2)
@@ -201,3 +206,22 @@ def test_a_second_recording_into_one_folder_is_refused(tmp_path):
             return super().step(action)
 
     assert muzero.record("random", Meddles, episodes=2, out=tmp_path)["steps"] == 2
+
+
+@pytest.mark.slow
+def test_an_experiment_makes_its_missing_dataset_again(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    recipe = {"preset": "cartpole", "set": TINY, "episodes": 3, "random_moves": 0.5}
+    source = {"question": "?", "preset": "offline-cloning", "env": "cartpole", "seeds": 1}
+    source |= {"set": TINY | {"data": "logs/Mixed"}, "datasets": {"logs/Mixed": recipe}}
+    (tmp_path / "a.toml").write_text(tomli_w.dumps(source))
+    muzero.experiment("a.toml", "res")
+    shutil.rmtree("logs/Mixed")
+    assert muzero.reproduce("res")["agrees"] and Dataset("logs/Mixed").episodes == 3
+
+
+def test_jobs_go_stale_by_the_libraries_that_results_name(monkeypatch):
+    monkeypatch.setitem(sys.modules, "dm_control", sys)
+    noted = Recorder(ROOT).snapshot(read_plan(ROOT / "results/pruning/config.toml"))
+    monkeypatch.setattr(provenance, "version", lambda name: "0")
+    assert "the version of dm-control has changed" in inputs.changes(noted)

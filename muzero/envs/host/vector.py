@@ -32,7 +32,7 @@ def _end_with(run: int) -> None:
 
 
 class _Lane(gymnasium.Env):
-    """Takes (action, seed). It steps unless the action is None, and resets if it must."""
+    """Takes (action, seed). It steps, and then resets if it must. A list of actions is replayed."""
 
     observation_space = action_space = _Anything()
 
@@ -45,25 +45,36 @@ class _Lane(gymnasium.Env):
                 signal.signal(number, signal.SIG_IGN)
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             threading.Thread(target=_end_with, args=(run,), daemon=True).start()
-        self.episode = task.open()
+        self.episode: Any = task.open()
 
     def _sent(self, position: Position) -> Position:
         state = None if self.is_apart else position.state
         return Position(state, position.observation, position.legal)
 
     def step(self, order: tuple[Any, int]) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        (action, seed), outcome, start = order, None, None
+        action, seed = order
         try:
-            if action is not None:
-                outcome = self.episode.step(action)
-                is_cut = outcome.truncated or (outcome.position.time or 0) >= self.episode_steps
-                outcome = outcome._replace(position=self._sent(outcome.position), truncated=is_cut)
-            if outcome is None or outcome.over:
-                start = self._sent(self.episode.reset(seed))
+            if isinstance(action, list):
+                return self._replayed(action, seed), 0.0, False, False, {}
+            outcome = self.episode.step(action)
+            is_cut = outcome.truncated or (outcome.position.time or 0) >= self.episode_steps
+            outcome = outcome._replace(position=self._sent(outcome.position), truncated=is_cut)
+            start = self._sent(self.episode.reset(seed)) if outcome.over else None
         except UserError as error:
             # Raised in a process, it would come with Gymnasium's report of a crash.
             return error, 0.0, False, False, {}
         return (outcome, start), 0.0, False, False, {}
+
+    def _replayed(self, actions: list[Any], seed: int) -> tuple[Position, Position] | None:
+        """The positions before the last action and after it, or None if the episode ends sooner."""
+        before = position = self.episode.reset(seed)
+        for action in actions:
+            if not self.episode.task.actions.allowed(action[None], position.legal[None])[0]:
+                return None
+            if (outcome := self.episode.step(action)).over:
+                return None
+            before, position = position, outcome.position
+        return before._replace(state=None), position._replace(state=self._sent(position).state)
 
     def close(self) -> None:
         self.episode.close()
@@ -96,8 +107,9 @@ class VectorEnv:
                 raise lane
         return found
 
-    def reset(self, seeds: Sequence[int]) -> list[Any]:
-        return [start for _, start in self.step([None] * len(seeds), seeds)]
+    def replay(self, actions: list[list[Any]], seeds: Sequence[int]) -> Sequence[Any]:
+        """Reset each lane, and play its actions: see `_Lane._replayed`."""
+        return self.step(actions, seeds)
 
     def close(self) -> None:
         try:

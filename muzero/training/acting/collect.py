@@ -20,11 +20,14 @@ from muzero.training.settings import CollectSettings
 
 
 class Collector(Protocol):
-    resumable: bool
-    """Whether `episodes` holds all there is to know about the episodes under way."""
-
     def start(self, key: Array) -> Any:
         """The first `episodes`: a pytree of [envs, ...]."""
+
+    def resume(self, key: Array, steps: Record, written: int) -> bool:
+        """Go on after a `start` with this key and `written` stored steps.
+
+        False if the episodes under way could not be restored, so that new ones have begun.
+        """
 
     def collect(
         self, weights: Weights, episodes: Any, key: Array, phase: Phase
@@ -67,8 +70,6 @@ class _Episodes(NamedTuple):
 class JaxCollector:
     """All steps of all environments in one compiled scan."""
 
-    resumable = True
-
     def __init__(
         self,
         env: Env,
@@ -87,6 +88,9 @@ class JaxCollector:
 
     def start(self, key: Array) -> Any:
         return self._start(key)
+
+    def resume(self, key: Array, steps: Record, written: int) -> bool:
+        return True  # `episodes` holds all there is to know.
 
     def collect(
         self, weights: Weights, episodes: Any, key: Array, phase: Phase
@@ -153,8 +157,6 @@ def _fresh_turn(episode: Episode, random: np.random.Generator) -> Turn:
 class HostCollector:
     """A Python loop over live environments, with one batched search per step."""
 
-    resumable = False
-
     def __init__(
         self,
         task: Task,
@@ -181,9 +183,41 @@ class HostCollector:
         self.envs = self.envs or VectorEnv(
             self.task, self.settings.envs, self.processes, self.episode_steps
         )
-        seeds = self._seeds()
-        self.turns = [Turn(p, 0, s) for p, s in zip(self.envs.reset(seeds), seeds, strict=True)]
+        self._replay([[]] * self.settings.envs, self._seeds())
         return ()
+
+    def resume(self, key: Array, steps: Record, written: int) -> bool:
+        """Play the episodes under way again, from their seeds and their stored actions."""
+        rows, lanes = (
+            np.arange(written)[-len(steps.reward) :] % len(steps.reward),
+            range(self.settings.envs),
+        )
+        ends = np.asarray(steps.truncated | (steps.discount == 0))[rows]
+        times = np.vstack([ends[::-1], np.ones_like(ends[:1])]).argmax(0)
+        self.random, seeds = np.random.default_rng(np.asarray(key)), np.zeros(len(lanes), int)
+        for moves_since in range(written, -1, -1):
+            seeds = np.where(times == moves_since, newest := self._seeds(), seeds)
+        actions = [list(steps.action[rows[len(rows) - times[i] :], i]) for i in lanes]
+
+        def is_as_stored(lane: int, before: Any) -> bool:
+            stored = steps.observation[rows[-1], lane]
+            seen = (
+                before and self.policy.history.recalled(before).observation[..., : stored.shape[-1]]
+            )
+            return not times[lane] or np.array_equal(seen, stored)
+
+        if not (
+            is_restored := all(map(is_as_stored, lanes, self._replay(actions, seeds.tolist())))
+        ):
+            self._replay([[]] * len(lanes), newest)
+        return is_restored
+
+    def _replay(self, actions: list[list[Any]], seeds: list[int]) -> list[Position | None]:
+        """Gives each lane's position before its last action, or None if it ended too soon."""
+        assert self.envs is not None
+        found: list[Any] = [x or (None, None) for x in self.envs.replay(actions, seeds)]
+        self.turns = [Turn(x[1], len(a), s) for x, a, s in zip(found, actions, seeds, strict=True)]
+        return [before for before, _ in found]
 
     def _seeds(self) -> list[int]:
         return self.random.integers(2**31, size=self.settings.envs).tolist()

@@ -164,8 +164,6 @@ def _pieces(logs: Logs, random: np.random.Generator) -> Iterator[_Piece]:
 class RecordedCollector:
     """Each lane of the replay is filled with one piece after another. `player` only evaluates."""
 
-    resumable = False
-
     def __init__(
         self, logs: Logs, player: Collector, settings: CollectSettings, learner: Learner
     ) -> None:
@@ -178,6 +176,10 @@ class RecordedCollector:
         self.pieces = _pieces(self.logs, np.random.default_rng(np.asarray(key)))
         self.waiting: list[_Piece | None] = [None] * self.envs
         return ()
+
+    def resume(self, key: Array, steps: Record, written: int) -> bool:
+        self.start(np.append(key, written))
+        return False
 
     def collect(
         self, weights: Weights, episodes: Any, key: Array, phase: Phase
