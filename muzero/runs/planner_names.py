@@ -101,7 +101,7 @@ def trained_source(
 def choose_task(env: EnvSpec | None, *specs: PlannerSpec) -> Task:
     """The environment given, or else that of the first trained one among the planners."""
     task = None if env is None else make_task(env)
-    for spec in specs:
+    for spec in filter(None, specs):
         if isinstance(spec, Agent) and task is None:
             return spec.task
         if source := trained_source(spec):
