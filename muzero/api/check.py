@@ -16,7 +16,7 @@ def _command(survey: Survey, name: str) -> str:
     is_plain = task.num_actions and not (found.is_random or found.obstacle or survey.hides_state)
     preset, keys = "game" if task.num_players == 2 else "gym", [f"env={name}"]
     if preset == "gym" and is_plain and not task.image and (survey.is_binary or survey.has_masks):
-        preset = "puzzle"
+        preset = "puzzle-binary" if survey.is_binary else "puzzle"
     if survey.hides_state:
         keys.append("model=learned" if preset == "game" else "network.history=4")
     return f"muzero train {preset}" + "".join(f" --set {shlex.quote(key)}" for key in keys)

@@ -78,10 +78,8 @@ def _strengths(
     curves = [(truth, count) for truth in truths for count in ladder]
 
     def returns(point: tuple[str, int]) -> list[float]:
-        search = agent.policy.settings.model_copy(
-            update={"truth": point[0], "simulations": point[1]}
-        )
-        source = Source(agent.name, agent.config.playing(search, {}), agent.weights)
+        config = agent.config.playing({"truth": point[0], "simulations": point[1]})
+        source = Source(agent.name, config, agent.weights)
         player = Player("", make_agent(source, task))
         affordable = max(FEWEST_TO_JUDGE, 2 * int(_EFFORT / (2 * moves * point[1])))
         count = episodes if scope.episodes or point[1] <= own else min(episodes, affordable)
@@ -137,10 +135,7 @@ def _by_search_depth(agent: Agent, scope: Scope, episodes: int) -> list[Row]:
     rows = []
     for depth in (d for d in DEPTHS if d <= scope.depth):
         changes = {"max_depth": depth, "planner": "mcts"} if depth else {"rule": "none"}
-        search = agent.policy.settings.model_copy(update=changes)
-        limited = make_agent(
-            Source("", agent.config.playing(search, {}), agent.weights), agent.task
-        )
+        limited = make_agent(Source("", agent.config.playing(changes), agent.weights), agent.task)
         play = _own_play(limited, None, scope, episodes)
         rows.append({"depth": depth} | calibration(agent.policy, agent.weights, play))
     return rows
@@ -223,7 +218,7 @@ def diagnose(
             "diagnose examines the learned search, so it takes neither search=none nor truth="
         )
     if task.num_players == 2 and not opponent:
-        require(opponent := config.monitor.opponent, config.stored_in)
+        require(opponent := config.monitor.opponent, config.origin.stored_in)
     opponent_for(task, opponent)
     if out is not None:
         with writing(out := Path(out).expanduser()):

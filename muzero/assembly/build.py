@@ -1,6 +1,6 @@
 """From a config to the trainer that it describes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from muzero.assembly.parts import Parts, blaming, task_of
 from muzero.assembly.policy import for_training, make_policy
 from muzero.config.schema import Config
 from muzero.core.errors import UserError
-from muzero.core.settings import SettingError
+from muzero.core.settings import SettingError, is_users
 from muzero.core.types import Task, Trajectory
 from muzero.envs.datasets import Dataset
 from muzero.evaluation.positions import read_games
@@ -32,7 +32,7 @@ MakeLog = Callable[[str, Trajectory], Log]
 
 def _alphago_stages(config: Config, task: Task, learner: Learner) -> list[Stage]:
     env, settings = task.simulator, config.alphago
-    if env is None or env.num_players != 2:
+    if env is None or env.num_players != 2 or not env.num_actions:
         raise SettingError(
             "alphago.enabled", f"AlphaGo's pipeline needs a two-player game, not {task.name}"
         )
@@ -109,6 +109,17 @@ def _recorded(parts: Parts, task: Task, policy: SearchPolicy, stage: Stage) -> C
     return RecordedCollector(
         logs, _player(config, task, policy, stage), config.shortened, stage.learner
     )
+
+
+def doubts(parts: Parts, trainer: Trainer) -> Iterator[str]:
+    """What a user's own parts were given and cannot use."""
+    config = parts.config
+    for name in sorted(parts.unused):
+        yield f"no part takes user.{name}. It is stored with the run, and changes nothing"
+    own = [key for key in ("search.planner", "search.rule") if is_users(config.part_name(key))]
+    if own and "policy" not in trainer.learner.maker.reads:
+        reason = "targets.maker" if config.targets.maker else "targets.lookahead"
+        yield f"{own[0]} chooses the moves, but its policy is not learned, because of {reason}"
 
 
 def make_trainer(config: Config, parts: Parts | None = None) -> Trainer:

@@ -12,7 +12,7 @@ from muzero.assembly.parts import Parts, blaming
 from muzero.assembly.policy import plain
 from muzero.config.schema import Config
 from muzero.core.actions import Box
-from muzero.core.settings import SettingError, is_users, recording
+from muzero.core.settings import SettingError, is_users
 from muzero.core.types import Task, offers
 from muzero.dynamics.sampled import DEFAULT_SAMPLES
 from muzero.envs.builtin.board import BoardGame
@@ -30,11 +30,12 @@ from muzero.training.targets.near_data import NearData
 from muzero.training.targets.network import TargetNetwork
 
 
-@recording(None)
 def _frames(config: Config, task: Task) -> int:
     """How many stored frames make up an observation. Only images are worth storing singly."""
     frames = config.network.history if task.image and not config.alphago.enabled else 1
-    least = config.collect.envs * (config.targets.unroll + config.targets.n_step + frames)
+    least = config.collect.envs * (
+        config.targets.unroll * config.is_learned + config.targets.n_step + frames
+    )
     if config.replay.capacity < least:
         raise SettingError(
             "replay.capacity", f"with network.history, replay.capacity must be at least {least}"
@@ -42,7 +43,6 @@ def _frames(config: Config, task: Task) -> int:
     return frames
 
 
-@recording(None)
 def _stored_step(config: Config, task: Task, policy: SearchPolicy) -> Record:
     is_bytes = (task.image and task.image.is_whole) or isinstance(task.simulator, BoardGame)
     is_bytes = is_bytes and not isinstance(policy.history.actions, Box)
@@ -70,8 +70,7 @@ def _maker(parts: Parts, discount: float) -> TargetMaker:
         return maker
     by_search, climbs = targets.bootstrap == "search", config.learn.policy == "gradient"
     if not (share := targets.lookahead):
-        with recording(None):
-            stops = config.collect.explores
+        stops = config.collect.explores
         return SearchTargets(("policy", "value") if by_search or stops else ("policy",))
     reads = ("value",) * (by_search and share < 1)
     if targets.cloning:
@@ -80,8 +79,7 @@ def _maker(parts: Parts, discount: float) -> TargetMaker:
         # A policy that climbs needs no candidates to choose from, and one draw values it.
         entropy = config.learn.entropy_weight
         return GradientTargets(Lookahead(discount, 1.0, 1), share, reads, entropy_weight=entropy)
-    with recording(None):
-        samples = config.search.samples or DEFAULT_SAMPLES
+    samples = config.search.samples or DEFAULT_SAMPLES
     return LookaheadTargets(
         Lookahead(discount, targets.lookahead_temperature, samples), share, reads
     )
@@ -91,8 +89,8 @@ def _own_optimizer(parts: Parts, settings: LearnSettings) -> Optimizer:
     made = parts.make(
         "learn.optimizer",
         settings,
-        learning_rate=lambda: settings.learning_rate,
-        weight_decay=lambda: settings.weight_decay,
+        learning_rate=settings.learning_rate,
+        weight_decay=settings.weight_decay,
     )
     with blaming("learn.optimizer", settings.optimizer):
         part_checks.require_kind(made, optax.GradientTransformation, "an optax transformation")
@@ -134,15 +132,15 @@ def _with_own_learning(learner: Learner, parts: Parts) -> Learner:
 def make_learner(parts: Parts, task: Task, policy: SearchPolicy) -> Learner:
     config, env, network = parts.config, task.simulator, plain(policy.network)
     symmetries = None
-    if env is not None and offers(env, "symmetries") and config.learn.symmetries:
+    if config.learn.symmetries and env is not None and offers(env, "symmetries"):
+        if config.network.history_actions or not task.num_actions:
+            raise SettingError(
+                "learn.symmetries",
+                "learn.symmetries needs discrete actions, and no network.history_actions",
+            )
         symmetries = Symmetries(*env.symmetries())
     discount = config.discount if task.num_players == 1 else -config.discount
     maker = _maker(parts, discount)
-    # Outcomes alone need no network to make their targets.
-    by_network = (
-        network.has_dynamics or config.targets.bootstrap == "network" or config.targets.maker
-    )
-    rate = config.learn.target_rate if by_network and not config.alphago.enabled else 0.0
     learner = Learner(
         network,
         config.learn,
@@ -154,6 +152,6 @@ def make_learner(parts: Parts, task: Task, policy: SearchPolicy) -> Learner:
         symmetries,
         _frames(config, task),
         maker,
-        TargetNetwork(rate, maker.lags),
+        TargetNetwork(config.learn.target_rate, maker.lags),
     )
     return _with_own_learning(learner, parts)

@@ -10,8 +10,8 @@ from muzero.assembly.parts import Parts, blaming
 from muzero.config.schema import Config
 from muzero.core.actions import Box
 from muzero.core.distributions import distribution_for
-from muzero.core.errors import require_memory, unknown
-from muzero.core.settings import SettingError, is_users, recording
+from muzero.core.errors import require_memory
+from muzero.core.settings import SettingError, is_users
 from muzero.core.types import Image, Task
 from muzero.envs.builtin.board import BoardGame
 from muzero.envs.builtin.hex import Hex
@@ -33,18 +33,18 @@ from muzero.networks.support import SquashedSupport, Support
 from muzero.networks.torsos import Flattened, ImageEncoder, ResidualMlp, ResNet, Windows
 from muzero.networks.transitions import ByChance, LearnedDiscount, SummedRewards, Transition
 
-_TORSOS = ("mlp", "resnet", "board", "cells", "windows", "conv", "auto")
 _MOST_CELLS = 400
+
+
+def _require(holds: Any, layout: str, wanted: str) -> None:
+    if not holds:
+        raise SettingError("network.layout", f"network.layout = {layout!r} needs {wanted}")
 
 
 def _torso_kind(config: Config, task: Task, frame: tuple[int, ...]) -> str:
     """One of the built-in torsos, or `own`. `frame` is the shape of one step of the history."""
-    name = config.network.torso
-    if is_users(name):
+    if is_users(kind := config.network.torso):
         return "own"
-    if (kind := name.strip().lower()) not in _TORSOS:
-        known = [*_TORSOS, "py:MODULE:FACTORY"]
-        raise SettingError("network.torso", str(unknown("torso", name, known)))
     is_flat = len(frame) < 2 or (kind == "windows" and 1 in frame[:2])
     if kind in ("resnet", "board", "cells", "windows") and is_flat:
         raise SettingError(
@@ -83,16 +83,14 @@ def _whole_model(config: Config, task: Task, shape: tuple[int, ...]) -> Model:
     size, is_spatial = config.network, config.network.layout == "spatial"
     is_board = len(shape) == 3 and 1 not in shape and size.history == 1
     is_board = is_board and not size.normalize_observations and size.encoding == "native"
-    torsos = ("mlp", "auto", "conv" if is_spatial else "windows")
-    for fits, obstacle in (
-        (config.is_learned, "needs model = 'learned'"),
-        (task.image or not is_spatial, f"needs images of bytes, which {task.name} does not give"),
-        (is_board or is_spatial, "needs a board, with no history, encoding or normalisation"),
-        (size.torso.strip().lower() in torsos, "takes no torso"),
-        (not size.model, "describes the built-in model, which network.model replaces"),
-    ):
-        if not fits:
-            raise SettingError("network.layout", f"network.layout = {size.layout!r} {obstacle}")
+    _require(
+        task.image or not is_spatial,
+        size.layout,
+        f"images of bytes, which {task.name} does not give",
+    )
+    _require(
+        is_board or is_spatial, size.layout, "a board, with no history, encoding or normalisation"
+    )
     if is_spatial:
         image = _image(config, task)
         return SpatialModel(image, size.history, size.channels, size.blocks, size.width)
@@ -116,28 +114,26 @@ def _torso(kind: str, parts: Parts, task: Task, history: History) -> nn.Module:
     torso = parts.make("network.torso", size)
     with blaming("network.torso", size.torso):
         part_checks.require_kind(torso, nn.Module, "a Flax module")
-    return torso if task.simulator else Flattened(torso, (size.history,) * history.is_kept)
+    return (
+        Flattened(torso, (size.history,) * history.is_kept)
+        if size.flatten and not task.simulator
+        else torso
+    )
 
 
-def _is_grid(config: Config, task: Task, frame: tuple[int, ...]) -> bool:
+def _grid(config: Config, task: Task, frame: tuple[int, ...], transposes: bool) -> GridModel:
     size, cells = config.network, math.prod(frame[:2])
-    if size.layout not in ("grid", "auto") or (size.layout == "auto" and not task.simulator):
-        return False
-    if not config.is_learned:
-        obstacle = "needs model = 'learned'"
-    elif size.model:
-        obstacle = "describes the built-in model, which network.model replaces"
-    elif size.torso.strip().lower() != "mlp":
-        obstacle = "takes no torso"
-    elif len(frame) < 2 or cells > _MOST_CELLS:
-        obstacle = f"needs a board of at most {_MOST_CELLS} cells, not inputs of shape {frame}"
-    else:
-        matrix = 4 * cells**2 * size.cell_size * size.channels
-        require_memory(4 * matrix, "the grid layout", "network.cell_size or network.channels")
-        return True
-    if size.layout == "grid":
-        raise SettingError("network.layout", f"network.layout = 'grid' {obstacle}")
-    return False
+    wanted = f"a board of at most {_MOST_CELLS} cells, not inputs of shape {frame}"
+    _require(len(frame) > 1 and cells <= _MOST_CELLS, "grid", wanted)
+    matrix = 4 * cells**2 * size.cell_size * size.channels
+    require_memory(4 * matrix, "the grid layout", "network.cell_size or network.channels")
+    # With chance g takes two steps to a move, and would flip the board twice.
+    flips = (
+        task.num_players == 2
+        and size.encoding in ("native", "mover")
+        and config.model != "stochastic"
+    )
+    return GridModel(size, frame[:2], math.prod(task.actions.shape), flips, transposes)
 
 
 def _encoding(name: str, task: Task) -> BoardEncoding | None:
@@ -153,19 +149,12 @@ def _encoding(name: str, task: Task) -> BoardEncoding | None:
     return BoardEncoding(name, env.transposed_actions() if isinstance(env, Hex) else None)
 
 
-@recording(None)
 def _check_binary(config: Config, task: Task) -> None:
     size = config.network
-    for fits, obstacle in (
-        (config.model == "learned", "needs model = 'learned'"),
-        (not size.model, "describes the built-in model, which network.model replaces"),
-        (not size.normalize_observations, "needs network.normalize_observations = false"),
-        (not size.history_actions or task.num_actions, "cannot hold a history of real numbers"),
-        (size.encoding in ("native", "players", "mover"), "needs an encoding of 0s and 1s"),
-        (config.learn.policy == "targets", "rounds its states, so it has no gradient to climb"),
-    ):
-        if not fits:
-            raise SettingError("network.layout", f"network.layout = 'binary' {obstacle}")
+    _require(config.model == "learned", "binary", "model = 'learned'")
+    _require(not size.normalize_observations, "binary", "network.normalize_observations = false")
+    _require(not size.history_actions or task.num_actions, "binary", "a history of whole numbers")
+    _require(size.encoding in ("native", "players", "mover"), "binary", "an encoding of 0s and 1s")
 
 
 def _heads(parts: Parts, policy_size: int) -> Heads:
@@ -180,7 +169,7 @@ def _heads(parts: Parts, policy_size: int) -> Heads:
     return heads
 
 
-def _transition(config: Config, model: Model, heads: Heads, is_grid: bool) -> Transition:
+def _transition(config: Config, model: Model, heads: Heads) -> Transition:
     size, step = config.network, Transition(model)
     if config.model == "stochastic":
         codes = ChanceCodes(size.chance_codes, size.width, size.blocks, size.value_bins)
@@ -188,7 +177,9 @@ def _transition(config: Config, model: Model, heads: Heads, is_grid: bool) -> Tr
     if size.learned_discount:
         step = LearnedDiscount(model, step, heads)
     if size.value_prefix:
-        prefix = ValuePrefix(size.width if is_grid else size.latent, config.targets.unroll)
+        prefix = ValuePrefix(
+            size.width if size.layout == "grid" else size.latent, config.targets.unroll
+        )
         step = SummedRewards(model, step, prefix)
     return step
 
@@ -197,8 +188,7 @@ def make_network(parts: Parts, task: Task, history: History) -> Network:
     config, size = parts.config, parts.config.network
     shape, learned = history.shape(task.observation_shape), config.is_learned
     frame, action_size = shape[: len(shape) - history.is_kept], math.prod(task.actions.shape)
-    kind, is_grid = _torso_kind(config, task, frame), _is_grid(config, task, frame)
-    encoding = _encoding(size.encoding, task)
+    kind, encoding = _torso_kind(config, task, frame), _encoding(size.encoding, task)
     image: dict[str, Any] = {}
     is_spatial = size.layout == "spatial"
     # An image among other numbers is standardised with them.
@@ -214,12 +204,8 @@ def make_network(parts: Parts, task: Task, history: History) -> Network:
         model = BinaryModel(_torso(kind, parts, task, history))
     elif size.model:
         model = parts.make("network.model", size)
-    elif is_grid:
-        flips = task.num_players == 2 and size.encoding in ("native", "mover")
-        # With chance g takes two steps to a move, and would flip the board twice.
-        flips = flips and config.model != "stochastic"
-        transposes = bool(encoding and encoding.transposes)
-        model = GridModel(size, frame[:2], action_size, flips, transposes)
+    elif size.layout == "grid":
+        model = _grid(config, task, frame, bool(encoding and encoding.transposes))
     elif learned:
         torso = _torso(kind, parts, task, history)
         model = VectorModel(
@@ -229,10 +215,6 @@ def make_network(parts: Parts, task: Task, history: History) -> Network:
         model = CellModel(BoardTorso(size.width, size.blocks, size.channels, by_cell=True))
     else:
         model = TorsoModel(_torso(kind, parts, task, history))
-    if size.separate_policy and not isinstance(model, VectorModel):
-        raise SettingError(
-            "network.separate_policy", "network.separate_policy needs the learned vector model"
-        )
 
     in_bins = isinstance(task.actions, Box) and size.box_policy == "bins"
     is_gaussian = isinstance(task.actions, Box) and not in_bins
@@ -247,7 +229,7 @@ def make_network(parts: Parts, task: Task, history: History) -> Network:
         distribution,
         support(size.value_limit, size.value_bins, is_log=size.value_spacing == "log"),
         heads,
-        _transition(config, model, heads, is_grid) if learned else None,
+        _transition(config, model, heads) if learned else None,
         size.learned_legality,
         size.largest_reward if size.scale_rewards else 0.0,
     )

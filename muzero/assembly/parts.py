@@ -16,8 +16,6 @@ from muzero.envs.names import make_task
 from muzero.envs.spaces import read_spaces
 
 _PASSED_BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
-# Their factories take the section of the config as their first argument, whatever it is called.
-_SECTION_FIRST = ("network.torso", "search.rule")
 _KINDS = {
     "learn.losses": "loss",
     "targets.value": "value target",
@@ -27,23 +25,25 @@ _KINDS = {
 
 
 def given_object(config: Config, key: str, name: str) -> Any:
-    if name not in config.objects:
+    if name not in config.origin.objects:
         how = "env=..." if key == "env" else f"parts={{{key!r}: ...}}"
         raise SettingError(
             key,
             f"this run's {key} was the Python object {name.removeprefix(OBJECT)}, which is not "
             f"stored with it. Pass it again, as in muzero.load(run, {how})",
         )
-    return config.objects[name]
+    return config.origin.objects[name]
 
 
 def task_of(config: Config) -> Task:
     """The environment that a run trains on."""
-    trust.require(name := config.env, config.stored_in)
+    if config.origin.task is not None:
+        return config.origin.task
+    trust.require(name := config.env, config.origin.stored_in)
     if (
         name.startswith(PREFIX)
-        and config.stored_in
-        and (kept := read_spaces(config.stored_in.parent))
+        and config.origin.stored_in
+        and (kept := read_spaces(config.origin.stored_in.parent))
     ):
         return logged_task(name.removeprefix(PREFIX), *kept)
     return make_task(given_object(config, "env", name) if name.startswith(OBJECT) else name)
@@ -79,25 +79,18 @@ class Parts:
     def make(self, key: str, section: Any, name: str = "", **offered: Any) -> Any:
         """The part that `key` names. `section` is the table of the config that `key` is in.
 
-        A factory with an argument named in `offered` gets that value. A function there is called
-        for it, so that a setting counts as read only if it is taken.
+        A factory with an argument named in `offered` gets that value.
         """
         name = name or self.config.part_name(key).strip()
-        trust.require(name, self.config.stored_in)
+        trust.require(name, self.config.origin.stored_in)
         with blaming(key, name):
             if not name.startswith(OBJECT):
-                return self._call(key, import_named(name.partition(":")[2]), section, offered)
-            given = given_object(self.config, key, name)
-            is_factory = inspect.isclass(given) or (key == "learn.optimizer" and callable(given))
-            return self._call(key, given, section, offered) if is_factory else given
-
-    def _call(
-        self, key: str, factory: Callable[..., Any], section: Any, offered: Mapping[str, Any]
-    ) -> Any:
-        parameters, first = _parameters(factory), []
-        if key in _SECTION_FIRST and (parameters or not inspect.isclass(factory)):
-            first, parameters = [section], parameters[1:]
-        return factory(*first, **self._arguments(parameters, section, offered))
+                made = import_named(name.partition(":")[2])
+            else:
+                made = given_object(self.config, key, name)
+                if not (inspect.isclass(made) or (key == "learn.optimizer" and callable(made))):
+                    return made
+            return made(**self._arguments(_parameters(made), section, offered))
 
     def _arguments(
         self, parameters: list[inspect.Parameter], section: Any, offered: Mapping[str, Any]
@@ -108,7 +101,7 @@ class Parts:
             if name == "settings":
                 arguments[name] = section
             elif name in offered:
-                arguments[name] = offered[name]() if callable(offered[name]) else offered[name]
+                arguments[name] = offered[name]
             elif name == "user" or parameter.kind is parameter.VAR_KEYWORD:
                 taken = {key.lower() for key in arguments}
                 rest = {key: value for key, value in user.items() if key not in taken}

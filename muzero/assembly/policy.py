@@ -9,10 +9,9 @@ from muzero.assembly import part_checks
 from muzero.assembly.networks import make_network
 from muzero.assembly.parts import Parts, blaming
 from muzero.config.schema import Config
-from muzero.core.actions import Box
 from muzero.core.errors import UserError
-from muzero.core.settings import SettingError, is_users, recording
-from muzero.core.types import Env, Task, offers
+from muzero.core.settings import SettingError, is_users
+from muzero.core.types import Env, Task
 from muzero.diagnosis.swapped import swapped
 from muzero.dynamics.networked import Dynamics, LearnedDynamics, SimulatedDynamics
 from muzero.envs.datasets import PREFIX
@@ -27,43 +26,22 @@ from muzero.planners.astar import AStar, require_plain_task
 from muzero.planners.mppi import Mppi, budget, require_one_player
 from muzero.planners.policy import SearchPolicy
 from muzero.planners.searcher import Searcher
+from muzero.planners.settings import SearchSettings
 from muzero.search import backup
 from muzero.search.rules.rule import Rule
 from muzero.search.solver import note_if_unbounded
 
 
-@recording(None)
-def _check_fit(config: Config, task: Task, env: Env | None) -> None:
-    """Refuse the switches that this task has no use for."""
-    is_game, discrete = task.num_players == 2, task.num_actions > 0
-    mirrored = config.learn.symmetries and task.simulator and offers(task.simulator, "symmetries")
-    for key, fits, reason in (
-        (
-            "network.history_actions",
-            not is_game,
-            "is for one player: `act` is not told the opponent's moves",
-        ),
-        ("network.history_actions", not mirrored, "cannot be mirrored by learn.symmetries"),
-        ("collect.processes", not task.simulator, "is for environments with no simulator"),
-        ("collect.processes", config.is_learned, "keeps the states out of the search's reach"),
-        ("search.reuse", task.simulator, "needs states that last from move to move"),
-        ("learn.symmetries", discrete or not mirrored, "needs discrete actions"),
-        ("network.learned_legality", discrete, "needs discrete actions"),
-        ("alphago.enabled", discrete, "needs discrete actions"),
-        ("search.rollout_weight", discrete, "needs discrete actions"),
-    ):
-        if attrgetter(key)(config) and not fits:
-            raise SettingError(key, f"{key} {reason}, so it cannot be used on {task.name}")
-    is_gaussian = isinstance(task.actions, Box) and config.network.box_policy == "gaussian"
-    if config.learn.policy == "gradient" and not is_gaussian:
+def _check_search(config: Config, search: SearchSettings, task: Task, env: Env | None) -> None:
+    """Refuse a search that does not suit the task."""
+    if search.reuse and not task.simulator:
         raise SettingError(
-            "learn.policy", "learn.policy = 'gradient' needs continuous actions and a Gaussian"
+            "search.reuse", f"reuse needs states that last, unlike those of {task.name}"
         )
-    _check_chance(config, task, env)
-
-
-def _check_chance(config: Config, task: Task, env: Env | None) -> None:
-    search = config.search
+    if search.rollout_weight and not task.num_actions:
+        raise SettingError(
+            "search.rollout_weight", f"rollouts need discrete actions, unlike {task.name}"
+        )
     is_real = not config.is_learned or search.truth != "none"
     is_random = config.model == "stochastic" or bool(is_real and env and not env.deterministic)
     if search.planner == "astar" and search.rule != "none":
@@ -88,8 +66,7 @@ def _dynamics(config: Config, task: Task, env: Any, network: Network, history: H
         discount = gamma if task.num_players == 1 else -gamma
         return LearnedDynamics(network, discount, search.prior_temperature)
     env = history.wrap(env)
-    with recording(None):
-        keeps_first = (search.planner, search.backend) == ("mcts", "mctx") and not env.deterministic
+    keeps_first = (search.planner, search.backend) == ("mcts", "mctx") and not env.deterministic
     if keeps_first:
         raise SettingError(
             "search.backend",
@@ -134,8 +111,7 @@ def _with_own_search(policy: SearchPolicy, parts: Parts) -> SearchPolicy:
 
 def _with_planner(policy: SearchPolicy, parts: Parts) -> SearchPolicy:
     search = policy.settings
-    with recording(None):
-        is_alone = search.rule == "none"
+    is_alone = search.rule == "none"
     if is_alone or search.planner == "mcts":
         return _with_own_search(policy, parts)
     if search.planner == "mppi":
@@ -143,12 +119,11 @@ def _with_planner(policy: SearchPolicy, parts: Parts) -> SearchPolicy:
         policy = replace(
             policy, planner=Mppi(search.horizon, search.iterations, search.temperature, longest)
         )
-        with recording(None):
-            env = policy.dynamics.simulator
-            is_random = bool(policy.network.chance or (env and not env.deterministic))
-            calls = math.prod(
-                budget(search.simulations, search.horizon, search.iterations, longest, is_random)
-            )
+        env = policy.dynamics.simulator
+        is_random = bool(policy.network.chance or (env and not env.deterministic))
+        calls = math.prod(
+            budget(search.simulations, search.horizon, search.iterations, longest, is_random)
+        )
         if calls > search.simulations:
             raise SettingError(
                 "search.simulations", f"with this horizon, mppi needs simulations={calls}"
@@ -168,8 +143,7 @@ def for_training(policy: SearchPolicy, parts: Parts, task: Task) -> SearchPolicy
     if not (name := config.collect.planner):
         return policy
     acting = replace(policy, planner=None).with_settings(planner=name)
-    with recording(None):
-        _check_chance(config.playing(acting.settings, {}), task, policy.dynamics.simulator)
+    _check_search(config, acting.settings, task, policy.dynamics.simulator)
     return _with_planner(acting, parts)
 
 
@@ -178,9 +152,8 @@ def _simulator(config: Config, task: Task) -> Env | None:
     if config.is_learned and config.search.truth == "none":
         return None
     try:
-        with recording(None):
-            search, planners = config.search, (config.search.planner, config.collect.planner)
-            is_certain = "astar" in planners or search.graph or search.solver or search.leaves > 1
+        search, planners = config.search, (config.search.planner, config.collect.planner)
+        is_certain = "astar" in planners or search.graph or search.solver or search.leaves > 1
         return to_plan_on(task, config.is_learned or config.search.oracle, doubts=not is_certain)
     except UserError as error:
         key = "search.truth" if config.is_learned else "model"
@@ -210,7 +183,7 @@ def _as_shown(config: Config, task: Task) -> Task:
 def make_policy(config: Config, task: Task, parts: Parts | None = None) -> SearchPolicy:
     parts, size = parts or Parts(config), config.network
     env = _simulator(config, task)
-    _check_fit(config, task, env)
+    _check_search(config, config.search, task, env)
     seen = _as_shown(config, task)
     less_turn = () if seen is task else seen.observation_shape
     history = History(size.history, task.actions if size.history_actions else None, less_turn)

@@ -1,16 +1,16 @@
 """From a preset, a TOML file or a mapping to a config."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
-from functools import cache
-from operator import attrgetter
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors
 
-from muzero.config.migrations import FORMAT_VERSION
-from muzero.config.schema import PART_KEYS, Config
+from muzero.config.migrations import FORMAT_VERSION, migrated
+from muzero.config.schema import DEFAULTS, PART_KEYS, Config
 from muzero.config.value_range import value_range
 from muzero.core import trust
 from muzero.core.actions import Box
@@ -27,24 +27,20 @@ from muzero.core.settings import (
 from muzero.core.types import Task
 from muzero.envs import datasets
 from muzero.envs.names import make_task
-from muzero.envs.survey import survey_of
 from muzero.training.losses import Loss
 
 PRESETS = Path(__file__).parent / "presets"
-# The keys of a table `when.CONDITION` apply only where that holds.
-_CONDITIONS = [
-    "no_simulator",
-    "image",
-    "continuous",
-    "joints",
-    "learned",
-    "vector_model",
-    "gaussian",
-    "binary",
-    "binary_model",
-    "board",
-]
-_KEYS = dict(Config.described())
+# The keys of a table `when.CONDITION` apply only where the task's declared spaces are such.
+_CONDITIONS: dict[str, Callable[[Task], Any]] = {
+    "no_simulator": lambda task: task.simulator is None,
+    "image": lambda task: task.image,
+    "continuous": lambda task: isinstance(task.actions, Box),
+    "board": lambda task: (
+        len(shape := task.observation_shape) == 3
+        and min(shape[:2]) > 3
+        and shape[0] * shape[1] <= 400
+    ),
+}
 
 
 def presets() -> dict[str, str]:
@@ -112,7 +108,7 @@ def _layers(values: dict[str, Any], path: Path | None) -> list[dict[str, Any]]:
     return [*_layers(*_read(base)), values]
 
 
-def _merged(layers: list[dict[str, Any]], holds: Mapping[str, Any]) -> dict[str, Any]:
+def _merged(layers: list[dict[str, Any]], holds: Collection[str] = ()) -> dict[str, Any]:
     """A layer's conditional keys beat its plain ones, and lose to all keys of later layers."""
     values: dict[str, Any] = {}
     for layer in layers:
@@ -123,56 +119,11 @@ def _merged(layers: list[dict[str, Any]], holds: Mapping[str, Any]) -> dict[str,
                 raise unknown("condition", condition, _CONDITIONS)
             if inner in ("", "env"):
                 raise UserError(f"{key}: a condition takes a table of keys other than env")
-            if inner not in _KEYS and inner.split(".")[0] != "user":
-                raise SettingError(key, f"{key}: {unknown('key', inner, _KEYS)}")
-            if holds.get(condition):
+            if inner not in DEFAULTS and inner.split(".")[0] != "user":
+                raise SettingError(key, f"{key}: {unknown('key', inner, DEFAULTS)}")
+            if condition in holds:
                 values[inner] = layer[key]
     return values
-
-
-def _is_binary(task: Task, data: Any) -> bool:
-    if not data:
-        return survey_of(task).is_binary
-    first = next(datasets.Dataset(str(data)).trajectories())
-    return all(np.isin(task.encode(x), (0, 1)).all() for x in first.observations[:1000])
-
-
-def _conditions(layers: list[dict[str, Any]], find_task: Callable[[], Task]) -> dict[str, Any]:
-    """Which of them hold."""
-    values = _merged(layers, {})
-    if values.get("env", "") == "" or not any(key.startswith("when.") for x in layers for key in x):
-        return {}
-    task = find_task()
-    holds = {
-        "no_simulator": task.simulator is None,
-        "image": task.image,
-        "continuous": isinstance(task.actions, Box),
-        "joints": isinstance(task.actions, Box) and np.prod(task.actions.shape) > 1,
-    }
-    if any(key.startswith("when.binary") for layer in layers for key in layer):
-        holds["binary"] = _is_binary(task, values.get("data"))
-    shape = task.observation_shape
-    holds["board"] = len(shape) == 3 and min(shape[:2]) > 3 and shape[0] * shape[1] <= 400
-    values = _merged(layers, holds)
-
-    def has(key: str, default: str) -> bool:
-        return str(values.get(key, default)).strip().lower() == default
-
-    learned = "model" not in values or not has("model", "simulator")
-    holds |= {
-        "learned": learned,
-        "binary_model": learned and holds.get("binary"),
-        "vector_model": learned and has("network.layout", "vector") and has("network.model", ""),
-        "gaussian": learned and holds["continuous"] and has("network.box_policy", "gaussian"),
-    }
-    return holds
-
-
-def _chosen(config: Config, own: Mapping[str, Any], base: Mapping[str, Any]) -> set[str]:
-    def differs(key: str) -> bool:
-        return bool(attrgetter(key)(config) != base.get(key, _KEYS[key].default))
-
-    return {key for key in own if key in _KEYS and differs(key)}
 
 
 def _name_objects(values: dict[str, Any]) -> dict[str, Any]:
@@ -199,65 +150,87 @@ def _name_objects(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def load_config(
-    source: str | Path | Mapping[str, Any], overrides: Mapping[str, Any] | None = None
+    source: str | Path | Mapping[str, Any],
+    overrides: Mapping[str, Any] | None = None,
+    is_strict: bool = True,
 ) -> Config:
-    """Resolve a preset's name, a TOML file or a mapping, with overrides by dotted key."""
-    config = _resolved(source, overrides, False)
-    trust.require(config.model_dump(), config.stored_in)
-    return config
+    """Resolve a preset's name, a TOML file or a mapping, with overrides by dotted key.
+
+    A preset's keys for a part that is not chosen are dropped. The user's own are refused, or unless
+    it `is_strict` listed in `origin.refused`.
+    """
+    values, path = (dotted(source), None) if isinstance(source, Mapping) else _read(source)
+    is_resolved = "format_version" in values and "preset" not in values
+    is_in_a_run = path and path.name.lower() == "config.toml"
+    stored_in = (
+        path
+        if path and is_in_a_run and (is_resolved or any(path.parent.glob("*.safetensors")))
+        else None
+    )
+    is_users = bool(path or isinstance(source, Mapping)) and not is_resolved
+    config = _resolved(values, path, dotted(overrides or {}), stored_in, is_users)
+    trust.require(config.model_dump(), stored_in)
+    return config.require_all_apply() if is_strict else config
 
 
 def read_stored(path: Path, parts: Mapping[str, Any] | None = None) -> Config:
     """A run's config. Whoever imports a part of it must ask `trust` first."""
-    return _resolved(path, parts, True)
+    return _resolved(_read(path)[0], path, dotted(parts or {}), path, False)
 
 
-def _is_of_a_run(path: Path | None, is_whole: bool) -> bool:
-    if path is None or path.name.lower() != "config.toml":
-        return False
-    return is_whole or any(path.parent.glob("*.safetensors"))
+def _is_grid(run: Path | None) -> bool | None:
+    """Whether the weights beside a config, if any, are those of the grid model."""
+    with suppress(OSError, safetensors.SafetensorError):
+        if run:
+            with safetensors.safe_open(run.with_name("weights.safetensors"), "numpy") as weights:
+                return "params/predictor/kernel" in weights.keys()  # noqa: SIM118
+    return None
 
 
 def _resolved(
-    source: str | Path | Mapping[str, Any], overrides: Mapping[str, Any] | None, is_of_a_run: bool
+    values: dict[str, Any],
+    path: Path | None,
+    changes: dict[str, Any],
+    stored_in: Path | None,
+    is_users: bool,
 ) -> Config:
-    values, path = (dotted(source), None) if isinstance(source, Mapping) else _read(source)
-    trust.grant(changes := dotted(overrides or {}))
-    # A run's own config holds every key, so it does not show which ones a user chose.
-    is_stored = all(key in values for key, field in _KEYS.items() if not field.json_schema_extra)
-    stored_in = path if is_of_a_run or _is_of_a_run(path, is_stored) else None
-    is_given = is_stored or not (path or isinstance(source, Mapping))
+    trust.grant(changes)
+    own = {*changes, *(values if is_users else ())}
+    if "preset" not in values:
+        values = migrated(values, _is_grid(stored_in))
     layers = [*_layers(values, path), changes]
-    first_own, plain = -1 if is_given else -2, _merged(layers, {})
-    if plain.get("data") and not plain.get("env"):
+    if (plain := _merged(layers)).get("data") and not plain.get("env"):
         # The dataset's spaces stand in for an environment, which leaves nothing to evaluate in.
-        layers.insert(len(layers) + first_own, {"monitor.times": 0})
-        changes["env"] = f"{datasets.PREFIX}{plain['data']}"
-
-    @cache
-    def find_task() -> Task:
-        trust.require(env := _merged(layers, {})["env"], stored_in)
-        return make_task(str(env) if isinstance(env, int | float | None) else env)
-
-    holds = _conditions(layers, find_task)
-    values = _merged(layers, holds)
+        layers.insert(-1 - is_users, {"monitor.times": 0})
+        plain["env"] = changes["env"] = f"{datasets.PREFIX}{plain['data']}"
+    asked = dict.fromkeys(
+        key.split(".")[1] for layer in layers for key in layer if key.startswith("when.")
+    )
+    task = None
+    if plain.get("env") and (asked or not stored_in or "network.value_limit" not in plain):
+        trust.require(env := plain["env"], stored_in)
+        try:
+            task = make_task(str(env) if isinstance(env, int | float) else env)
+        except UserError as error:
+            raise SettingError("env", str(error)) from error
+    holds = tuple(name for name in asked if task and _CONDITIONS[name](task))
+    values = _merged(layers, holds) | {"format_version": FORMAT_VERSION}
     objects = _name_objects(values)
     if unset := [key for key, value in values.items() if value is None]:
         raise SettingError(unset[0], f"{unset[0]} = None, which a config file cannot hold")
     values = {key: v.item() if isinstance(v, np.generic) else v for key, v in values.items()}
     try:
         config = Config.parse(nest(values))
-        if "network.value_limit" not in values and config.env:
-            layers.insert(0, value_range(config, find_task()))
-            config = Config.parse(nest(layers[0] | values))
+        if task and "network.value_limit" not in values:
+            config = Config.parse(nest(value_range(config, task) | values))
+        config = config.with_origin(
+            objects=objects, stored_in=stored_in, task=task, conditions=holds
+        ).settled()
     except SettingError as error:
         if path is None or error.key in changes:
             raise
         line = line_of(path, error.key)
         raise UserError(f"{path}{f', line {line}' if line else ''}: {error}") from None
-    check_version(config.format_version, FORMAT_VERSION, path or "the config")
-    config.objects.update(objects)
-    config._stored_in = stored_in
-    own, base = _merged(layers[first_own:], holds), _merged(layers[:first_own], holds)
-    config.chosen.update(_chosen(config, own, base))
-    return config
+    return config.with_origin(
+        refused={k: text for k, text in config.origin.refused.items() if k in own}
+    )

@@ -1,36 +1,32 @@
-"""The config of a training run."""
+"""The config of a training run, and which of its keys apply."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import tomli_w
-from pydantic import Field, JsonValue, PrivateAttr, model_validator
+from pydantic import Field, JsonValue, PrivateAttr
 
 from muzero.config.migrations import FORMAT_VERSION, migrated
 from muzero.core.settings import (
     AnyCase,
-    Needs,
+    Part,
     Seed,
     SettingError,
     Settings,
-    added,
     flatten,
     is_users,
     nest,
     parse_value,
 )
+from muzero.core.types import Task
 from muzero.networks.settings import NetworkSettings
 from muzero.planners.settings import SearchSettings
 from muzero.training.alphago import AlphaGoSettings
-from muzero.training.settings import (
-    CollectSettings,
-    LearnSettings,
-    ReplaySettings,
-    TargetSettings,
-)
+from muzero.training.settings import CollectSettings, LearnSettings, ReplaySettings, TargetSettings
 
 PART_KEYS = (
     "network.model",
@@ -48,31 +44,39 @@ PART_KEYS = (
 )
 # Keys that may differ when a run is resumed.
 _ADJUSTABLE = ("steps", "checkpoint_seconds", "monitor")
-_OF_SELF_PLAY = (
-    "collect.quick_share",
-    "collect.simulations",
-    "replay.reanalyse",
-    "replay.priority",
-    "targets.shorten_every",
-)
 
 
-class MonitorSettings(Settings):
-    needs = (Needs("monitor.times"),)
+class EpisodeSettings(Settings):
+    part = Part("evaluating one player", "one", lambda c: c.may(lambda t: t.num_players == 1))
 
-    times: int = Field(default=0, ge=0, le=10_000)
-    """How often in a run the agent is evaluated, without noise. That only feeds its curves."""
-    episodes: int = added(10, ge=1, le=100_000)
-    """One player: episodes in each evaluation."""
-    snapshots: bool = added(False)
-    """Keep the weights at each evaluation. `RUN:at=STEPS` names them."""
+    episodes: int = Field(default=10, ge=1, le=100_000)
+    """Episodes in each evaluation."""
+
+
+class MatchSettings(Settings):
+    part = Part(
+        "evaluating in a game", "two players", lambda c: c.may(lambda t: t.num_players == 2)
+    )
+
     opponent: str = "uct:simulations=100"
-    """Two players: the planner that it plays."""
+    """The planner that the agent plays."""
     games: int = Field(default=20, ge=0, le=100_000)
-    """Two players: games in each evaluation."""
+    """Games in each evaluation."""
     positions: int = Field(default=0, ge=0, le=100_000)
     """Solved positions to count mistakes on: all of a game that has no more, else random ones
     from the second half of a game, if it offers a `key`."""
+
+
+class SnapshotSettings(Settings):
+    part = Part("evaluations", "monitor.times", lambda c: c.monitor.times)
+
+    snapshots: bool = False
+    """Keep the weights at each. `RUN:at=STEPS` names them."""
+
+
+class MonitorSettings(SnapshotSettings, MatchSettings, EpisodeSettings):
+    times: int = Field(default=0, ge=0, le=10_000)
+    """How often in a run the agent is evaluated, without noise. That only feeds its curves."""
 
 
 class Config(Settings):
@@ -95,12 +99,12 @@ class Config(Settings):
     """Devices that share self-play and learning, over all hosts."""
     checkpoint_seconds: float = Field(default=60.0, ge=0)
     """Time between checkpoints."""
-    init: str = added("")
+    init: str = ""
     """A run whose weights this one starts from. `RUN:at=STEPS` takes a snapshot."""
-    data: str = added("")
+    data: str = ""
     """A Minari dataset to learn from: its folder, or its local id. `env` then only evaluates, and
     `steps` counts the positions drawn."""
-    user: dict[str, JsonValue] = added({})
+    user: dict[str, JsonValue] = {}
     """`user.ANYTHING`: the hyperparameters of your own parts."""
     search: SearchSettings = SearchSettings()
     network: NetworkSettings = NetworkSettings()
@@ -111,113 +115,22 @@ class Config(Settings):
     monitor: MonitorSettings = MonitorSettings()
     alphago: AlphaGoSettings = AlphaGoSettings()
 
-    _objects: dict[str, Any] = PrivateAttr(default_factory=dict)
-    _chosen: set[str] = PrivateAttr(default_factory=set)
-    _stored_in: Path | None = PrivateAttr(default=None)
+    _origin: "Origin" = PrivateAttr(default_factory=lambda: Origin())
 
     def __eq__(self, other: object) -> bool:
-        """Whether a value came from the user or from a preset makes no difference."""
-        return isinstance(other, Config) and (vars(self), self.objects) == (
+        """Where a value came from makes no difference."""
+        return isinstance(other, Config) and (vars(self), self.origin.objects) == (
             vars(other),
-            other.objects,
+            other.origin.objects,
         )
 
     @property
-    def chosen(self) -> set[str]:
-        """The dotted keys that the user set to something other than the preset has."""
-        return self._chosen
+    def origin(self) -> "Origin":
+        return self._origin
 
-    @property
-    def objects(self) -> dict[str, Any]:
-        """Those given in Python, by the names that stand for them. They are never stored."""
-        return self._objects
-
-    @property
-    def stored_in(self) -> Path | None:
-        """The run's file that it was read from. The code that it names may be a stranger's."""
-        return self._stored_in
-
-    @model_validator(mode="before")
-    @classmethod
-    def _in_todays_format(cls, values: Any) -> Any:
-        is_old = isinstance(values, Mapping) and values.get("format_version") != FORMAT_VERSION
-        return nest(migrated(flatten(values))) if is_old else values
-
-    @model_validator(mode="after")
-    def _fits_together(self) -> Self:
-        envs = self.collect.envs
-        window = self.targets.unroll + self.targets.n_step + 1
-        if self.data and self.collect.source:
-            raise SettingError("data", "data and collect.source are both a source of experience")
-        if self.search.rule == "none" and (self.replay.reanalyse or not self.is_offline):
-            raise SettingError(
-                "search.rule",
-                "search.rule = 'none' gives no policy to learn from. Choose a rule, or learn from "
-                "logged episodes with --set data=DIR",
-            )
-        if self.search.truth != "none":
-            raise SettingError(
-                "search.truth",
-                "search.truth is for diagnosing a trained run. To train on the simulator, "
-                "set model = 'simulator'",
-            )
-        if self.steps < envs:
-            raise SettingError("steps", f"steps = {self.steps} is less than collect.envs = {envs}")
-        if self.replay.capacity < (least := envs * max(window, self.collect.steps)):
-            raise SettingError(
-                "replay.capacity",
-                f"replay.capacity = {self.replay.capacity} must be at least {least}, to hold one "
-                "iteration, and targets.unroll + targets.n_step + 1 steps of each environment",
-            )
-        if envs % self.devices or self.learn.batch_size % self.devices:
-            raise SettingError(
-                "devices", f"devices = {self.devices} must divide collect.envs and learn.batch_size"
-            )
-        self.check_search(self.search)
-        self._check_switches()
-        if self.alphago.enabled:
-            if self.model != "simulator" or self.network.normalize_observations:
-                raise SettingError(
-                    "alphago.enabled",
-                    "AlphaGo needs model = 'simulator' and network.normalize_observations = false",
-                )
-            if self.alphago.supervised_share + self.alphago.reinforce_share >= 1:
-                raise SettingError(
-                    "alphago.reinforce_share",
-                    "AlphaGo's two shares leave no steps for the value network",
-                )
-        return self
-
-    def _check_switches(self) -> None:
-        def refuse(keys: tuple[str, ...], reason: str) -> None:
-            for key in keys:
-                if attrgetter(key)(self):
-                    raise SettingError(key, f"{key} {reason}")
-
-        if self.network.model and self.network.torso.strip().lower() not in ("mlp", "auto"):
-            refuse(
-                ("network.torso",), "is part of the built-in model, which network.model replaces"
-            )
-        if not self.monitor.times:
-            refuse(("monitor.snapshots",), "needs monitor.times, which says when to take them")
-        if self.model == "simulator":
-            refuse(
-                ("network.value_prefix", "network.learned_discount", "network.learned_legality"),
-                "is part of a learned model, so it needs model = 'learned'",
-            )
-            refuse(("targets.lookahead",), "needs model = 'learned'")
-        if not self.targets.lookahead or self.learn.policy == "gradient":
-            refuse(
-                ("targets.cloning",),
-                "needs targets.lookahead above 0, and learn.policy = 'targets'",
-            )
-        if self.learn.policy == "gradient" and not self.targets.lookahead:
-            refuse(("learn.policy",), "= 'gradient' needs targets.lookahead above 0")
-        if self.alphago.enabled:
-            refuse(
-                (*_OF_SELF_PLAY, "collect.source", "data"),
-                "needs self-play with search, which AlphaGo's pipeline has none of",
-            )
+    def with_origin(self, **changes: Any) -> Self:
+        (config := self.model_copy())._origin = replace(self.origin, **changes)
+        return config
 
     @property
     def is_offline(self) -> bool:
@@ -228,60 +141,140 @@ class Config(Settings):
         return self.model != "simulator"
 
     @property
+    def is_playing(self) -> bool:
+        return self.origin.is_playing
+
+    def may(self, holds: Callable[[Task], Any]) -> bool:
+        """Whether something holds of the task. A stored config is read without making its task."""
+        return self.origin.task is None or bool(holds(self.origin.task))
+
+    def idle(self) -> dict[str, Part]:
+        """The keys whose part is not chosen."""
+        return {key: part for key, part in PARTS.items() if not part.is_chosen(self)}
+
+    def settled(self) -> Self:
+        """With idle keys at their defaults, so that nothing else need ask whether a key applies."""
+        config, refused = self, {}
+        # Twice, since an idle key may have chosen a part of its own.
+        for _ in range(2):
+            for key, part in config.idle().items():
+                section, name = key.split(".")
+                if (value := attrgetter(key)(config)) != DEFAULTS[key]:
+                    refused[key] = (
+                        f"{key} = {value!r} is a key of {part.title}, which needs {part.needs}"
+                    )
+                    reset = getattr(config, section).model_copy(update={name: DEFAULTS[key]})
+                    config = config.model_copy(update={section: reset})
+        for key, message in config._misfits():
+            raise SettingError(key, message)
+        return config.with_origin(refused=refused, search=self.search)
+
+    def _misfits(self) -> Iterator[tuple[str, str]]:
+        """Values that each apply, and do not go together."""
+        envs, search, network = self.collect.envs, self.search, self.network
+        window = self.targets.unroll * self.is_learned + self.targets.n_step + 1
+        if self.data and (self.collect.source or self.alphago.enabled):
+            yield (
+                "data",
+                "data cannot go with collect.source or alphago, which have other episodes",
+            )
+        if (
+            search.rule == "none"
+            and not self.is_playing
+            and (self.replay.reanalyse or not self.is_offline)
+        ):
+            yield (
+                "search.rule",
+                (
+                    "search.rule = 'none' gives no policy to learn from. Choose a rule, or learn from "
+                    "logged episodes with --set data=DIR"
+                ),
+            )
+        if self.steps < envs:
+            yield "steps", f"steps = {self.steps} is less than collect.envs = {envs}"
+        if self.replay.capacity < (least := envs * max(window, self.collect.steps)):
+            yield (
+                "replay.capacity",
+                (
+                    f"replay.capacity = {self.replay.capacity} must be at least {least}, for one "
+                    "iteration, and targets.unroll + targets.n_step + 1 steps of each environment"
+                ),
+            )
+        if envs % self.devices or self.learn.batch_size % self.devices:
+            yield (
+                "devices",
+                f"devices = {self.devices} must divide collect.envs and learn.batch_size",
+            )
+        if self.alphago.enabled and (self.is_learned or network.normalize_observations):
+            yield (
+                "alphago.enabled",
+                "AlphaGo needs model = 'simulator' and network.normalize_observations = false",
+            )
+        if self.alphago.supervised_share + self.alphago.reinforce_share >= 1:
+            yield (
+                "alphago.reinforce_share",
+                "AlphaGo's two shares leave no steps for the value network",
+            )
+        if search.backend == "mctx" and (
+            is_users(search.rule) or search.q_range == "tree" or self.model == "stochastic"
+        ):
+            yield (
+                "search.backend",
+                "own rules, q_range = 'tree' and model = 'stochastic' need backend = 'native'",
+            )
+        if self.targets.clip_rewards and (search.solver or search.rollout_weight):
+            yield (
+                "search.solver",
+                "the solver and rollouts count whole rewards, unlike targets.clip_rewards",
+            )
+        waits = max(search.expand_after, search.first_expand_after, search.leaves) > 1
+        if search.graph and (
+            waits or search.samples or search.solver or search.reuse or search.seconds
+        ):
+            yield (
+                "search.graph",
+                "graph cannot go with samples, expand_after, leaves, solver, reuse or seconds",
+            )
+        if self.model == "stochastic" and search.truth not in ("none", "all"):
+            yield "search.truth", "imagined and real outcomes differ, so only truth = 'all' applies"
+
+    def playing(self, options: Mapping[str, Any]) -> Self:
+        """As it plays with other keys of `search`, and other `user.` keys.
+
+        `origin.refused` has those of the options that change something and do not apply.
+        """
+        user = {
+            k: parse_value(v) if isinstance(v, str) else v
+            for k, v in options.items()
+            if k.startswith("user.")
+        }
+        before = self.origin.search or self.search
+        search = SearchSettings.parse(
+            before.model_dump() | {k: v for k, v in options.items() if k not in user}
+        )
+        changes = {
+            "search": search,
+            "user": nest(flatten({"user": self.user}) | user).get("user", {}),
+            "collect": self.collect.model_copy(update={"planner": ""}),
+        }
+        played = self.model_copy(update=changes).with_origin(is_playing=True, task=None).settled()
+        changed = {f"search.{key}" for key, value in search if value != getattr(before, key)}
+        refused = {key: text for key, text in played.origin.refused.items() if key in changed}
+        kept = {"search": played.search, "user": played.user}
+        return self.model_copy(update=kept).with_origin(
+            is_playing=True, refused=refused, search=search
+        )
+
+    def require_all_apply(self) -> Self:
+        for key, message in self.origin.refused.items():
+            raise SettingError(key, message)
+        return self
+
+    @property
     def shortened(self) -> CollectSettings:
         """`collect`, cut down if the whole run is shorter than one iteration."""
         steps = min(self.collect.steps, self.steps // self.collect.envs)
         return self.collect.model_copy(update={"steps": steps})
-
-    def check_search(self, search: SearchSettings) -> None:
-        """Refuse a search that this kind of agent cannot run."""
-        if search.rollout_weight and self.is_learned:
-            raise SettingError("search.rollout_weight", "rollouts need model = 'simulator'")
-        if search.backend == "mctx" and max(search.expand_after, search.first_expand_after) > 1:
-            raise SettingError("search.expand_after", "the mctx backend has no expand_after")
-        if search.backend == "mctx" and is_users(search.rule):
-            raise SettingError("search.rule", "a rule of your own needs backend = 'native'")
-        if search.backend == "mctx" and search.backup != "mean":
-            raise SettingError("search.backup", "the mctx backend backs up only the mean")
-        if search.backend == "mctx" and (search.rule, search.q_range) == ("puct", "tree"):
-            raise SettingError("search.q_range", "the mctx backend has no q_range = 'tree'")
-        used = {"leaves": search.leaves > 1, "solver": search.solver, "reuse": search.reuse}
-        for key in (key for key, on in (used | {"seconds": search.seconds}).items() if on):
-            if search.backend == "mctx" or search.rule == "none":
-                raise SettingError(f"search.{key}", f"{key} needs a search, on backend = 'native'")
-            if key in ("solver", "reuse") and (self.is_learned or search.samples):
-                raise SettingError(
-                    f"search.{key}", f"{key} needs model = 'simulator', and all actions searched"
-                )
-        for key in ("solver", "rollout_weight"):
-            if getattr(search, key) and self.targets.clip_rewards:
-                raise SettingError(
-                    f"search.{key}",
-                    f"{key} counts whole rewards, so it cannot go with targets.clip_rewards",
-                )
-        if search.graph:
-            used |= {"samples": search.samples > 0, "backend = 'mctx'": search.backend == "mctx"}
-            used["expand_after"] = max(search.expand_after, search.first_expand_after) > 1
-            for key in filter(used.get, used):
-                raise SettingError("search.graph", f"graph cannot go with {key}")
-        if search.truth != "none" and not self.is_learned:
-            raise SettingError(
-                "search.truth", "truth replaces a learned model, and this run has none"
-            )
-        if self.model == "stochastic" and search.backend == "mctx":
-            raise SettingError("search.backend", "model = 'stochastic' needs backend = 'native'")
-        if self.model == "stochastic" and search.truth not in ("none", "all"):
-            raise SettingError(
-                "search.truth", "imagined and real outcomes differ, so only truth = 'all' applies"
-            )
-        if search.prior == "reinforced" and not self.alphago.enabled:
-            raise SettingError("search.prior", "only AlphaGo has a reinforced policy")
-
-    def playing(self, search: SearchSettings, user: Mapping[str, Any]) -> Self:
-        """With another search, which need not be one to train with, and other `user.` keys."""
-        typed = {key: parse_value(v) if isinstance(v, str) else v for key, v in user.items()}
-        merged = nest(flatten({"user": self.user}) | typed).get("user", {})
-        return self.model_copy(update={"search": search, "user": merged})
 
     def part_name(self, key: str) -> str:
         return str(attrgetter(key)(self)) if key in PART_KEYS else ""
@@ -292,15 +285,45 @@ class Config(Settings):
         kept = {key: value for key, value in values.items() if key not in _ADJUSTABLE}
         return json.loads(json.dumps(flatten(kept)))
 
-    @classmethod
-    def with_defaults(cls, fixed_keys: Mapping[str, Any]) -> dict[str, Any]:
-        """The `fixed_keys` of any release, as they would be today."""
-        defaults = {
-            key: field.default
-            for key, field in cls.described()
-            if key.split(".")[0] not in (*_ADJUSTABLE, "env", "user")
+    def stored(self) -> dict[str, Any]:
+        """The keys that apply, less the options that are off."""
+        idle, values = self.idle(), flatten(self.model_dump())
+        is_off = {
+            key
+            for key, value in values.items()
+            if key != "seed" and not (value or DEFAULTS.get(key, True))
         }
-        return json.loads(json.dumps(defaults | migrated(fixed_keys)))
+        return nest(
+            {key: value for key, value in values.items() if key not in idle and key not in is_off}
+        )
 
     def to_toml(self) -> str:
-        return tomli_w.dumps(self.model_dump())
+        return tomli_w.dumps(self.stored())
+
+    @classmethod
+    def from_stored(cls, values: Mapping[str, Any], is_grid: bool | None = None) -> Self:
+        """From the tables or dotted keys of any release."""
+        return cls.parse(nest(migrated(flatten(values), is_grid))).settled()
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How a config came about. None of it is stored."""
+
+    objects: Mapping[str, Any] = field(default_factory=dict)  # given in Python, by their names
+    stored_in: Path | None = None  # a run's file, so the code that it names may be a stranger's
+    task: Task | None = None
+    conditions: tuple[str, ...] = ()  # those of its preset that hold
+    refused: Mapping[str, str] = field(default_factory=dict)  # why each idle key does not apply
+    search: SearchSettings | None = None  # with its idle keys, for options that choose their part
+    is_playing: bool = False
+
+
+DEFAULTS = {key: declared.default for key, declared in Config.described()}
+PARTS = {
+    f"{section}.{name}": part
+    for section, declared in Config.model_fields.items()
+    if isinstance(declared.default, Settings)
+    for name in type(declared.default).model_fields
+    if (part := declared.default.part_of(name))
+}

@@ -2,10 +2,8 @@
 
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, get_args
+from collections.abc import Callable, Iterator, Mapping
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, get_args
 
 import pydantic
 
@@ -23,11 +21,6 @@ DEEPEST = 32
 _BOOLEANS = ("true", "false")
 # A comma that no bracket encloses.
 _BETWEEN_OPTIONS = re.compile(r",(?![^=]*\])(?![^{]*\})")
-
-
-def added(default: Any, **limits: Any) -> Any:
-    """Declare a key that the first release did not have: see `Settings.identity`."""
-    return pydantic.Field(default=default, json_schema_extra={"added": True}, **limits)
 
 
 def part_name(*built_in: str) -> pydantic.AfterValidator:
@@ -57,31 +50,12 @@ class SettingError(UserError):
         self.key = key
 
 
-class Needs:
-    """Marks a key that acts only if another has one of `values`, or with none given, is on.
+class Part(NamedTuple):
+    """What a class of settings belongs to. Its keys apply only to a config that has chosen it."""
 
-    It only words the warning about a key that was never read.
-    """
-
-    def __init__(self, key: str, *values: Any) -> None:
-        self.key, self.values = key, values
-
-    def is_met(self, value: Any) -> bool:
-        return value in self.values if self.values else bool(value)
-
-
-Reads = set[tuple[type, str, str]]  # a section's class, a key in it, and the value read
-_reads: ContextVar[Reads | None] = ContextVar("reads", default=None)
-
-
-@contextmanager
-def recording(reads: Reads | None) -> Iterator[None]:
-    """Add to `reads` every setting that is read. With None, reads such as checks do not count."""
-    token = _reads.set(reads)
-    try:
-        yield
-    finally:
-        _reads.reset(token)
+    title: str
+    needs: str  # in words
+    is_chosen: Callable[[Any], Any]  # of a `Config`
 
 
 class Settings(pydantic.BaseModel):
@@ -89,16 +63,13 @@ class Settings(pydantic.BaseModel):
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
     )
 
-    needs: ClassVar[tuple[Needs, ...]] = ()
-    """What most keys of this section depend on."""
+    part: ClassVar[Part | None] = None
 
-    if not TYPE_CHECKING:
-
-        def __getattribute__(self, name: str) -> Any:
-            value = super().__getattribute__(name)
-            if (reads := _reads.get()) is not None and name in type(self).model_fields:
-                reads.add((type(self), name, "" if isinstance(value, Settings) else repr(value)))
-            return value
+    @classmethod
+    def part_of(cls, name: str) -> Part | None:
+        """The one that declares this key. None for a key that always applies."""
+        owner = next(kind for kind in cls.__mro__ if name in vars(kind).get("__annotations__", ()))
+        return vars(owner).get("part")
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
@@ -121,16 +92,6 @@ class Settings(pydantic.BaseModel):
         if not key:
             raise SettingError(key, reason)
         raise SettingError(key, f"{key} = {repr(given)[:60]}: {reason[0].lower()}{reason[1:]}")
-
-    def identity(self) -> dict[str, Any]:
-        """The values, less added keys at their default, so that every release names a job alike."""
-        values = self.model_dump()
-        for name, field in type(self).model_fields.items():
-            if isinstance(value := getattr(self, name), Settings):
-                values[name] = value.identity()
-            elif field.json_schema_extra and value == field.default:
-                del values[name]
-        return values
 
     @classmethod
     def described(cls) -> Iterator[tuple[str, pydantic.fields.FieldInfo]]:

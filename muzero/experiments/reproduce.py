@@ -55,7 +55,7 @@ def _part(plan: Plan, variant: str | None, seeds: int | None) -> Plan:
             # It needs opponents: those that take no training, or else one that does.
             others = [v for v in plan.variants if v not in variants]
             variants += [v for v in others if not v.run] or others[: len(variants) < 2]
-    return plan.part([v for v in plan.variants if v in variants], plan.seeds[:seeds])
+    return plan.subset([v for v in plan.variants if v in variants], plan.seeds[:seeds])
 
 
 def _platform(made_by: Row) -> Row:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from muzero.core.errors import UserError
-from muzero.core.settings import Settings, added
+from muzero.core.settings import Settings
 from muzero.core.types import Position, Task
 
 
@@ -60,7 +60,7 @@ class Branch:
 
 
 class OnSimulatorSettings(Settings):
-    oracle: bool = added(False)
+    oracle: bool = False
     """Play even if the simulator holds state that the observation hides."""
 
 

@@ -1,96 +1,194 @@
-"""The settings of a trained network's search."""
+"""The keys of `search`, part by part. Each `c` is a `Config`."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from muzero.core.settings import AnyCase, Needs, Settings, Share, added, part_name
-
-_GUMBEL, _PUCT = Needs("search.rule", "gumbel"), Needs("search.rule", "puct")
-_MPPI, _SAMPLED = Needs("search.planner", "mppi"), Needs("search.samples")
+from muzero.core.settings import AnyCase, Part, Settings, Share, is_users, part_name
 
 
-class SearchSettings(Settings):
-    needs = (Needs("search.planner", "mcts"), Needs("collect.planner", "", "mcts"))
+def plans_by(c: Any, planner: str) -> bool:
+    """In play or in training. A planner of your own may read the keys of any other."""
+    chosen = (c.search.planner, c.collect.planner)
+    return planner in chosen or any(map(is_users, chosen))
 
-    planner: Annotated[str, part_name("mcts", "mppi", "astar")] = added("mcts")
-    """What chooses the moves: `mcts`, `mppi`, `astar`, or your own as `py:MODULE:FACTORY`."""
-    rule: Annotated[str, part_name("gumbel", "puct", "none")] = "gumbel"
-    """The selection rule: `gumbel`, `puct`, or your own as `py:MODULE:FACTORY`. `none` plays the
-    policy network alone, and can be trained with only on `data`."""
-    simulations: Annotated[int, Needs("collect.simulations", 0)] = Field(
-        default=8, ge=1, le=1_000_000
-    )
-    """Simulations per move. For any planner, one simulation is one call of the model."""
-    backup: Annotated[str, part_name("mean", "max")] = added("mean")
-    """A node's value: the `mean` of the returns through it, the `max` of its actions' Q, or your
-    own as `py:MODULE:FACTORY`."""
+
+def selects_by(c: Any, rule: str) -> bool:
+    """A run that plays by its policy alone keeps Gumbel's keys, for `RUN:search=gumbel`."""
+    chosen = c.search.rule.replace("none", "gumbel")
+    return plans_by(c, "mcts") and (chosen == rule or is_users(chosen))
+
+
+def _is_native(c: Any) -> bool:
+    return plans_by(c, "mcts") and c.search.backend == "native" and c.search.rule != "none"
+
+
+class TreeSettings(Settings):
+    part = Part("tree search", "search.planner = 'mcts'", lambda c: plans_by(c, "mcts"))
+
     backend: Annotated[Literal["native", "mctx"], AnyCase] = "native"
     """Whose search runs."""
-    max_depth: Annotated[int, Needs("search.horizon", 0)] = Field(default=0, ge=0, le=1_000_000)
-    """Deepest node below the root; 0 for no limit."""
-    prior_temperature: float = Field(default=1.0, gt=0)
-    """The policy's logits are divided by this inside the search."""
-    considered: Annotated[int, _GUMBEL] = Field(default=16, ge=1, le=1024)
-    """Gumbel: root actions that enter sequential halving."""
-    c_visit: Annotated[float, _GUMBEL] = Field(default=50.0, ge=0)
-    """Gumbel: σ(Q) = (c_visit + max N) · c_scale · Q."""
-    c_scale: Annotated[float, _GUMBEL] = Field(default=0.1, gt=0)
-    """Gumbel: see `c_visit`."""
-    rescale_q: Annotated[bool, _GUMBEL] = True
-    """Gumbel: stretch each node's Q-values to fill [0, 1] first."""
-    c_init: Annotated[float, _PUCT] = Field(default=1.25, ge=0)
-    """PUCT: the weight of the prior is c_init + ln((N + c_base + 1) / c_base)."""
-    c_base: Annotated[float, _PUCT] = Field(default=19652.0, gt=0)
-    """PUCT: see `c_init`."""
-    q_range: Annotated[Literal["siblings", "limits", "tree"], AnyCase, _PUCT] = "siblings"
-    """PUCT: Q is scaled to [0, 1] by the values at the node, by ±network.value_limit, or by the
-    lowest and highest Q in the whole tree."""
-    dirichlet_alpha: Annotated[float, _PUCT, Needs("search.dirichlet_fraction")] = Field(
-        default=0.3, gt=0
+
+
+class NativeSettings(Settings):
+    part = Part(
+        "our own tree search",
+        "search.planner = 'mcts' with a rule, on backend = 'native'",
+        _is_native,
     )
-    """PUCT, in training: concentration of the root noise."""
-    dirichlet_fraction: Annotated[Share, _PUCT] = 0.25
-    """PUCT, in training: share of the root prior that is noise."""
-    rollout_weight: Share = 0.0
-    """λ: a leaf is worth (1 − λ) · value + λ · a rollout by the policy. Needs the simulator."""
+
+    backup: Annotated[str, part_name("mean", "max")] = "mean"
+    """A node's value: the `mean` of the returns through it, the `max` of its actions' Q, or your
+    own as `py:MODULE:FACTORY`."""
     expand_after: int = Field(default=1, ge=1, le=1_000_000)
     """Visits that a leaf needs before it is expanded."""
     first_expand_after: int = Field(default=0, ge=0, le=1_000_000)
     """If not 0, training starts from this and moves linearly to `expand_after`."""
-    prior: Annotated[Literal["supervised", "reinforced"], AnyCase] = "supervised"
-    """AlphaGo: which policy gives the priors and plays the rollouts."""
-    samples: int = added(0, ge=0, le=1024)
-    """K, the actions drawn at each node. 0 searches all discrete actions, or draws 16 vectors."""
-    sample_temperature: Annotated[float, _SAMPLED] = added(1.0, gt=0)
-    """τ: actions are drawn from β ∝ π^(1 / τ)."""
-    correction: Annotated[bool, _SAMPLED] = added(True)
-    """The prior of a drawn action is (β̂ / β) · π. If false, it is π."""
-    with_mode: Annotated[bool, _SAMPLED] = added(False)
-    """The first drawn action is the policy's likeliest, so search can always play as it would."""
-    leaves: int = added(1, ge=1, le=1024)
+    leaves: int = Field(default=1, ge=1, le=1024)
     """Leaves of one tree that go to the network together. Keep it well below `simulations`."""
-    solver: bool = added(False)
-    """Carry proved wins, losses and draws up the tree. Needs a simulator without chance."""
-    graph: bool = added(False)
+    graph: bool = False
     """Equal states share a node. Needs a simulator without chance, or a model with a `key`."""
-    reuse: bool = added(False)
-    """In play: keep the subtree of the position reached. Needs a simulator without chance."""
-    seconds: float = added(0.0, ge=0, le=86_400)
+    seconds: float = Field(default=0.0, ge=0, le=86_400)
     """In play: search again on the same tree, `simulations` at a time, for this long. 0: once."""
-    horizon: Annotated[int, _MPPI] = added(0, ge=0, le=10_000)
-    """MPPI: moves in each sequence. 0 for up to 5, as `simulations` and `max_depth` allow."""
-    iterations: Annotated[int, _MPPI] = added(0, ge=0, le=1000)
-    """MPPI: rounds of drawing and weighting. 0 for up to 4, as `simulations` allows."""
-    temperature: Annotated[float, _MPPI] = added(0.3, gt=0)
-    """MPPI: of the weights, in standard deviations of the returns."""
-    weight: Annotated[float, Needs("search.planner", "astar")] = added(0.7, ge=0, le=1)
-    """A*: the state with the least weight · g + h is expanded. Below 1, solutions are found sooner
-    and may be longer."""
-    oracle: bool = added(False)
+
+
+class ExactSettings(Settings):
+    part = Part(
+        "search on exact states",
+        "model = 'simulator', our own tree search, and all actions searched",
+        lambda c: _is_native(c) and not (c.is_learned or c.search.samples),
+    )
+
+    solver: bool = False
+    """Carry proved wins, losses and draws up the tree. Needs a simulator without chance."""
+    reuse: bool = False
+    """In play: keep the subtree of the position reached. Needs a simulator without chance."""
+
+
+class GumbelSettings(Settings):
+    part = Part(
+        "Gumbel search",
+        "search.rule = 'gumbel', or targets.policy = 'completed'",
+        lambda c: (
+            selects_by(c, "gumbel") or (plans_by(c, "mcts") and c.targets.policy == "completed")
+        ),
+    )
+
+    considered: int = Field(default=16, ge=1, le=1024)
+    """Root actions that enter sequential halving."""
+    c_visit: float = Field(default=50.0, ge=0)
+    """σ(Q) = (c_visit + max N) · c_scale · Q."""
+    c_scale: float = Field(default=0.1, gt=0)
+    """See `c_visit`."""
+    rescale_q: bool = True
+    """Stretch each node's Q-values to fill [0, 1] first."""
+
+
+class PuctSettings(Settings):
+    part = Part("PUCT", "search.rule = 'puct'", lambda c: selects_by(c, "puct"))
+
+    c_init: float = Field(default=1.25, ge=0)
+    """The weight of the prior is c_init + ln((N + c_base + 1) / c_base)."""
+    c_base: float = Field(default=19652.0, gt=0)
+    """See `c_init`."""
+    q_range: Annotated[Literal["siblings", "limits", "tree"], AnyCase] = "siblings"
+    """Q is scaled to [0, 1] by the values at the node, by ±network.value_limit, or by the lowest
+    and highest Q in the whole tree."""
+    dirichlet_alpha: float = Field(default=0.3, gt=0)
+    """In training: concentration of the root noise."""
+    dirichlet_fraction: Share = 0.25
+    """In training: share of the root prior that is noise."""
+
+
+class SampledSettings(Settings):
+    part = Part(
+        "sampled search",
+        "tree search with search.samples, or with vectors of actions",
+        lambda c: plans_by(c, "mcts") and (c.search.samples or c.may(lambda t: not t.num_actions)),
+    )
+
+    sample_temperature: float = Field(default=1.0, gt=0)
+    """τ: actions are drawn from β ∝ π^(1 / τ)."""
+    correction: bool = True
+    """The prior of a drawn action is (β̂ / β) · π. If false, it is π."""
+    with_mode: bool = False
+    """The first drawn action is the policy's likeliest, so search can always play as it would."""
+
+
+class MppiSettings(Settings):
+    part = Part("MPPI", "search.planner = 'mppi'", lambda c: plans_by(c, "mppi"))
+
+    horizon: int = Field(default=0, ge=0, le=10_000)
+    """Moves in each sequence. 0 for up to 5, as `simulations` and `max_depth` allow."""
+    iterations: int = Field(default=0, ge=0, le=1000)
+    """Rounds of drawing and weighting. 0 for up to 4, as `simulations` allows."""
+    temperature: float = Field(default=0.3, gt=0)
+    """Of the weights, in standard deviations of the returns."""
+
+
+class AStarSettings(Settings):
+    part = Part("A*", "search.planner = 'astar'", lambda c: plans_by(c, "astar"))
+
+    weight: float = Field(default=0.7, ge=0, le=1)
+    """The state with the least weight · g + h is expanded. Below 1, solutions are found sooner and
+    may be longer."""
+
+
+class SimulatorSettings(Settings):
+    part = Part("search on the simulator", "model = 'simulator'", lambda c: not c.is_learned)
+
+    rollout_weight: Share = 0.0
+    """λ: a leaf is worth (1 − λ) · value + λ · a rollout by the policy."""
+    oracle: bool = False
     """Plan on the simulator even if that reads state which the observation hides."""
+
+
+class SwapSettings(Settings):
+    part = Part(
+        "diagnosis", "a trained run with a learned model", lambda c: c.is_learned and c.is_playing
+    )
+
     truth: Annotated[
         Literal["none", "dynamics", "rewards", "legal", "terminals", "all"], AnyCase
-    ] = added("none")
-    """Only for a trained MuZero run: the part of the true simulator that replaces the learned one.
-    """
+    ] = "none"
+    """In play: the part of the true simulator that replaces the learned one."""
+
+
+class PriorSettings(Settings):
+    part = Part("AlphaGo", "alphago.enabled", lambda c: c.alphago.enabled)
+
+    prior: Annotated[Literal["supervised", "reinforced"], AnyCase] = "supervised"
+    """Which policy gives the priors and plays the rollouts."""
+
+
+class _AnyPlanner(Settings):
+    planner: Annotated[str, part_name("mcts", "mppi", "astar")] = "mcts"
+    """What chooses the moves: `mcts`, `mppi`, `astar`, or your own as `py:MODULE:FACTORY`."""
+    rule: Annotated[str, part_name("gumbel", "puct", "none")] = "gumbel"
+    """The selection rule: `gumbel`, `puct`, or your own as `py:MODULE:FACTORY`. `none` plays the
+    policy network alone, and can be trained with only on `data`."""
+    simulations: int = Field(default=8, ge=1, le=1_000_000)
+    """Simulations per move. For any planner, one simulation is one call of the model."""
+    max_depth: int = Field(default=0, ge=0, le=1_000_000)
+    """Deepest node below the root; 0 for no limit."""
+    prior_temperature: float = Field(default=1.0, gt=0)
+    """The policy's logits are divided by this inside the search."""
+    samples: int = Field(default=0, ge=0, le=1024)
+    """K, the actions drawn at each node. 0 searches all discrete actions, or draws 16 vectors."""
+
+
+class SearchSettings(
+    PriorSettings,
+    SwapSettings,
+    SimulatorSettings,
+    AStarSettings,
+    MppiSettings,
+    SampledSettings,
+    PuctSettings,
+    GumbelSettings,
+    ExactSettings,
+    NativeSettings,
+    TreeSettings,
+    _AnyPlanner,
+):
+    pass

@@ -15,7 +15,6 @@ from pydantic import Field
 from muzero.core.distributions import distribution_for
 from muzero.core.errors import UserError, require_memory
 from muzero.core.kernel import using_cpu
-from muzero.core.settings import added
 from muzero.core.types import Env, Leaf, Position, SearchModel, Task, offers
 from muzero.dynamics.rollout import rollout_evaluator
 from muzero.dynamics.sampled import DEFAULT_SAMPLES, Sampling
@@ -66,16 +65,16 @@ class UctSettings(OnSimulatorSettings):
     """Keep the subtree of the position reached. Not where steps are random or actions drawn."""
     trees: int = Field(default=1, ge=1, le=4096)
     """Independent trees whose root visits are summed: root-parallel search."""
-    samples: int = added(0, ge=0, le=1024)
+    samples: int = Field(default=0, ge=0, le=1024)
     """Actions drawn uniformly at each node.
 
     0 takes all discrete actions, and draws 16 of others.
     """
-    solver: bool = added(False)
+    solver: bool = False
     """Carry proved wins, losses and draws up the tree, and stop once the root is solved."""
-    graph: bool = added(False)
+    graph: bool = False
     """Equal states share a node. The graph is then not kept from move to move."""
-    leaves: int = added(1, ge=1, le=_CHUNK)
+    leaves: int = Field(default=1, ge=1, le=_CHUNK)
     """Leaves of one tree that are valued together. `simulations` is rounded up to a multiple."""
 
 

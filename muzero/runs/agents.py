@@ -10,20 +10,18 @@ import numpy as np
 
 from muzero.assembly.parts import task_of
 from muzero.assembly.policy import make_policy, plain
-from muzero.assembly.unread import explained, unread_in_play
 from muzero.config.loading import read_stored
 from muzero.config.schema import PART_KEYS, Config
 from muzero.core import trust
 from muzero.core.errors import UserError, unknown
 from muzero.core.progress import warn
-from muzero.core.settings import OBJECT, Reads, SettingError, is_users, recording
+from muzero.core.settings import OBJECT, SettingError, is_users
 from muzero.core.types import Env, Position, Task
 from muzero.envs.spaces import Spaces, read_spaces, require_same_keys, spaces_of
 from muzero.networks.moments import RewardSizes
 from muzero.networks.network import AUXILIARY, Network, Weights
 from muzero.planners.agent import Agent
 from muzero.planners.policy import SearchPolicy
-from muzero.planners.settings import SearchSettings
 from muzero.runs.storage import arrays
 from muzero.runs.storage.folder import RunFolder
 
@@ -49,7 +47,6 @@ class Source(NamedTuple):
     name: str
     config: Config
     weights: Path | Weights
-    changed: tuple[str, ...] = ()  # the keys that options set otherwise than the run has them
     spaces: Spaces | None = None
 
 
@@ -72,17 +69,13 @@ def find_run(name: str, others: tuple[str, ...] = ()) -> RunFolder:
 
 def with_options(config: Config, options: Mapping[str, Any]) -> Config:
     """A run's config, as it plays with a planner's options: search keys, and `user.` keys."""
-    changes = {"rule" if key == "search" else key: value for key, value in options.items()}
-    user = {key: changes.pop(key) for key in list(changes) if key.startswith("user.")}
-    changes.pop("at", None)
+    changes = {"rule" if key == "search" else key: v for key, v in options.items() if key != "at"}
     try:
-        search = SearchSettings.parse(config.search.model_dump() | changes)
+        return config.playing(changes)
     except SettingError as error:
         if error.key == "rule" and "search" in options:
             raise SettingError("search", str(error).replace("rule", "search", 1)) from None
         raise
-    config.check_search(search)
-    return config.playing(search, user)
 
 
 def stored(
@@ -93,13 +86,8 @@ def stored(
     config = read_stored(folder.config, parts)
     trust.grant(options)
     try:
-        playing = with_options(config, options)
-        changed = tuple(
-            f"search.{key}" for key, value in playing.search if value != getattr(config.search, key)
-        )
-        return Source(
-            name, playing, folder.weights_at(options.get("at")), changed, read_spaces(folder.path)
-        )
+        playing = with_options(config, options).require_all_apply()
+        return Source(name, playing, folder.weights_at(options.get("at")), read_spaces(folder.path))
     except UserError as error:
         raise UserError(f"{name}: {error}") from None
 
@@ -116,7 +104,7 @@ def require_plain(agent: Agent) -> None:
 
 def in_memory(agent: Agent) -> Source:
     require_plain(agent)
-    return Source(agent.name, agent.config, agent.weights, (), spaces_of(agent.task))
+    return Source(agent.name, agent.config, agent.weights, spaces_of(agent.task))
 
 
 def _misfit(config: Config, task: Task, name: str) -> str:
@@ -134,7 +122,7 @@ def fitted_policy(
 
     `strict` compares `task` with the run's environment, for when there are no weights to tell yet.
     """
-    is_known = not config.env.startswith(OBJECT) or config.env in config.objects
+    is_known = not config.env.startswith(OBJECT) or config.env in config.origin.objects
     borrows = config.model == "simulator" and not task.simulator and is_known
     own = task_of(config) if borrows or strict else task
     if (own.actions, own.observation_shape) != (task.actions, task.observation_shape):
@@ -185,12 +173,7 @@ def named_agent(
 
 
 def make_agent(source: Source, task: Task) -> Agent:
-    with recording(reads := Reads()):
-        policy, simulator = fitted_policy(source.config, task, source.name)
-    # Every planner has a budget, and tracing to show that would delay the commonest option.
-    changed = [key for key in source.changed if key != "search.simulations"]
-    for key in unread_in_play(source.config, policy, changed, reads):
-        warn(f"{source.name}: {explained(source.config, key)}")
+    policy, simulator = fitted_policy(source.config, task, source.name)
     weights = _fitting(source, policy.network, task, _ONLY_FOR_TRAINING)
     return named_agent(source.name, source.config, task, policy, weights, simulator)
 

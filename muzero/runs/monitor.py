@@ -8,7 +8,7 @@ import numpy as np
 
 from muzero.config.schema import MonitorSettings
 from muzero.core.errors import UserError
-from muzero.core.settings import SettingError, recording
+from muzero.core.settings import SettingError
 from muzero.core.types import offers
 from muzero.envs.datasets import PREFIX
 from muzero.evaluation.episodes import Player, play_episodes, usual_opening
@@ -41,8 +41,7 @@ class Monitor:
         if self.games:
             name = settings.opponent
             try:
-                with recording(None):
-                    self.opponent = make_player(name, self.task)
+                self.opponent = make_player(name, self.task)
             except UserError as error:
                 raise SettingError("monitor.opponent", f"monitor.opponent: {error}") from None
 

@@ -62,17 +62,18 @@ def find_run(name: str) -> RunFolder:
 
 def spelled_out(trained: Config, options: Mapping[str, Any]) -> dict[str, Any]:
     """All the options with which a run plays, those that it was trained with included."""
-    search = agents.with_options(trained, options).search
+    playing = agents.with_options(trained, options)
     others = {key: v for key, v in options.items() if key == "at" or key.startswith("user.")}
-    keys = search.identity() | trained.search.identity()
-    return {key: getattr(search, key) for key in keys} | others
+    # An option that is off is named too if the run has it on.
+    keys = playing.stored()["search"].keys() | trained.stored()["search"].keys()
+    return {key: value for key, value in playing.search if key in keys} | others
 
 
 def resolved_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """All of a planner's options, defaults included."""
     if name.lower() not in PLANNERS:
         return spelled_out(read_stored(find_run(name).config), options)
-    values = PLANNERS[name.lower()][0].parse(options).identity()
+    values = PLANNERS[name.lower()][0].parse(options).model_dump()
     return {key: value for key, value in values.items() if value is not None}
 
 

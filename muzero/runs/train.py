@@ -10,7 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from muzero.assembly.parts import given_object
+from muzero.assembly.build import doubts, make_trainer
+from muzero.assembly.parts import Parts, given_object
 from muzero.assembly.policy import require_turn_shown
 from muzero.config.loading import load_config
 from muzero.config.schema import Config
@@ -28,8 +29,8 @@ from muzero.envs.survey import require_learnable
 from muzero.networks.network import Weights
 from muzero.planners.agent import Agent
 from muzero.runs import agents, provenance
-from muzero.runs.assembled import Assembled
 from muzero.runs.callbacks import Callback, RunView, Symptoms, run_callbacks
+from muzero.runs.monitor import Monitor
 from muzero.runs.planner_names import trained_source
 from muzero.runs.process import in_first_process
 from muzero.runs.signals import Hung, deferred_signals
@@ -73,15 +74,16 @@ def train(
         config = load_config(config, {**(overrides or {}), **given})
     elif overrides or given:
         raise UserError("seed, env and overrides do not apply to a resolved config")
-    require(config.model_dump(), config.stored_in)
+    require(config.model_dump(), config.origin.stored_in)
     callbacks = [callbacks] if callable(callbacks) else list(callbacks)
     if odd := [callback for callback in callbacks if not callable(callback)]:
         raise UserError(f"a callback must be a function of one row of metrics, not {odd[0]!r:.60}")
     folder = RunFolder(Path(out or f"runs/{name.lower()}-{config.seed}").expanduser())
     with ExitStack() as stack:
-        assembled = stack.enter_context(closing(Assembled(config)))
-        trainer = assembled.trainer
-        for message in assembled.warnings():
+        trainer = stack.enter_context(closing(make_trainer(config, parts := Parts(config))))
+        if conditions := config.origin.conditions:
+            say(f"For {config.env}, the preset uses its keys when.{' and when.'.join(conditions)}")
+        for message in doubts(parts, trainer):
             warn(message)
         is_new = not (resume and folder.latest_checkpoint())
         require_same_keys(trainer.task, read_spaces(folder.path) if resume else None, "the run")
@@ -96,7 +98,7 @@ def train(
                 f"{config.env} is random, and the model imagines one outcome. Try model=stochastic"
             )
         initial = first_weights(config, trainer) if is_new else None
-        run = _Run(assembled, folder, started, callbacks)
+        run = _Run(config, trainer, folder, started, callbacks)
         if jax.process_index() == 0:
             stack.enter_context(locked(folder.path))
         in_first_process(lambda: folder.check_usable(config, resume))
@@ -128,18 +130,18 @@ def first_weights(config: Config, trainer: Trainer) -> Weights | None:
 class _Run:
     def __init__(
         self,
-        assembled: Assembled,
+        config: Config,
+        trainer: Trainer,
         folder: RunFolder,
         started: float,
         callbacks: Sequence[Callback],
     ) -> None:
-        config, trainer = assembled.config, assembled.trainer
         self.config, self.trainer, self.folder, self.started = config, trainer, folder, started
         self.writes = jax.process_index() == 0
         self.log: MetricLog | None = None
         self.untrained: Row = {}  # its evaluation, until a row has logged it
         self.warn_once = cache(warn)
-        self.monitor = assembled.monitor
+        self.monitor = Monitor(config.monitor, trainer)
         self.monitor.folder = folder if self.writes else None
         task = trainer.task
         symptoms = Symptoms(config.steps, task.num_actions > 1, task.num_players == 2)

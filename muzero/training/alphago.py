@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 from pydantic import Field
 
-from muzero.core.settings import Needs, Settings
+from muzero.core.settings import Part, Settings
 from muzero.core.types import Env, Leaf, actions_of
 from muzero.dynamics.rollout import rollout_evaluator
 from muzero.dynamics.simulator import simulator_model
@@ -31,11 +31,9 @@ from muzero.training.stage import Stage
 from muzero.training.unroll import Batch
 
 
-class AlphaGoSettings(Settings):
-    needs = (Needs("alphago.enabled"), Needs("alphago.games", ""))
+class PipelineSettings(Settings):
+    part = Part("AlphaGo", "alphago.enabled", lambda c: c.alphago.enabled)
 
-    enabled: bool = False
-    """Train by AlphaGo's pipeline instead of by self-play with search."""
     games: str = ""
     """A file of expert games, one a line. If empty, UCT plays them."""
     expert_simulations: int = Field(default=2000, ge=1, le=1_000_000)
@@ -50,6 +48,11 @@ class AlphaGoSettings(Settings):
     """REINFORCE's gradient steps per iteration."""
     snapshots: int = Field(default=8, ge=1, le=100)
     """Earlier policies that REINFORCE plays against, taken at even intervals."""
+
+
+class AlphaGoSettings(PipelineSettings):
+    enabled: bool = False
+    """Train by AlphaGo's pipeline instead of by self-play with search."""
 
 
 def _move(action: Array, learned: Array, turn: Turn, explored: Array | None = None) -> Move:

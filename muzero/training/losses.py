@@ -150,21 +150,24 @@ def afterstate_loss(unroll: Unroll) -> Array:
 def built_in_losses(
     settings: LearnSettings, network: Network, policy: Callable[[Unroll], Array]
 ) -> list[Loss]:
-    terms = [Loss("policy", policy), Loss("value", value_loss, settings.value_weight)]
+    terms = [
+        Loss("policy", policy, settings.policy_weight),
+        Loss("value", value_loss, settings.value_weight),
+    ]
     if network.has_dynamics:
         terms.append(Loss("reward", reward_loss, settings.reward_weight))
         terms.append(Loss("consistency", consistency_loss, settings.consistency_weight))
         if settings.reconstruction_weight:
             terms.append(Loss("reconstruction", Reconstruction(), settings.reconstruction_weight))
     if network.learns_discount:
-        terms.append(Loss("discount", discount_loss))
+        terms.append(Loss("discount", discount_loss, settings.discount_weight))
     if network.learns_legality:
-        terms.append(Loss("legality", legality_loss))
+        terms.append(Loss("legality", legality_loss, settings.legality_weight))
     if network.chance:
-        terms.append(Loss("chance", chance_loss))
+        terms.append(Loss("chance", chance_loss, settings.chance_weight))
         terms.append(Loss("commitment", commitment_loss, settings.commitment_weight))
-        terms.append(Loss("afterstate", afterstate_loss, settings.value_weight))
-        terms.append(Loss("foresight", foresight_loss, settings.consistency_weight))
+        terms.append(Loss("afterstate", afterstate_loss, settings.afterstate_weight))
+        terms.append(Loss("foresight", foresight_loss, settings.foresight_weight))
         terms.append(Loss("diversity", diversity_loss, settings.diversity_weight))
     return terms
 

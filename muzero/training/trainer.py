@@ -12,7 +12,6 @@ import numpy as np
 
 from muzero.core.errors import UserError
 from muzero.core.progress import warn
-from muzero.core.settings import recording
 from muzero.core.types import Task
 from muzero.networks.network import Weights
 from muzero.planners.policy import SearchPolicy
@@ -77,10 +76,9 @@ class Trainer:
         self._restart = self.devices.compile(self.learner.starting_from, WHOLE, WHOLE)
         self._count = self.devices.compile(self.learner.count, (WHOLE, SECOND_AXIS), WHOLE)
         self._shapes = self._init.eval_shape(self._key(_INIT))
-        with recording(None):
-            roots = self.collect.envs * max(1, self._reanalysed)
-            checks.memory(self.learner, self.policy, roots, self.collect.simulations)
-            checks.update_memory(self.learner, self._shapes, jax.eval_shape(self._empty_replay))
+        roots = self.collect.envs * max(1, self._reanalysed)
+        checks.memory(self.learner, self.policy, roots, self.collect.simulations)
+        checks.update_memory(self.learner, self._shapes, jax.eval_shape(self._empty_replay))
         self._compiled = list(map(self._compile, self.stages))
         self._store = self.devices.compile(
             self.learner.store, (WHOLE, SECOND_AXIS, WHOLE, SECOND_AXIS), (WHOLE, SECOND_AXIS), (1,)

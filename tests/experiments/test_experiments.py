@@ -318,7 +318,7 @@ def test_names_in_other_scripts_get_folders_of_their_own():
 def test_a_plan_with_many_positions_reads_back(tmp_path):
     plan = load_plan(write(tmp_path, PLANNERS))
     measure = plan.variants[0].measure.model_copy(update={"positions": ["4453" * 9] * 30_000})
-    plan = plan.part([plan.variants[0].model_copy(update={"measure": measure})], [0])
+    plan = plan.subset([plan.variants[0].model_copy(update={"measure": measure})], [0])
     (tmp_path / "config.toml").write_text(plan.to_toml())
     assert (tmp_path / "config.toml").stat().st_size > 2**20
     assert read_plan(tmp_path / "config.toml") == plan == load_plan(tmp_path / "config.toml")

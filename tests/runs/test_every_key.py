@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from muzero.runs.assembled import Assembled
 
 import muzero
 from muzero.config.loading import load_config
 from muzero.config.schema import PART_KEYS, Config
-from muzero.runs.assembled import Assembled
 from muzero.training.acting.actors import Phase, Turn
 from muzero.training.optimizer import schedule
 from muzero.training.replay import ring

@@ -95,7 +95,7 @@ def first_jobs(plan: Plan, work: Path) -> list[Job]:
     jobs = []
     for seed in plan.seeds:
         for (_, title), variants in groups.items():
-            part = plan.part(variants, [seed])
+            part = plan.subset(variants, [seed])
             jobs.append(
                 Job(
                     title,
@@ -112,5 +112,5 @@ def tournaments(plan: Plan, work: Path, failed: list[Job]) -> list[Job]:
     for seed in plan.seeds if plan.is_tournament else ():
         lost = {job.title for job in failed if job.seed == seed}
         if len(variants := [v for v in plan.variants if v.run not in lost]) > 1:
-            jobs.append(Job("matches", plan.part(variants, [seed]), work))
+            jobs.append(Job("matches", plan.subset(variants, [seed]), work))
     return jobs

@@ -111,10 +111,6 @@ def _own_figures(plan: Plan, variant: Variant, figures: Row) -> Row:
     return {key: value for key, value in figures.items() if not key.startswith("curve_")}
 
 
-def _hash_of(folder: RunFolder) -> str:
-    return str(read_json(folder.summary)["params_sha256"])
-
-
 def _player(plan: Plan, variant: Variant, work: Path) -> Player:
     name = variant.planner or str(run_folder(work, plan, variant.run, plan.seeds[0]))
     if variant.planner and weights_hash(name, variant.options.get("at")) != variant.weights_sha256:
@@ -205,9 +201,6 @@ def perform(plan: Plan, work: Path, keep_stale: bool = False) -> dict[str, Any]:
             for variant, own in zip(plan.variants, figures, strict=True)
         ],
         "matches": matches,
-        "weights": {
-            run: _hash_of(RunFolder(run_folder(work, plan, run, seed))) for run in plan.runs
-        },
         "curves": [] if matches else [row for _, curves in trained.values() for row in curves],
         "seconds": training + time.monotonic() - started,
         "inputs": recorder.snapshot(plan) | {k: v for stamp in stamps for k, v in stamp.items()},

@@ -4,7 +4,6 @@ import math
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,6 @@ from muzero.core.formatting import (
     markdown_table,
     with_interval,
 )
-from muzero.core.progress import warn
 from muzero.evaluation.elo import elo
 from muzero.experiments.results import analysis, figures
 from muzero.experiments.results.data import Results, Row
@@ -45,27 +43,6 @@ def _rate(plan: Plan, rows: list[Row], matches: list[Row]) -> None:
                 row["elo"] = round(float(rating - zero), 1)
 
 
-def _identical(done: list[Row]) -> list[list[str]]:
-    """Groups of runs that ended with the same weights, on every seed."""
-    hashes: dict[str, dict[int, str]] = {}
-    # A job that only trains for a round robin has no rows. The round robin has the same runs.
-    for result in filter(lambda result: result["rows"], done):
-        for run, sha in result.get("weights", {}).items():
-            hashes.setdefault(run, {})[result["rows"][0]["seed"]] = sha
-    groups: dict[Any, list[str]] = {}
-    for run, by_seed in hashes.items():
-        groups.setdefault(frozenset(by_seed.items()), []).append(run)
-    return [runs for runs in groups.values() if len(runs) > 1]
-
-
-def _same_weights(results: Results) -> list[str]:
-    return [
-        f"{' and '.join(runs)} trained identical weights, so what differs between them changes "
-        "nothing in training."
-        for runs in results.record.get("identical_weights", ())
-    ]
-
-
 def gathered(plan: Plan, done: list[Row], record: Row) -> Results:
     """From what the finished jobs wrote."""
     order = {variant.name: i for i, variant in enumerate(plan.variants)}
@@ -80,12 +57,7 @@ def gathered(plan: Plan, done: list[Row], record: Row) -> Results:
         "job_seconds": round(sum(result["seconds"] for result in done), 1),
         "made_by": [made for i, made in enumerate(made_by) if made not in made_by[:i]],
     }
-    if groups := _identical(done):
-        record["identical_weights"] = groups
-    results = Results(plan, rows, matches, curves, record)
-    for sentence in _same_weights(results):
-        warn(sentence)
-    return results
+    return Results(plan, rows, matches, curves, record)
 
 
 def _tidy(results: Results) -> list[Row]:
@@ -152,8 +124,7 @@ def _markdown(results: Results, table: list[Row]) -> list[str]:
     if verdicts := analysis.verdicts(results, table):
         tests = "By paired t-tests, with Holm's correction to a 5% chance of any false claim:"
         verdicts = [tests] * (len(results.plan.seeds) > 1) + verdicts
-    notes = map(as_markdown, (_true_state(results.plan), *_same_weights(results)))
-    return [*tables, _method(results), *notes, *verdicts]
+    return [*tables, _method(results), as_markdown(_true_state(results.plan)), *verdicts]
 
 
 def _rerun(out: Path) -> list[str]:

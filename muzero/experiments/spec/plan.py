@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, cast
 
 import tomli_w
-from pydantic import Field
+from pydantic import BeforeValidator, Field, PlainSerializer
 
 from muzero.config.loading import read_stored
 from muzero.config.schema import Config
@@ -23,7 +23,6 @@ from muzero.core.settings import (
     SettingError,
     Settings,
     Share,
-    added,
     parse_value,
 )
 from muzero.planners.settings import SearchSettings
@@ -73,25 +72,25 @@ class Report(Settings):
     """The figure's x: a variant's last numeric grid key, or its simulations or nodes per move."""
     anchors: list[str] = Field(default_factory=list)
     """Variants whose mean Elo is 0, so that experiments can share a scale. By default, all."""
-    baseline: Annotated[list[str], OneOrMore] = added([])
+    baseline: Annotated[list[str], OneOrMore] = []
     """The variant that the others are compared with, seed by seed. A list may name one for each
     environment. Leave out the `env=` of a grid."""
-    scale: dict[str, tuple[float, float]] = added({})
+    scale: dict[str, tuple[float, float]] = {}
     """For each environment, the figures that count as 0 and 1 in normalised scores. By default its
     worst and best run."""
-    time: bool = added(False)
+    time: bool = False
     """Also draw the time per move. Planners with `seconds=` always get that."""
-    title: str | None = added(None)
+    title: str | None = None
     """Of each figure; by default its environment. An empty one leaves it out."""
-    names: dict[str, str] = added({})
+    names: dict[str, str] = {}
     """What tables and figures call a variant, a line or an environment, by its own name."""
-    x_label: str = added("")
+    x_label: str = ""
     """Of the main figure."""
-    y_label: str = added("")
+    y_label: str = ""
     """The name of the main figure's measure, in the figure and the table."""
-    size: tuple[Inches, Inches] | None = added(None)
+    size: tuple[Inches, Inches] | None = None
     """Width and height of each figure, in inches. A column of a paper is about 3.3 wide."""
-    columns: Annotated[list[str], OneOrMore] = added([])
+    columns: Annotated[list[str], OneOrMore] = []
     """Of the table, in order: those of data.csv, and `difference`. By default all."""
 
     def shown(self, name: str) -> str:
@@ -143,10 +142,6 @@ class Variant(Settings):
     measure: Measure
     grid: dict[str, Any] = Field(default_factory=dict)  # its value of each grid key
 
-    def identity(self) -> dict[str, Any]:
-        """Less `grid`, which only repeats the name."""
-        return {key: value for key, value in super().identity().items() if key != "grid"}
-
     def without_env(self, label: str) -> str:
         if "env" not in self.grid:
             return label
@@ -184,6 +179,10 @@ class Recipe(Settings):
     """Share of their moves made at random."""
 
 
+def _as_config(given: Any) -> Any:
+    return Config.from_stored(given) if isinstance(given, dict) else given
+
+
 class Plan(Settings):
     format_version: int = FORMAT_VERSION
     name: str
@@ -193,8 +192,8 @@ class Plan(Settings):
     report: Report
     slurm: Slurm
     variants: list[Variant]
-    runs: dict[str, Config]
-    datasets: dict[str, Recipe] = added({})
+    runs: dict[str, Annotated[Config, BeforeValidator(_as_config), PlainSerializer(Config.stored)]]
+    datasets: dict[str, Recipe] = {}
 
     @property
     def is_tournament(self) -> bool:
@@ -236,7 +235,7 @@ class Plan(Settings):
             self.model_dump(exclude_none=True, exclude=None if self.datasets else {"datasets"})
         )
 
-    def part(self, variants: list[Variant], seeds: list[int]) -> "Plan":
+    def subset(self, variants: list[Variant], seeds: list[int]) -> "Plan":
         runs = {v.run: self.runs[v.run] for v in variants if v.run}
         used = {config.data for config in runs.values()}
         datasets = {name: recipe for name, recipe in self.datasets.items() if name in used}
@@ -306,7 +305,7 @@ def read_plan(path: Path) -> Plan:
 
 
 def fingerprint(*values: Any) -> str:
-    text = json.dumps(values, sort_keys=True, default=lambda settings: settings.identity())
+    text = json.dumps(values, sort_keys=True, default=lambda x: x.model_dump())
     return hashlib.sha256(text.encode()).hexdigest()[:8]
 
 

@@ -1,10 +1,12 @@
 """From the TOML that a person writes to a checked plan."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from muzero.assembly.build import doubts, make_trainer
+from muzero.assembly.parts import Parts
 from muzero.assembly.policy import make_policy
 from muzero.config.loading import dotted, line_of, load_config
 from muzero.config.schema import Config
@@ -39,7 +41,7 @@ from muzero.experiments.spec.schema import (
     points_of,
 )
 from muzero.runs import agents, planner_names
-from muzero.runs.assembled import Assembled
+from muzero.runs.monitor import Monitor
 from muzero.runs.planner_names import opponent_for
 from muzero.runs.train import first_weights
 
@@ -50,6 +52,9 @@ class _Resolver:
         self.gpus = 0  # of a job, where it runs on another machine
         self.runs: dict[str, Config] = {}
         self.variants: list[Variant] = []
+        self.idle: dict[
+            str, tuple[str, int, str] | None
+        ] = {}  # why and where, or None if it applies
 
     @contextmanager
     def place(self, key: str = "", start: int = 0, within: str = "") -> Iterator[None]:
@@ -116,8 +121,9 @@ class _Resolver:
                 raise SettingError("name", f"two variants are called {names['name']!r}")
             if choice.preset:
                 config = load_config(
-                    self.beside(choice.preset), values | ({"env": env} if env else {})
+                    self.beside(choice.preset), values | ({"env": env} if env else {}), False
                 )
+                self._note(values, config, start, within)
                 env, chosen = (
                     config.env,
                     self._trained(config, names_of(choice, point, {})["name"], play),
@@ -130,6 +136,20 @@ class _Resolver:
                     agents.fitted_policy(config, make_task(measure.env), "this variant", True)
         self.variants.append(Variant(**names, **chosen, measure=measure))
 
+    def _note(self, keys: Iterable[str], config: Config, start: int, within: str) -> None:
+        """A key that several variants share need apply to only one of them."""
+        for key in keys:
+            if key not in config.origin.refused:
+                self.idle[key] = None
+            else:
+                self.idle.setdefault(key, (config.origin.refused[key], start, within))
+
+    def require_all_apply(self) -> None:
+        for key, found in self.idle.items():
+            if found:
+                with self.place(key, *found[1:]):
+                    raise SettingError(key, found[0])
+
     def _trained(self, config: Config, name: str, play: Table) -> Table:
         known = [run for run, other in self.runs.items() if other == config]
         if not known:
@@ -137,6 +157,7 @@ class _Resolver:
             self.runs[name := name + "+" * (name in self.runs)] = config
         trust.grant(play)
         playing = agents.with_options(config, play)
+        self._note([f"search.{key}" for key in play], playing, 0, "")
         search = playing.search
         if play and (
             search.truth != "none"
@@ -176,27 +197,17 @@ class _Resolver:
         )
 
 
-def check_run(config: Config, gpus: int = 0, tuned: Collection[str] = ()) -> dict[str, str]:
-    """All that can be checked without training. `gpus` are those that a Slurm job will have.
-
-    Gives those of the `tuned` keys that change nothing in training, each with the reason.
-    """
-    with _about("env"):
-        make_task(config.env)
+def check_run(config: Config, gpus: int = 0) -> None:
+    """All that can be checked without training. `gpus` are those that a Slurm job will have."""
     if gpus:
         if config.devices > gpus:
             raise SettingError("devices", f"devices = {config.devices}, but slurm.gpus = {gpus}")
         config = config.model_copy(update={"devices": 1})
-    with closing(Assembled(config)) as run:
-        first_weights(config, run.trainer)
-        keys = config.chosen | {f"user.{key}" for key in config.user} | {*tuned}
-        idle = run.not_in_training(keys)
-        in_play = run.only_in_play(idle)
-        # An experiment measures the agent in play, and so do the evaluations of a game.
-        for key in sorted(idle.keys() - in_play - {*tuned}):
-            warn_once(idle[key])
-        acting = in_play if run.trainer.task.num_players == 2 else ()
-    return {key: reason for key, reason in idle.items() if key in tuned and key not in acting}
+    with closing(make_trainer(config, parts := Parts(config))) as trainer:
+        Monitor(config.monitor, trainer)
+        first_weights(config, trainer)
+        for message in doubts(parts, trainer):
+            warn_once(message)
 
 
 @contextmanager
@@ -269,10 +280,11 @@ def resolve(values: Table, path: Path, executor: str) -> Plan:
         with resolver.place("preset"):
             default_env = (
                 source.preset
-                and load_config(resolver.beside(source.preset), dotted(source.set)).env
+                and load_config(resolver.beside(source.preset), dotted(source.set), False).env
             )
         with as_on_a_node(executor, source.slurm):
             resolver.add(choice, point, play, default_env, start, within)
+    resolver.require_all_apply()
     variants = resolver.variants
     with resolver.place("what"):
         _check_together(variants, source.report)

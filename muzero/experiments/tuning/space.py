@@ -13,7 +13,6 @@ from muzero.config.loading import dotted, line_of, load_config
 from muzero.config.schema import Config
 from muzero.core.errors import UserError, unknown
 from muzero.core.files import check_version, read_toml
-from muzero.core.progress import warn
 from muzero.core.settings import AnyCase, OneOrMore, Seed, SettingError, Settings, nest
 from muzero.envs.names import make_task
 from muzero.experiments.spec.plan import Slurm, as_on_a_node
@@ -119,7 +118,7 @@ class Space:
             nearby = path.parent / settings.preset
             self.preset = str(nearby) if nearby.is_file() else settings.preset
             self.ranges = dict(_ranges(settings.range))
-            self.envs = settings.env or [load_config(self.preset, settings.set).env]
+            self.envs = settings.env or [load_config(self.preset, settings.set, False).env]
             with as_on_a_node(executor, settings.slurm):
                 self._check(settings.slurm.gpus * (executor.lower() == "slurm"))
         except UserError as error:
@@ -151,24 +150,29 @@ class Space:
             is_game = make_task(env).num_players == 2
             if not config.monitor.times or (is_game and not config.monitor.games):
                 raise SettingError("set", "tuning needs evaluations. Set monitor.times above 0")
-        idle = self._idle_keys(gpus)
-        if len(idle) == len(self.ranges):
-            raise SettingError(min(idle), f"there is nothing to tune: {'; '.join(idle.values())}")
-        for reason in idle.values():
-            warn(f"a range has no effect on the score: {reason}")
+        self._require_all_apply()
 
-    def _idle_keys(self, gpus: int) -> dict[str, str]:
-        """Those that act in no environment, at neither end of the other ranges."""
-        idle = dict.fromkeys(self.ranges, "")
+    def _require_all_apply(self) -> None:
+        """Each key must apply in some environment, at one end of the ranges."""
+        tried = []
         for env, end in itertools.product(self.envs, (-1, 0)):
-            values = {key: _ends(values)[end] for key, values in self.ranges.items()}
             # Values that are each sound may not go together. Such a trial fails by itself.
             with suppress(UserError):
-                idle = idle and check_run(self.config(env, values), gpus, idle)
-        return {key: reason for key, reason in idle.items() if reason}
+                tried.append(self.config(env, {k: _ends(v)[end] for k, v in self.ranges.items()}))
+        for key in (*self.ranges, *dotted(self.settings.set)):
+            reasons = [x.origin.refused[key] for x in tried if key in x.origin.refused]
+            if reasons and all(key in config.idle() for config in tried):
+                raise SettingError(key, reasons[0])
+        if "search.simulations" in self.ranges and all(
+            x.collect.simulations and x.may(lambda task: task.num_players == 1) for x in tried
+        ):
+            raise SettingError(
+                "search.simulations",
+                "search.simulations cannot change the score: evaluations use collect.simulations",
+            )
 
     def config(self, env: str, values: Mapping[str, Any]) -> Config:
-        return load_config(self.preset, dotted(self.settings.set) | {"env": env, **values})
+        return load_config(self.preset, dotted(self.settings.set) | {"env": env, **values}, False)
 
     def to_toml(self, values: Mapping[str, Any]) -> str:
         """The config with these values. For several environments its conditions stay open."""

@@ -41,8 +41,7 @@ def first_state(
     if path == folder.checkpoint and folder.previous_checkpoint.exists():
         advice = "Delete it and resume again, to go on from the checkpoint before it."
     owner = arrays.notes(path, advice).get("config")
-    was = Config.with_defaults(json.loads(owner)) if owner else None
-    if was and (changes := differences(was, config.fixed_keys())):
+    if owner and (changes := differences(json.loads(owner), config)):
         raise UserError(f"{path} comes from another run: its {changes}. {advice}".rstrip())
     # Only the shapes are needed, and the empty replay may be large.
     state = state._replace(replay=jax.eval_shape(lambda replay: replay, state.replay))

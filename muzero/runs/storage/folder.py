@@ -25,8 +25,10 @@ SUMMARY_VERSION = 1
 Row = dict[str, Any]
 
 
-def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
-    """The first few keys that differ between two results of `Config.fixed_keys`, in words."""
+def differences(stored: Mapping[str, Any], config: Config) -> str:
+    """The first few keys in which a config differs from the `fixed_keys` of any release."""
+    was = Config.from_stored({"steps": config.steps, **stored}, config.network.layout == "grid")
+    old, new = was.with_origin(task=config.origin.task).settled().fixed_keys(), config.fixed_keys()
 
     def shown(keys: Mapping[str, Any], key: str) -> str:
         return repr(keys[key]) if key in keys else "unset"
@@ -107,7 +109,7 @@ class RunFolder:
             return
         if not self.config.exists():
             raise UserError(f"there is no run to resume in {self.path}")
-        if changes := differences(read_stored(self.config).fixed_keys(), config.fixed_keys()):
+        if changes := differences(read_stored(self.config).fixed_keys(), config):
             raise UserError(
                 f"cannot resume {self.path} with another config: {changes}. To use its own, run: "
                 f"muzero train {self.config} --out {self.path} --resume"
