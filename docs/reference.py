@@ -1,9 +1,10 @@
 """Writes reference.md from the settings' declarations."""
 
 import json
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from muzero.config.schema import Config
+from muzero.config.schema import PARTS, Config
 from muzero.core.formatting import markdown_table
 from muzero.core.settings import Settings
 from muzero.experiments.spec.plan import Measure
@@ -16,10 +17,12 @@ from muzero.planners.uct import UctSettings
 from muzero.planners.untrained import AStarSettings, MppiSettings
 
 
-def table(settings: type[Settings], prefix: str = "", without: str = " ") -> str:
+def table(
+    settings: type[Settings], prefix: str = "", is_shown: Callable[[str], bool] = bool
+) -> str:
     rows = []
     for key, field in settings.described():
-        if key.startswith(without):
+        if not is_shown(key):
             continue
         default = field.get_default(call_default_factory=True)
         shown = (
@@ -33,13 +36,24 @@ def table(settings: type[Settings], prefix: str = "", without: str = " ") -> str
     return markdown_table(["Key", "Default", "Meaning"], rows, "---")
 
 
+def by_part() -> Iterator[str]:
+    groups: dict[str, set[str]] = {}
+    for key, _ in Config.described():
+        part = PARTS.get(key)
+        title = f"Keys of {part.title}\n\nNeeds {part.needs}." if part else "Keys of every run"
+        groups.setdefault(title, set()).add(key)
+    for title, keys in groups.items():
+        yield from (f"### {title}", table(Config, is_shown=keys.__contains__))
+
+
 def page() -> str:
     parts = [
         "# Reference",
         "Generated from the code by `python docs/reference.py`.",
         "## Training configs",
         "These are the defaults under the [presets](../muzero/config/presets).",
-        table(Config),
+        "A key of a part applies only if that part is chosen.",
+        *by_part(),
         "## `alphabeta` and `minimax`",
         "`minimax` takes the first three.",
         table(AlphaBetaSettings),
@@ -59,7 +73,7 @@ def page() -> str:
         table(Measure, "measure."),
         "## Tuning files",
         "The `slurm.` keys are those of an experiment.",
-        table(Tuning, without="slurm."),
+        table(Tuning, is_shown=lambda key: not key.startswith("slurm.")),
     ]
     return "\n\n".join(parts) + "\n"
 

@@ -4,6 +4,13 @@ import sys
 import time
 from pathlib import Path
 
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from muzero.training.acting.actors import Phase, Turn
+from muzero.training.replay import ring
+
 ROOT = Path(__file__).parents[1]
 # Read before conftest.py pins this process to one of them.
 CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
@@ -11,13 +18,11 @@ TINY = {
     "steps": 400,
     "search.simulations": 4,
     "network.width": 8,
-    "network.latent": 4,
     "network.blocks": 0,
     "collect.envs": 4,
     "collect.steps": 10,
     "replay.capacity": 200,
     "replay.warmup": 0,
-    "targets.unroll": 2,
     "targets.n_step": 3,
     "learn.updates": 2,
     "learn.batch_size": 8,
@@ -59,3 +64,18 @@ def wait_for(condition, seconds=600):
     while not condition():
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.02)
+
+
+def traced(trainer):
+    """Go through acting, storing and learning on shapes alone. Returns the metrics' names."""
+    key, state, step = np.zeros(2, np.uint32), trainer._shapes, trainer.learner.step
+
+    def iterate(state, replay):
+        turn = Turn(trainer.policy.blank_position(), jnp.zeros(1, int), jnp.zeros(1, jnp.uint32))
+        trainer.actor(state.weights, key, turn, Phase(jnp.zeros(()), jnp.ones((), bool)))
+        seen = jnp.zeros((1, trainer.collect.envs, *trainer.learner.network.inputs.shape))
+        steps = ring.empty_steps(1, trainer.collect.envs, step)._replace(observation=seen)
+        trainer.learner.store(state.weights, replay, jnp.int32(0), ring.Experience(steps, seen))
+        return trainer.learner.learn(state, replay, jnp.zeros(2, int), key, jnp.zeros(2))[1]
+
+    return set(jax.eval_shape(iterate, state, trainer._replay))

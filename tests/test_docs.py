@@ -33,7 +33,7 @@ def test_links_lead_somewhere(page):
         assert (page.parent / target).exists(), target
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_an_own_environment_and_own_parts_work_as_described(tmp_path):
     pages = ("environments.md", "extending.md")
     for code in (code for page in pages for code in blocks(page, "python")):
@@ -51,7 +51,6 @@ def test_an_own_environment_and_own_parts_work_as_described(tmp_path):
     assert report["move"] == "a3" and min(move["visits"] for move in report["moves"]) == 1
 
 
-@pytest.mark.slow
 def test_the_python_and_toml_examples_work(tmp_path):
     for code in blocks("python.md", "python"):
         exec(code)
@@ -65,7 +64,7 @@ def test_the_python_and_toml_examples_work(tmp_path):
         assert len(load_plan(tmp_path / "a.toml").variants) == count
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_tutorial_runs(tmp_path):
     notebook = nbformat.read(ROOT / "examples/tutorial.ipynb", 4)
     notebook.cells[1].source += "\nSTEPS, EPISODES, SEEDS = 1000, 2, 1"

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -18,19 +19,18 @@ from muzero.core.types import Task, Trajectory
 from muzero.envs.datasets import Dataset
 from muzero.evaluation.positions import read_games
 from muzero.planners.policy import SearchPolicy
-from muzero.training import alphago
+from muzero.recipes import alphago
 from muzero.training.acting.actors import Actor, PlanActor, PlayoutCap, SearchActor
 from muzero.training.acting.collect import Collector, HostCollector, JaxCollector
 from muzero.training.acting.recorded import Log, Logs, RecordedCollector
 from muzero.training.learner import Learner
 from muzero.training.settings import CollectSettings
-from muzero.training.stage import Stage
 from muzero.training.trainer import Trainer
 
 MakeLog = Callable[[str, Trajectory], Log]
 
 
-def _alphago_stages(config: Config, task: Task, learner: Learner) -> list[Stage]:
+def _alphago(config: Config, learner: Learner, task: Task, **run: Any) -> Trainer:
     env, settings = task.simulator, config.alphago
     if env is None or env.num_players != 2 or not env.num_actions:
         raise SettingError(
@@ -40,10 +40,12 @@ def _alphago_stages(config: Config, task: Task, learner: Learner) -> list[Stage]
         expert = alphago.recorded_expert(read_games(Path(settings.games).expanduser(), task))
     else:
         expert = alphago.uct_expert(env, settings.expert_simulations, config.collect)
-    return alphago.stages(settings, expert, learner, min(env.max_steps, config.targets.n_step))
+    longest = min(env.max_steps, config.targets.n_step)
+    return alphago.AlphaGo(settings, expert, learner, longest, task=task, **run)
 
 
-def _self_play(config: Config, policy: SearchPolicy, learner: Learner) -> Stage:
+def _self_play(config: Config, policy: SearchPolicy, learner: Learner) -> tuple[Actor, Actor]:
+    """The actor that plays, and one that always searches in full."""
     reads, collect = learner.maker.reads, config.collect
     if config.is_offline:
         # The actor then only evaluates and reanalyses, so it explores in no way.
@@ -55,17 +57,18 @@ def _self_play(config: Config, policy: SearchPolicy, learner: Learner) -> Stage:
             return PlanActor(acting, collect, learner.step.policy.shape[0])
         return SearchActor(acting, collect, config.targets, reads)
 
-    full = actor(collect.simulations)
-    played = full
+    played = full = actor(collect.simulations)
     if collect.quick_share:
         played = PlayoutCap(full, actor(collect.quick_simulations), collect.quick_share)
-    return Stage(played, learner, reanalyser=full if reads else None)
+    return played, full
 
 
-def _player(config: Config, task: Task, policy: SearchPolicy, stage: Stage) -> Collector:
-    parts, history = (stage.actor, config.shortened, stage.learner.devices), policy.history
+def _player(
+    config: Config, task: Task, policy: SearchPolicy, actor: Actor, learner: Learner
+) -> Collector:
+    parts, history = (actor, config.shortened, learner.devices), policy.history
     if task.simulator is not None:
-        keeps_states = stage.learner.step.state is not None
+        keeps_states = learner.step.state is not None
         return JaxCollector(history.wrap(task.simulator), keeps_states, *parts)
     if jax.process_count() > 1:
         raise UserError("a run across several processes needs a JAX environment")
@@ -96,18 +99,20 @@ def _from_source(parts: Parts, make_log: MakeLog) -> Logs:
     return draw
 
 
-def _recorded(parts: Parts, task: Task, policy: SearchPolicy, stage: Stage) -> Collector:
+def _recorded(
+    parts: Parts, task: Task, policy: SearchPolicy, actor: Actor, learner: Learner
+) -> Collector:
     config = parts.config
-    if stage.learner.step.state is not None or policy.copies:
+    if learner.step.state is not None or policy.copies:
         raise SettingError(
             "model", "recorded episodes hold no states of a simulator to search from"
         )
-    make_log = partial(Log, task=task, history=policy.history, learner=stage.learner)
+    make_log = partial(Log, task=task, history=policy.history, learner=learner)
     logs = (
         _from_dataset(config.data, task, make_log) if config.data else _from_source(parts, make_log)
     )
     return RecordedCollector(
-        logs, _player(config, task, policy, stage), config.shortened, stage.learner
+        logs, _player(config, task, policy, actor, learner), config.shortened, learner
     )
 
 
@@ -127,12 +132,15 @@ def make_trainer(config: Config, parts: Parts | None = None) -> Trainer:
     task, parts = task_of(config), parts or Parts(config)
     policy = make_policy(config, task, parts=parts)
     learner = make_learner(parts, task, policy)
-    if config.alphago.enabled:
-        stages = _alphago_stages(config, task, learner)
-    else:
-        stages = [_self_play(config, for_training(policy, parts, task), learner)]
     if config.is_offline:
         collector = partial(_recorded, parts, task, policy)
     else:
         collector = partial(_player, config, task, policy)
-    return Trainer(task, policy, stages, config.shortened, config.seed, config.steps, collector)
+    run: Any = {"task": task, "policy": policy, "make_collector": collector}
+    run |= {"collect": config.shortened, "seed": config.seed, "steps": config.steps}
+    if config.alphago.enabled:
+        return _alphago(config, learner, **run)
+    actor, full = _self_play(config, for_training(policy, parts, task), learner)
+    return Trainer(
+        actor=actor, learner=learner, reanalyser=full if learner.maker.reads else None, **run
+    )

@@ -1,6 +1,5 @@
 """From a preset, a TOML file or a mapping to a config."""
 
-import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -70,18 +69,6 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
             raise UserError(f"expected KEY=VALUE, got {assignment!r}")
         values[key.lower()] = parse_value(text)
     return values
-
-
-def line_of(path: Path, key: str, start: int = 0) -> int | None:
-    """The first line from `start` that sets a dotted key, by its longest ending that is found."""
-    lines, parts = read_text(path).split("\n"), key.split(".")
-    for skipped in range(len(parts)):
-        name = r"[\"']?\s*\.\s*[\"']?".join(map(re.escape, parts[skipped:]))
-        pattern = re.compile(rf"^[^#]*?(?<![\w-]){name}[\"']?\s*=", re.IGNORECASE)
-        for number, line in enumerate(lines, 1):
-            if number >= start and pattern.search(line):
-                return number
-    return None
 
 
 def _read(source: str | Path) -> tuple[dict[str, Any], Path | None]:
@@ -229,8 +216,7 @@ def _resolved(
     except SettingError as error:
         if path is None or error.key in changes:
             raise
-        line = line_of(path, error.key)
-        raise UserError(f"{path}{f', line {line}' if line else ''}: {error}") from None
+        raise UserError(f"{path}: {error}") from None
     return config.with_origin(
         refused={k: text for k, text in config.origin.refused.items() if k in own}
     )

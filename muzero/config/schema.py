@@ -25,8 +25,13 @@ from muzero.core.settings import (
 from muzero.core.types import Task
 from muzero.networks.settings import NetworkSettings
 from muzero.planners.settings import SearchSettings
-from muzero.training.alphago import AlphaGoSettings
-from muzero.training.settings import CollectSettings, LearnSettings, ReplaySettings, TargetSettings
+from muzero.training.settings import (
+    AlphaGoSettings,
+    CollectSettings,
+    LearnSettings,
+    ReplaySettings,
+    TargetSettings,
+)
 
 PART_KEYS = (
     "network.model",
@@ -186,8 +191,8 @@ class Config(Settings):
             yield (
                 "search.rule",
                 (
-                    "search.rule = 'none' gives no policy to learn from. Choose a rule, or learn from "
-                    "logged episodes with --set data=DIR"
+                    "search.rule = 'none' gives no policy to learn from. Choose a rule, or learn "
+                    "from logged episodes with --set data=DIR"
                 ),
             )
         if self.steps < envs:
@@ -228,12 +233,10 @@ class Config(Settings):
                 "the solver and rollouts count whole rewards, unlike targets.clip_rewards",
             )
         waits = max(search.expand_after, search.first_expand_after, search.leaves) > 1
-        if search.graph and (
-            waits or search.samples or search.solver or search.reuse or search.seconds
-        ):
+        if search.graph and (waits or search.samples or search.solver or search.reuse):
             yield (
                 "search.graph",
-                "graph cannot go with samples, expand_after, leaves, solver, reuse or seconds",
+                "graph cannot go with samples, expand_after, leaves, solver or reuse",
             )
         if self.model == "stochastic" and search.truth not in ("none", "all"):
             yield "search.truth", "imagined and real outcomes differ, so only truth = 'all' applies"

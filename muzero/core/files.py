@@ -4,7 +4,6 @@ import csv
 import io
 import itertools
 import json
-import math
 import os
 import re
 import tomllib
@@ -14,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-from charset_normalizer import from_bytes
+import ftfy
 
 from muzero.core.errors import UserError
 from muzero.core.settings import DEEPEST, require_shallow
@@ -22,7 +21,6 @@ from muzero.core.settings import DEEPEST, require_shallow
 LARGEST_TEXT = 64 * 2**20
 LOCK_NAME = ".lock"
 PARTIAL_SUFFIX = ".partial"
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _DEEP_KEY = re.compile(rf"""^[\t\[]*+(?:[\w"' -]++\.){{{DEEPEST}}}""", re.MULTILINE)
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "'")
 # What word processors and web pages put in place of plain spaces and hyphens.
@@ -43,14 +41,10 @@ def read_text(path: Path, largest: int = LARGEST_TEXT) -> str:
         data = file.read(largest + 1)
     if len(data) > largest:
         raise UserError(f"{path} is over the limit of {largest // 2**20} MB")
-    # The first that fits. Ranked by how natural they look, short UTF-8 texts would be misread.
-    fitting = from_bytes(
-        data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
-    )
-    text = min(fitting, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
-    if text is None or "\0" in str(text):
+    text, _ = ftfy.guess_bytes(data)
+    if "\0" in text:
         raise UserError(f"{path} is not a text file. Save it as UTF-8")
-    return str(text).replace("\r\n", "\n").replace("\r", "\n").translate(_LOOKALIKES)
+    return text.replace("\r\n", "\n").replace("\r", "\n").translate(_LOOKALIKES)
 
 
 def read_toml(path: Path, largest: int = 2**20) -> dict[str, Any]:

@@ -2,9 +2,10 @@
 
 import math
 import re
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+
+from pylatexenc.latexencode import unicode_to_latex
 
 # The first of these that a row has is its main figure.
 HEADINGS = {
@@ -45,25 +46,6 @@ TIMINGS = ("ms_per_move", "train_seconds", "compile_seconds")
 
 # Markup anywhere, an underscore that is not inside a word, and what starts a list or a rule.
 _MARKDOWN = re.compile(r"[\\`*<>|\[\]&$~#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")
-_LATEX = {mark: "\\" + mark for mark in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "−": "-",
-    "–": "--",
-}
-_SYMBOLS = dict(
-    zip(
-        "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ≤≥≈∞→∇",
-        """alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma
-        tau upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega leq geq
-        approx infty to nabla""".split(),  # noqa: SIM905
-        strict=True,
-    )
-)
 
 
 def number(value: float) -> str:
@@ -158,18 +140,8 @@ def markdown_table(
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (headings, rule, *rows))
 
 
-def _letter_as_latex(letter: str) -> str:
-    """pdflatex takes Latin letters alone. Others are written as commands, or by their number."""
-    if ord(letter) < 0x100 or letter in _LATEX:
-        return _LATEX.get(letter, letter)
-    if (command := _SYMBOLS.get(letter)) is not None:
-        return rf"\ensuremath{{\{command}}}"
-    plain = unicodedata.normalize("NFKD", letter).encode("ascii", "ignore").decode()
-    return "".join(map(_letter_as_latex, plain)) or f"U+{ord(letter):04X}"
-
-
 def _as_latex(words: str) -> str:
-    text = "".join(map(_letter_as_latex, " ".join(words.split())))
+    text = unicode_to_latex(" ".join(words.split()), unknown_char_policy="unihex")
     # After the line break of the row above, [ and * would be read as its options.
     return "{}" + text if text.startswith(("[", "*")) else text
 

@@ -4,7 +4,6 @@ Importing the package changes none of these.
 """
 
 import hashlib
-import itertools
 import os
 import re
 import warnings
@@ -21,18 +20,6 @@ from muzero.training.devices import highest_on_any_host
 
 _CACHE_BYTES = 2**30
 _UNREADABLE = re.compile(r"Error reading persistent compilation cache entry for '([\w.]+)'")
-
-
-def _prune(folder: Path) -> None:
-    """Keep the newest entries that fit the limit. Another process may be doing the same."""
-    with suppress(OSError):
-        entries = sorted(
-            ((path.stat(), path) for path in folder.iterdir()), key=lambda x: -x[0].st_mtime
-        )
-        sizes = itertools.accumulate(status.st_size for status, _ in entries)
-        for total, (_, path) in zip(sizes, entries, strict=True):
-            if total > _CACHE_BYTES:
-                path.unlink()
 
 
 def _heal(folder: Path) -> None:
@@ -54,14 +41,14 @@ def cache_compilations() -> None:
     if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         # Machine code does not carry over between the processors that share a home folder.
-        folder = home / "muzero" / hashlib.sha256(processor().encode()).hexdigest()[:12]
+        folder = home / "muzero" / hashlib.sha256(processor().encode()).hexdigest()[:16]
         try:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError:
             return
-        _prune(folder)
         _heal(folder)
         jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 

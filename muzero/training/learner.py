@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -17,6 +17,7 @@ from muzero.training.devices import Devices
 from muzero.training.losses import Loss
 from muzero.training.optimizer import Optimizer, built_in, without_frozen
 from muzero.training.replay import ring
+from muzero.training.replay.final_observations import FinalObservations
 from muzero.training.replay.ring import Experience, Record, Replay, Starts, Symmetries
 from muzero.training.settings import LearnSettings, ReplaySettings, TargetSettings
 from muzero.training.targets.bonus import Bonus
@@ -27,7 +28,6 @@ from muzero.training.targets.returns import (
     lambda_return,
     later_moves,
     unroll_targets,
-    value_targets,
 )
 from muzero.training.unroll import Batch, Unroll, unroll
 
@@ -100,6 +100,12 @@ class Learner:
         """With a new optimiser, and a target network that equals `weights`."""
         fresh = self.optimizer.transformation.init(weights.params)
         return LearnerState(weights, fresh, self.target_network.at_rest(weights.params))
+
+    def empty_replay(self, envs: int, max_steps: int) -> Replay:
+        steps = ring.empty_steps(self.replay.capacity // envs, envs, self.step)
+        if self.targets.bootstrap != "network":
+            return Replay(steps)
+        return Replay(steps, FinalObservations.empty(steps.observation, max_steps, self.frames))
 
     def blank_window(self, batch: int) -> Record:
         """For tracing."""
@@ -190,15 +196,7 @@ class Learner:
         steps = ring.runs_from(
             replay.steps, starts, self.window, self.observed, self.unroll + 1, self.frames
         )
-        if replay.final_observations is None:
-            return steps
-        first = steps.truncated.argmax(0)
-        final, is_known = replay.final_observations.after_step(
-            starts.row + first, starts.lane, replay.length
-        )
-        is_renewed = is_known & (jnp.arange(self.window)[:, None] == first)
-        fresh = self.network(weights, final)[1]
-        return steps._replace(next_value=jnp.where(is_renewed, fresh, steps.next_value))
+        return replay.revalued(steps, starts, lambda final: self.network(weights, final)[1])
 
     def with_bonus(self, state: LearnerState, steps: Record, progress: Array) -> Record:
         if self.bonus is None:
@@ -235,23 +233,15 @@ class Learner:
             overestimated = (steps.explored & support.outside(searched)).any(0, keepdims=True)
             searched = jnp.clip(searched, *(x * support.limit * support.unit for x in (-1, 1)))
 
-        @cache
-        def bootstrap() -> Array:
-            if settings.bootstrap == "search":
-                return searched
-            return over_steps(network.policy_and_value, weights, real)[1]
-
-        def returns(values: Any = None, stopped: Any = None) -> Array:
-            n, horizon = settings.n_step, None
-            if settings.shorten_every:
-                horizon = jnp.maximum(n - age // settings.shorten_every, 1)
-            target = self.own_value_target or partial(lambda_return, lam=settings.td_lambda)
-            given = steps if stopped is None else steps._replace(value=stopped)
-            values = bootstrap() if values is None else values
-            return value_targets(target, given, values, self.gamma, n, horizon)
-
+        values, horizon = searched, None
+        if settings.bootstrap == "network":
+            values = over_steps(network.policy_and_value, weights, real)[1]
+        if settings.shorten_every:
+            horizon = jnp.maximum(settings.n_step - age // settings.shorten_every, 1)
         inputs = steps._replace(observation=steps.observation[:rows])
-        window = Window(inputs, jax.tree.map(lambda x: x[:rows], real), returns, bootstrap)
+        states = jax.tree.map(lambda x: x[:rows], real)
+        target = self.own_value_target or partial(lambda_return, lam=settings.td_lambda)
+        window = Window(inputs, states, values, target, self.gamma, settings.n_step, horizon)
         bound = BoundNetwork(network, weights)
         wanted = Improved(*self.maker(bound, jax.random.fold_in(key, 2), window))
         steps = steps._replace(policy=wanted.policy, candidates=wanted.candidates)

@@ -425,3 +425,27 @@ class LearnSettings(
     _AnyLearning,
 ):
     pass
+
+
+class PipelineSettings(Settings):
+    part = Part("AlphaGo", "alphago.enabled", lambda c: c.alphago.enabled)
+
+    games: str = ""
+    """A file of expert games, one a line. If empty, UCT plays them."""
+    expert_simulations: int = Field(default=2000, ge=1, le=1_000_000)
+    """Simulations per move of that UCT."""
+    supervised_share: float = Field(default=0.1, gt=0, lt=1)
+    """Share of `steps` spent on expert games."""
+    reinforce_share: float = Field(default=0.5, gt=0, lt=1)
+    """Share of `steps` spent on REINFORCE. The rest fits the value network."""
+    reinforce_rate: float = Field(default=0.0002, gt=0)
+    """REINFORCE's first learning rate."""
+    reinforce_updates: int = Field(default=4, ge=1, le=100_000)
+    """REINFORCE's gradient steps per iteration."""
+    snapshots: int = Field(default=8, ge=1, le=100)
+    """Earlier policies that REINFORCE plays against, taken at even intervals."""
+
+
+class AlphaGoSettings(PipelineSettings):
+    enabled: bool = False
+    """Train by AlphaGo's pipeline instead of by self-play with search."""

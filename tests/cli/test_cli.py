@@ -87,7 +87,6 @@ def test_a_users_mistake_exits_2_with_its_cause(cli, arguments, cause):
     assert (code, out) == (2, "") and cause in err and len(err.splitlines()) == 1
 
 
-@pytest.mark.slow
 def test_an_endless_search_shows_progress_and_stops_on_ctrl_c():
     with start("analyze", "minimax", "--env=connect-four", "--moves=") as process:
         try:
@@ -99,7 +98,6 @@ def test_an_endless_search_shows_progress_and_stops_on_ctrl_c():
             process.kill()
 
 
-@pytest.mark.slow
 def test_importing_changes_no_global_setting():
     python(
         """

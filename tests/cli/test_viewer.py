@@ -7,6 +7,7 @@ import pytest
 
 import muzero
 
+pytestmark = pytest.mark.long
 CHROMIUM = shutil.which("chromium")
 
 

@@ -39,7 +39,6 @@ class Faulty(SimulatedDynamics):
         return model
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", [SimulatedDynamics, Faulty])
 def test_the_simulator_has_no_errors_and_a_planted_fault_is_found_at_its_depth(kind):
     agent = muzero.load("pretrained/connect-four:simulations=100")
@@ -109,7 +108,6 @@ def test_below_an_illegal_move_nothing_is_swapped():
     assert walk(PARTS, [0, 1, 0])[1:] == [(ILLEGAL, 7, 5, 0, 2)] * 2
 
 
-@pytest.mark.slow
 def test_all_swaps_together_are_alphazeros_search_and_none_is_muzeros():
     agent = muzero.load("pretrained/tictactoe:truth=all")
     task, plain = agent.task, muzero.load("pretrained/tictactoe")
@@ -148,7 +146,6 @@ def fields(value, path=""):
     return {path}.union(*(fields(item, f"{path}.{key}") for key, item in inner))
 
 
-@pytest.mark.slow
 def test_the_report_stands_alone_and_keeps_text_as_text(tiny_run, tmp_path):
     run = shutil.copytree(tiny_run, tmp_path / "<script>&")
     report = muzero.diagnose(run, tmp_path / "out", episodes=2, most_simulations=1)

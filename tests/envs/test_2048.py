@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pgx
-import pytest
 from PIL import Image
 
 import muzero
@@ -18,7 +17,6 @@ def outcomes(board, action):
     return ENV.outcome_probabilities(board, action), steps, ENV.legal(board)
 
 
-@pytest.mark.slow
 def test_every_move_of_pgxs_games_is_one_of_ours_and_tiles_appear_alike():
     game, random = pgx.make("2048"), np.random.default_rng(0)
     start, step, ours = jax.jit(game.init), jax.jit(game.step), jax.jit(outcomes)
@@ -38,7 +36,6 @@ def test_every_move_of_pgxs_games_is_one_of_ours_and_tiles_appear_alike():
     assert seen.sum() > 1500 and (np.abs(seen - expected) < 4 * np.sqrt(expected)).all()
 
 
-@pytest.mark.slow
 def test_its_own_step_keeps_to_its_outcomes_and_its_symmetries_hold():
     muzero.check_env(ENV, episodes=2)
     board = jnp.array(np.random.default_rng(0).integers(0, 3, 16), jnp.int32)
@@ -49,7 +46,6 @@ def test_its_own_step_keeps_to_its_outcomes_and_its_symmetries_hold():
             np.testing.assert_array_equal(empty, (slid(board, actions[action]) <= 1)[cells])
 
 
-@pytest.mark.slow
 def test_it_can_be_played_alone_and_filmed(tmp_path):
     answers, said = iter(["left", "up", "quit"]), []
     assert muzero.play("random", "2048", ask=lambda _: next(answers), tell=said.append) is None

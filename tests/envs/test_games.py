@@ -33,7 +33,6 @@ def test_cartpole_equals_gymnasiums_step_by_step():
     assert ours.max_steps == theirs.spec.max_episode_steps
 
 
-@pytest.mark.slow
 def test_pendulum_equals_gymnasiums_step_by_step():
     ours, theirs = muzero.make_env("pendulum"), gymnasium.make("Pendulum-v1")
     muzero.check_env(ours, 1)
@@ -72,7 +71,6 @@ def test_cartpole_can_hide_its_velocities():
     assert not offers(env, "state_from")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "peer"),
     [
@@ -139,13 +137,11 @@ def test_tictactoe_has_the_known_counts():
     assert 1 + sum(len(level.reward) for level in levels(env, 9, distinct=True)) == 5_478
 
 
-@pytest.mark.slow
 def test_connect_four_has_the_known_counts():
     counts = [len(level.reward) for level in levels(muzero.make_env("connect-four"), 9, True)]
     assert counts == [7, 49, 238, 1120, 4263, 16422, 54859, 184275, 558186]
 
 
-@pytest.mark.slow
 def test_othello_has_the_known_counts():
     counts = [len(level.reward) for level in levels(muzero.make_env("pgx:othello"), 6, False, 512)]
     assert counts == [4, 12, 56, 244, 1396, 8200]
@@ -183,7 +179,6 @@ def test_symmetries_and_state_from_agree_with_play(name):
             position, image, over = outcome.position, other.position, outcome.over
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "moves"),
     [("connect-four", [3, 0, 3]), ("hex:size=4", [6, 0, 9]), ("hex:size=3", [4, 0])],

@@ -52,7 +52,6 @@ def test_a_round_robin_is_balanced():
     assert sum(a["returns"][:12]) == 0 and any(a["returns"][:12])
 
 
-@pytest.mark.slow
 def test_grading_all_of_tictactoe():
     perfect, shallow = (muzero.grade(p, "tictactoe") for p in ("alphabeta", "alphabeta:depth=1"))
     assert (perfect["positions"], perfect["mistakes"], perfect["worst_results"]) == (
@@ -65,7 +64,6 @@ def test_grading_all_of_tictactoe():
     assert {"moves": "a3 b2 b3", "played": "a1", "value_lost": 1} in shallow["wrong_moves"]
 
 
-@pytest.mark.slow
 def test_grading_uses_the_files_scores_and_solves_the_rest(tmp_path):
     # Depth 1 finds the win in column 1 of the first position, which the last line denies.
     (tmp_path / "p.txt").write_text("121212\n121212 18\n121212 1 -1 1 1 1 1 1 1\n")
@@ -111,7 +109,6 @@ def test_a_bad_line_is_named(tmp_path, line, complaint):
         muzero.analyze("random", "connect-four", positions=tmp_path / "p")
 
 
-@pytest.mark.slow
 def test_trees_are_valid_svg_with_names_as_text(tmp_path):
     env, path = toys.nim(), tmp_path / "tree.svg"
     env.action_name = lambda action: ("<one>", "a&b")[action]

@@ -19,7 +19,6 @@ def test_intervals_cover_the_truth(seeds, statistic):
     assert 0.93 <= np.mean([covers(estimate(x, statistic)) for x in samples]) <= 0.985
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("seeds", [3, 5, 10])
 @pytest.mark.parametrize("spreads", [(1, 1), (1, 1, 1, 1), (0.2, 1, 3)])
 def test_the_interval_across_tasks_covers_the_truth(seeds, spreads):
@@ -53,7 +52,6 @@ def alarm_rate(figures, new_seeds, shift, trials, stalls=False):
     return alarms / trials
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("new_seeds", [1, 5])
 def test_false_alarms_over_100_figures(new_seeds):
     assert alarm_rate(100, new_seeds, 0, 400) <= 0.065

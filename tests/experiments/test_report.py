@@ -181,4 +181,4 @@ def test_results_name_a_command_that_reruns_them_and_who_saw_the_state(tmp_path,
     folder = shutil.copytree(ROOT / "results/cartpole-planners", tmp_path / "my res/mine")
     said = muzero.report(folder, folder)["true_state"]
     assert "muzero reproduce 'my res/mine'" in (text := (folder / "README.md").read_text())
-    assert "uct" in said and "random" not in said and "shows the true state" in text
+    assert "UCT" in said and "random" not in said and "shows the true state" in text

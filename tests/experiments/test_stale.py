@@ -40,7 +40,6 @@ def project(tmp_path):
     return run
 
 
-@pytest.mark.slow
 def test_an_imported_module_and_a_data_file_count(project, tmp_path):
     (tmp_path / "a.toml").write_text(FILE + 'planner = "random"')
     summary, _ = project()
@@ -63,7 +62,6 @@ def test_an_imported_module_and_a_data_file_count(project, tmp_path):
     )
 
 
-@pytest.mark.slow
 def test_a_stale_run_is_trained_anew_even_for_a_new_job(project, tmp_path):
     tiny = "\n".join(f"set.{key} = {json.dumps(value)}" for key, value in TINY.items())
     (tmp_path / "a.toml").write_text(f'{FILE}preset = "gym"\n{tiny}')
@@ -74,7 +72,6 @@ def test_a_stale_run_is_trained_anew_even_for_a_new_job(project, tmp_path):
     assert project()[0]["table"][0]["curve_return"][0] == 3
 
 
-@pytest.mark.slow
 def test_the_library_of_the_environment_counts(project, tmp_path):
     (tmp_path / "a.toml").write_text(
         FILE.replace("py:mine:Once", "openspiel:tic_tac_toe") + 'planner = "random"'
@@ -98,12 +95,11 @@ def test_the_package_the_libraries_and_an_opponents_weights_count(tmp_path, monk
     (package / "kernel.py").write_text("")
     assert inputs.changes(recorder.inputs | {"the version of jax": "0.1"}) == [
         "muzero's source has changed",
-        "the version of jax has changed",
         "the run opponent has changed",
+        "the version of jax has changed",
     ]
 
 
-@pytest.mark.slow
 def test_a_file_added_to_a_listed_folder_counts(project, tmp_path):
     (tmp_path / "levels").mkdir()
     (tmp_path / "helper.py").write_text('import os\nFACTOR = 1 + len(os.listdir("levels"))')
@@ -111,15 +107,6 @@ def test_a_file_added_to_a_listed_folder_counts(project, tmp_path):
     assert project()[0]["table"][0]["return"][0] == 2
     (tmp_path / "levels/new.txt").touch()
     assert project()[0]["table"][0]["return"][0] == 4
-
-
-@pytest.mark.slow
-def test_variants_that_trained_the_same_weights_are_named(project, tmp_path):
-    tiny = "\n".join(f"set.{key} = {json.dumps(value)}" for key, value in TINY.items())
-    grid = "grid.targets.value_temperature = [1, 5]"
-    (tmp_path / "a.toml").write_text(f'{FILE}preset = "gym"\n{grid}\n{tiny}')
-    assert "because of targets.lookahead" in project()[1]
-    assert "identical weights" in (tmp_path / "results/a/README.md").read_text()
 
 
 def test_a_users_squeue_settings_hide_no_job(tmp_path, monkeypatch):

@@ -52,7 +52,6 @@ class Scripted:
         return ended
 
 
-@pytest.mark.slow
 def test_the_search_finds_the_peak_prunes_and_goes_on_after_a_stop(tmp_path, monkeypatch):
     monkeypatch.setattr("time.sleep", lambda _: None)
     space = Space(
@@ -78,7 +77,7 @@ def test_the_search_finds_the_peak_prunes_and_goes_on_after_a_stop(tmp_path, mon
     ("text", "complaint"),
     [
         ("[range]", "nothing to tune"),
-        ("range.search.simulations = []", "line 2.*range of search.simulations is empty"),
+        ("range.search.simulations = []", "range of search.simulations is empty"),
         ("range.discount = {low = 0.9, high = 0.5}", "is empty"),
         ("range.discount = {low = 0, high = 0.5, log = true}", "above 0"),
         ("range.discount = {low = 0.5, high = 2}", "discount = 2"),
@@ -117,7 +116,7 @@ def test_a_damaged_or_foreign_study_is_refused_and_left_alone(tmp_path):
         Study(path, Space(write(tmp_path, RATE.replace("1e-4", "1e-5"))))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_killed_search_goes_on_and_writes_a_config_that_train_takes(tmp_path):
     tiny = TINY | {"monitor.times": 2, "monitor.episodes": 2}
     keys = [RATE, "trials = 2", "seeds = [7]", "confirm_seeds = [0]", "measure.episodes = 1"]

@@ -48,7 +48,6 @@ def is_true_of(kind, reason):
     return [holds for words, holds in facts.items() if words in reason] == [True]
 
 
-@pytest.mark.slow
 def test_every_openspiel_game_plays_or_is_refused_with_a_true_reason():
     played = []
     for kind in pyspiel.registered_games():
@@ -101,7 +100,6 @@ def test_mancala_follows_openspiel_even_when_its_states_are_dropped(monkeypatch)
     assert set(discounts) == {-1, 0, 1}
 
 
-@pytest.mark.slow
 def test_exact_search_on_openspiel_agrees_with_the_built_in_games():
     for theirs, ours in (("0 4 8", "a1 b2 c3"), ("0 1 4", "a1 b1 b2")):
         found = muzero.analyze("alphabeta", "openspiel:tic_tac_toe", moves=theirs)[0]
@@ -110,7 +108,6 @@ def test_exact_search_on_openspiel_agrees_with_the_built_in_games():
     assert graded["mistakes"] == 0 and muzero.grade("random", graded["env"])["mistakes"] > 0
 
 
-@pytest.mark.slow
 def test_listed_and_sampled_chance_give_the_value_of_a_roll():
     # To 2 points, a roll wins but for a 1, which passes the turn: V = 5/6 − V/6.
     game = "openspiel:pig:winscore=2,horizon=40"
@@ -179,7 +176,6 @@ def test_clones_and_playouts_leave_the_original_alone():
     assert live.state.history() == []
 
 
-@pytest.mark.slow
 def test_openspiels_bot_and_uct_beat_random_play():
     for planner in ("mctsbot:simulations=200", "uct:simulations=200"):
         assert muzero.evaluate(planner, "openspiel:connect_four", episodes=6)["wins"] == 6
@@ -217,7 +213,6 @@ def test_the_gym_preset_holds_random_moves_unless_an_action_has_several_numbers(
     assert held == [32, 1]
 
 
-@pytest.mark.slow
 def test_alphazero_on_openspiel_resumes_to_the_same_weights(tmp_path):
     config = {"preset": "game", "env": "openspiel:mancala", **TINY}
     whole = muzero.train(config, tmp_path / "whole")
@@ -227,7 +222,6 @@ def test_alphazero_on_openspiel_resumes_to_the_same_weights(tmp_path):
     assert resumed["params_sha256"] == whole["params_sha256"]
 
 
-@pytest.mark.slow
 def test_muzero_trains_on_pettingzoo_and_takes_its_observations(tmp_path):
     muzero.train({"preset": "game", "env": "pettingzoo:tictactoe_v3", **TINY}, tmp_path)
     agent, seen = muzero.load(tmp_path), np.zeros((3, 3, 2), np.int8)
@@ -237,7 +231,6 @@ def test_muzero_trains_on_pettingzoo_and_takes_its_observations(tmp_path):
     assert len(muzero.analyze(tmp_path, moves="0 4")[0]["moves"]) == 7
 
 
-@pytest.mark.slow
 def test_refusals_name_the_reason(monkeypatch):
     for env, reason in (
         ("openspiel:chinese_checkers:players=3", "3 players"),

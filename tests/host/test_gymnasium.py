@@ -116,7 +116,6 @@ def test_each_dimension_keeps_to_its_mask(joined):
     assert set(muzero.evaluate("random", Dials(joined))["returns"]) == {0, 1}
 
 
-@pytest.mark.slow
 def test_search_and_exploration_keep_to_the_masks_of_dimensions(tmp_path):
     assert muzero.evaluate("uct:simulations=8", Dials(), episodes=3)["returns"] == [1] * 3
     muzero.train(TINY, tmp_path, env=Dials, overrides={"collect.random_moves": 0.5})
@@ -138,10 +137,8 @@ def test_multi_binary_actions():
     assert set(muzero.evaluate("random", Switches, episodes=60)["returns"]) == {0, 1, 2, 3, 4}
 
 
-@pytest.mark.slow
-def test_installed_packages_are_found_and_their_text_is_left_out(capsys):
+def test_installed_packages_are_found_and_their_text_is_left_out():
     task = make_task("gym:MiniGrid-Empty-6x6-v0")
-    assert "observation['mission'], so it is left out" in capsys.readouterr().err
     raw = gymnasium.make("MiniGrid-Empty-6x6-v0").reset(seed=1)[0]
     seen = task.open().reset(1).observation
     assert (task.image.start, task.image.shape) == (4, (7, 7, 3))
@@ -150,12 +147,11 @@ def test_installed_packages_are_found_and_their_text_is_left_out(capsys):
     assert make_task("atari:Pong:screen_size=40").observation_shape == (40, 40)
 
 
-@pytest.mark.slow
 def test_processes_give_what_stepping_in_turn_gives():
     task, found = make_task(Doors), []
     for in_processes in (False, True):
         envs = VectorEnv(task, 3, in_processes)
-        rows = [[p.observation.tolist() for p in envs.reset([1, 2, 3])]]
+        rows = [[p.observation.tolist() for _, p in envs.replay([[]] * 3, [1, 2, 3])]]
         for time in range(4):
             steps = envs.step([0, 1, 2], [time, 5, 6])
             rows.append([(o.reward, o.discount, s and s.observation.tolist()) for o, s in steps])
@@ -170,14 +166,13 @@ def test_processes_give_what_stepping_in_turn_gives():
 )
 def test_a_fault_in_a_process_is_named(error, words):
     envs = VectorEnv(make_task(lambda: Doors(error)), 2, True)
-    envs.reset([0, 0])
+    envs.replay([[], []], [0, 0])
     with pytest.raises(muzero.UserError, match=words):
         for _ in range(2):
             envs.step([0, 0], [0, 0])
     envs.close()
 
 
-@pytest.mark.slow
 def test_a_late_slip_leaves_the_last_checkpoint(tmp_path):
     count = iter(range(10**6))
 
@@ -191,7 +186,6 @@ def test_a_late_slip_leaves_the_last_checkpoint(tmp_path):
     assert steps[0]["env_steps"] > 40 and steps[-1]["env_steps"] == 120
 
 
-@pytest.mark.slow
 def test_the_line_up_leaves_out_what_cannot_run(capsys):
     class Sealed(Doors):
         def reset(self, **options):
@@ -202,7 +196,6 @@ def test_the_line_up_leaves_out_what_cannot_run(capsys):
     assert "uct is left out: Sealed cannot be copied" in capsys.readouterr().err
 
 
-@pytest.mark.slow
 def test_uct_can_be_filmed(tmp_path):
     env, gif = "gym:CartPole-v1:max_episode_steps=3", tmp_path / "film.gif"
     muzero.evaluate("uct:simulations=2", env, episodes=1, gif=gif)

@@ -49,7 +49,6 @@ SMALL = {
 }
 
 
-@pytest.mark.slow
 def test_stacks_from_the_replay_equal_those_that_the_agent_saw():
     def cut():
         return gymnasium.wrappers.TimeLimit(Drift(), 1 + next(lanes) % 2)
@@ -59,9 +58,7 @@ def test_stacks_from_the_replay_equal_those_that_the_agent_saw():
     state, seen = trainer.start(), []
     weights, replay = state.learner.weights, state.replay
     for i in range(2):
-        found = trainer._compiled[0].collector.collect(weights, (), np.uint32([0, i]), Phase(0.0))[
-            1
-        ]
+        found = trainer.collector.collect(weights, (), np.uint32([0, i]), Phase(0.0))[1]
         replay = trainer._store(weights, replay, np.int32(10 * i), found)[1]
         seen.extend(np.asarray(found.records.observation))
     assert replay.steps.observation.shape == (14, 8, 16, 16, 1)
@@ -71,7 +68,6 @@ def test_stacks_from_the_replay_equal_those_that_the_agent_saw():
     assert np.any(stacks[..., 1])
 
 
-@pytest.mark.slow
 def test_the_atari_pipeline_learns_from_motion_and_saves_only_what_was_played(tmp_path):
     config = {**SMALL, "steps": 3200}
     muzero.train(config, tmp_path, env=Drift, callbacks=[lambda row: row["env_steps"] >= 400])
@@ -95,7 +91,6 @@ def test_the_channels_are_found(shape, channels):
     assert first["kernel"].shape[0] == channels * (16 if max(shape) == 40 else 9)
 
 
-@pytest.mark.slow
 def test_an_update_that_xla_could_not_hold_is_refused():
     network = {"torso": "resnet", "channels": 1024, "blocks": 4}
     changes = {"network": network, "learn.batch_size": 65_536, "learn.optimizer": "adamw"}

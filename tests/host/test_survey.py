@@ -87,18 +87,18 @@ class Keyed(muzero.Env):
 
 @pytest.mark.parametrize(
     ("env", "hidden", "random"),
-    [(Lamp, False, False), (Deck, True, False), (Dice, False, True), (Keyed(), True, False)],
+    [(Lamp, None, False), (Deck, True, False), (Dice, None, True), (Keyed(), True, False)],
 )
 def test_hidden_state_is_told_from_chance(env, hidden, random):
     found = muzero.check_env(env)
     assert (found["hidden_state"], found["random_steps"]) == (hidden, random)
-    assert len(found["warnings"]) == hidden
+    assert len(found["warnings"]) == bool(hidden)
 
 
-def test_a_planner_warns_of_hidden_state_once(capsys):
-    for _ in range(2):
-        muzero.evaluate(SHALLOW, type("Cards", (Deck,), {}), episodes=1)
-    assert capsys.readouterr().err.count("Cards has state that its observation does not show") == 1
+def test_only_an_oracle_plans_on_hidden_state():
+    with pytest.raises(muzero.UserError, match="Deck has state that its observation does not show"):
+        muzero.evaluate(SHALLOW, Deck, episodes=1)
+    assert muzero.evaluate(f"{SHALLOW},oracle=true", Deck, episodes=1)["true_state"]
 
 
 @pytest.mark.parametrize(
@@ -278,7 +278,6 @@ class Hangs(Lamp):
         return super().step(action)
 
 
-@pytest.mark.slow
 def test_a_hung_environment_does_not_stop_a_run_from_ending(tmp_path):
     changes = {"env": f"py:{__name__}:Hangs", "collect.processes": True, "replay.warmup": 300}
     process = start("train", "cartpole", "--out=run", *sets(TINY | changes), cwd=tmp_path)

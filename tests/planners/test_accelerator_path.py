@@ -6,8 +6,6 @@ import pytest
 import muzero
 from tests.helpers import TINY
 
-pytestmark = pytest.mark.slow
-
 
 def by_both_paths(monkeypatch, function):
     found = []

@@ -43,7 +43,6 @@ def test_alphabeta_equals_minimax_on_random_trees():
         assert found.value == value(lists) == value(lists[found.move], min)
 
 
-@pytest.mark.slow
 def test_alphabeta_equals_minimax_in_every_tictactoe_position():
     task = make_task("tictactoe")
     cases = Judge(task).all_cases(5000)
@@ -53,7 +52,6 @@ def test_alphabeta_equals_minimax_in_every_tictactoe_position():
     assert all(minimax.plan(c.position).value == alphabeta.plan(c.position).value for c in cases)
 
 
-@pytest.mark.slow
 def test_no_switch_changes_the_value_at_a_depth_and_each_saves_nodes():
     planners = [
         "minimax:depth=6",
@@ -68,7 +66,6 @@ def test_no_switch_changes_the_value_at_a_depth_and_each_saves_nodes():
         assert all(a["nodes"] > b["nodes"] for a, b in itertools.pairwise(found))
 
 
-@pytest.mark.slow
 def test_connect_four_scores_equal_a_plain_search_on_openspiels_rules():
     def score(state):
         if state.is_terminal():
@@ -90,7 +87,6 @@ def test_connect_four_scores_equal_a_plain_search_on_openspiels_rules():
     assert min(scores) < 0 < max(scores)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("size", "winning"), [(3, "c1 a2 b2 c2 a3"), (4, "d1 c2 b3 a4")])
 def test_hex_has_the_known_winning_openings(size, winning):
     task = make_task(f"hex:size={size}")

@@ -32,7 +32,6 @@ def test_expectimax_gives_pigs_values(goal, wins):
     assert (1 + value("expectimax", f"pig:goal={goal}")) / 2 == pytest.approx(wins, abs=1e-6)
 
 
-@pytest.mark.slow
 def test_expectimax_exactly_and_to_a_depth():
     totals = np.zeros(32)
     for total in range(21, -1, -1):
@@ -70,7 +69,6 @@ def search(env, rule, simulations, lanes=8):
     return jax.jit(lambda key: loop.search(key, root, model, rule, simulations))(jax.random.key(0))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", [toys.Cards, toys.ListedCards])
 @pytest.mark.parametrize(
     ("rule", "kernels"), [(Ucb(), "1"), (Puct(), "1"), (Gumbel(), "1"), (Gumbel(), "0")]
@@ -86,7 +84,6 @@ def test_a_gamble_is_worth_its_expectation(kind, rule, kernels, monkeypatch):
         assert found.q[:, 1].mean() == pytest.approx(2.1, abs=0.35)
 
 
-@pytest.mark.slow
 def test_outcomes_that_never_repeat_still_let_the_tree_grow_deeper():
     found, tree = search(Wager(), Gumbel(), 6000, lanes=16)
     assert found.q[:, 1].mean() == pytest.approx(1 / 3, abs=0.04)
@@ -95,7 +92,6 @@ def test_outcomes_that_never_repeat_still_let_the_tree_grow_deeper():
     ).max() <= 0.7 * 3010**0.75
 
 
-@pytest.mark.slow
 def test_uct_does_not_gamble():
     assert (
         muzero.evaluate("uct:simulations=2000", toys.Cards(17), episodes=20)["returns"] == [17] * 20
@@ -120,7 +116,6 @@ class Gamble(gymnasium.Env):
         return 0, 3.0 * luck if action else 1.0, True, False, {}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("own", [True, False])
 def test_uct_samples_a_random_gymnasium_step_afresh(own):
     np.random.seed(0)
@@ -141,7 +136,6 @@ def test_exact_search_takes_the_quicker_win(planner):
     assert (report["move"], report["value"]) == ("1", 1)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("planner", ["alphabeta", "expectimax"])
 def test_exact_search_is_right_where_positions_repeat_and_time_runs_out(planner):
     # The win takes the moves 1, 0, 1. Move 0 wastes two steps, and the table meets it first.
@@ -161,7 +155,6 @@ def test_exact_search_is_right_where_positions_repeat_and_time_runs_out(planner)
     assert muzero.grade(planner, env)["worst_results"] == [1, -1]
 
 
-@pytest.mark.slow
 def test_grading_under_chance_counts_the_value_lost():
     assert muzero.grade("expectimax", "pig:goal=10")["mistakes"] == 0
     # Looking one move ahead it always stops, which from 13 earns 13 in place of 14.
@@ -194,7 +187,6 @@ def test_what_expectimax_cannot_list_is_refused(monkeypatch):
         value("expectimax", "pig:goal=20")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("planner", ["uct:simulations=100", "expectimax"])
 def test_trees_show_their_chance_nodes(planner, tmp_path):
     muzero.analyze(planner, "pig:goal=10", moves="", tree=tmp_path / "a.svg")

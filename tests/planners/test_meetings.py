@@ -97,7 +97,8 @@ def backed_up_by_max(is_random, options, gamma=1.0):
     from muzero.config.loading import load_config
     from muzero.runs.agents import with_options
 
-    config = load_config({"env": "x", "model": "simulator", "discount": gamma, "network.width": 2})
+    size = {"network.width": 2, "network.value_limit": 1000}
+    config = load_config({"env": "tictactoe", "model": "simulator", "discount": gamma} | size)
     search = {"rule": "puct", "backup": "max", "simulations": 1500, "c_init": 30} | options
     policy = make_policy(with_options(config, search), task(is_random))
     return muzero.Agent(task(is_random), policy, policy.network.init(jax.random.key(0)))
@@ -105,7 +106,7 @@ def backed_up_by_max(is_random, options, gamma=1.0):
 
 @pytest.fixture(autouse=True)
 def no_survey(monkeypatch):
-    monkeypatch.setattr("muzero.envs.simulators.warn_before_planning", lambda task: None)
+    monkeypatch.setattr("muzero.envs.simulators.needs_survey", lambda task: False)
 
 
 REFUSED = {

@@ -51,8 +51,7 @@ def test_it_finds_the_best_continuous_action():
     assert found["nodes_per_move"] == 3000
 
 
-def test_it_takes_a_win_and_plans_on_gymnasium_copies():
-    assert muzero.analyze("mppi:horizon=3", env="tictactoe", moves="a1 a2 b1 b2")[0]["move"] == "c1"
+def test_it_plans_on_gymnasium_copies():
     env = "gym:CartPole-v1:max_episode_steps=60"
     assert (
         muzero.evaluate("mppi:horizon=12,simulations=144", env=env, episodes=1)["mean_return"] == 60

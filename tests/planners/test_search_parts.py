@@ -35,7 +35,6 @@ def searched(env, states, rule, simulations, limits):
     return jax.jit(partial(run, simulations=simulations))(jax.random.key(0), root)
 
 
-@pytest.mark.slow
 def test_what_is_proved_equals_alpha_beta_in_every_tictactoe_position():
     task = make_task("tictactoe")
     judge = Judge(task)
@@ -54,7 +53,6 @@ def test_what_is_proved_equals_alpha_beta_in_every_tictactoe_position():
         assert not judge.value_lost(case, found.action)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("leaves", [1, 3])
 def test_proved_values_equal_minimax_on_random_trees(leaves):
     random = np.random.default_rng(leaves)
@@ -76,7 +74,6 @@ def test_proved_values_equal_minimax_on_random_trees(leaves):
     assert chosen == found.value.tolist()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("rule", [Ucb(), Puct(), Gumbel()], ids=["ucb", "puct", "gumbel"])
 def test_leaves_spend_every_simulation_on_new_nodes_and_leave_nothing_pending(rule):
     env = muzero.make_env("connect-four")
@@ -95,7 +92,6 @@ def test_more_leaves_than_moves_share_their_nodes():
     assert (found.visits.sum(), (tree.stats.visits > 0).sum(), found.action[0]) == (64, 7, 0)
 
 
-@pytest.mark.slow
 def test_analyze_and_the_drawing_show_proofs(tmp_path):
     tree = tmp_path / "tree.svg"
     for planner in ("uct:solver=true,simulations=3000", f"{AGENT}:solver=true,simulations=200"):
@@ -105,7 +101,6 @@ def test_analyze_and_the_drawing_show_proofs(tmp_path):
         assert "win<" in tree.read_text() and "loss<" in tree.read_text()
 
 
-@pytest.mark.slow
 def test_an_agent_keeps_its_subtree_and_searches_on_for_its_time():
     task = make_task("connect-four")
     agent, episode = make_planner(f"{AGENT}:reuse=true,simulations=64,leaves=4", task), task.open()
@@ -137,7 +132,6 @@ def test_what_cannot_be_proved_or_batched_is_refused(planner, env, words):
         make_planner(planner, make_task(env))
 
 
-@pytest.mark.slow
 def test_the_reported_value_is_that_of_best_play_and_not_of_the_moves_tried():
     # O must block at c1, which draws. Every other move loses.
     (found,) = muzero.analyze("pretrained/tictactoe:simulations=64", moves="a1 b2 b1")

@@ -32,12 +32,10 @@ def test_the_subtree_is_kept_between_moves():
     assert second.moves["visits"].sum() == 300 + first.moves["visits"].max() - 1
 
 
-@pytest.mark.slow
 def test_uct_balances_the_pole_with_the_default_c():
     assert muzero.evaluate("uct:simulations=400", "cartpole", episodes=3)["mean_return"] > 400
 
 
-@pytest.mark.slow
 def test_copies_of_a_gymnasium_environment_cannot_foresee_its_coin():
     returns = muzero.evaluate("uct:simulations=8,horizon=1", "gym:tests.toys:Coin-v0", episodes=12)[
         "returns"
@@ -45,7 +43,6 @@ def test_copies_of_a_gymnasium_environment_cannot_foresee_its_coin():
     assert 3.5 < np.mean(returns) < 6.5
 
 
-@pytest.mark.slow
 def test_uct_plans_on_copies_of_gymnasiums_cartpole():
     assert muzero.evaluate("uct:simulations=30", "gym:CartPole-v0", episodes=1)["mean_return"] > 100
 

@@ -1,4 +1,4 @@
-"""Changing a key must change the training program or its inputs, or give a warning."""
+"""Changing a key must change the training program or its inputs, or be refused."""
 
 import functools
 import typing
@@ -7,11 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from muzero.runs.assembled import Assembled
 
 import muzero
+from muzero.assembly.build import make_trainer
 from muzero.config.loading import load_config
-from muzero.config.schema import PART_KEYS, Config
+from muzero.config.schema import PART_KEYS, PARTS, Config
+from muzero.core.settings import flatten
+from muzero.runs.monitor import Monitor
 from muzero.training.acting.actors import Phase, Turn
 from muzero.training.optimizer import schedule
 from muzero.training.replay import ring
@@ -19,7 +21,7 @@ from tests.helpers import TINY
 
 KEY = np.zeros(2, np.uint32)
 BASES = {
-    "cartpole-puct": {},
+    "cartpole-puct": {"monitor.times": 1},
     "gym": {
         "env": "pendulum",
         "search.planner": "mppi",
@@ -31,10 +33,14 @@ BASES = {
         "network.layout": "vector",
         "network.torso": "mlp",
         "search.considered": 1,
+        "monitor.times": 1,
+        "monitor.opponent": "random",
     },
 }
 # These name files or a user's code, which other tests try.
-NAMES = {*PART_KEYS, "alphago.games", "monitor.opponent"}
+NAMES = {*PART_KEYS, "alphago.games", "monitor.opponent", "search.oracle"}
+# These act only in play, and other tests try them there.
+NAMES |= {"search.reuse", "search.seconds"}
 OTHERS = {
     "collect.planner": "mppi mcts",
     "search.rule": "puct gumbel",
@@ -53,23 +59,24 @@ def another(key, field, now):
     return (now // 4 if now > 12 else 2 * now + 2) if isinstance(now, int) else now / 2 or 0.5
 
 
-def programs(run):
+def programs(config):
     """Functions that each describe one piece of training. The quickest come first."""
-    trainer, learner, stage = run.trainer, run.trainer.learner, run.trainer.stages[0]
-    state, replay = trainer._shapes, jax.eval_shape(trainer._empty_replay)
+    trainer = make_trainer(config)
+    learner, state, replay = trainer.learner, trainer._shapes, trainer._replay
+    monitor = Monitor(config.monitor, trainer)
 
     def text(function, *inputs):
         return jax.jit(function).lower(*inputs).as_text()
 
     def on_the_host():
-        watched = {k: v for k, v in vars(run.monitor).items() if isinstance(v, int)}
+        watched = {k: v for k, v in vars(monitor).items() if isinstance(v, int)}
         rates = [learner.optimizer.first_rate * schedule(learner.settings, x) for x in (0, 1)]
-        sizes = (trainer.steps_per_iteration, trainer._warmup, trainer._reanalysed)
+        sizes = (trainer.steps_per_iteration, learner.replay.warmup, trainer._reanalysed)
         return str((watched, rates, sizes, state, replay))
 
     def act(weights, key, time, phase):
         turn = Turn(trainer.policy.blank_position(), time, time.astype(jnp.uint32))
-        move = stage.actor(weights, key, turn, phase)
+        move = trainer.actor(weights, key, turn, phase)
         # What the targets never read is no part of training.
         return move._replace(**dict.fromkeys({"policy", "value"} - {*learner.maker.reads}))
 
@@ -77,7 +84,7 @@ def programs(run):
         return learner.store(weights, replay, 0, ring.Experience(steps, steps.observation))
 
     def collect():
-        collector = trainer._compiled[0].collector
+        collector = trainer.collector
         episodes = jax.eval_shape(collector.start, KEY)
         return text(collector.collect, state.weights, episodes, KEY, phase)
 
@@ -95,73 +102,67 @@ def programs(run):
 
 @functools.cache
 def base(preset):
-    run = Assembled(load_config(preset, TINY | BASES[preset]))
-    return run, {name: make() for name, make in programs(run).items()}
+    config = load_config(preset, TINY | BASES[preset])
+    return config, {name: make() for name, make in programs(config).items()}
 
 
 def test_the_same_config_gives_the_same_programs():
-    again = Assembled(base("cartpole-puct")[0].config)
-    assert {name: make() for name, make in programs(again).items()} == base("cartpole-puct")[1]
+    config, before = base("cartpole-puct")
+    assert {name: make() for name, make in programs(config).items()} == before
 
 
 @pytest.mark.parametrize("preset", BASES)
-@pytest.mark.parametrize("sections", ["search collect", "network", "replay targets learn monitor"])
-def test_a_key_acts_or_is_reported(preset, sections):
-    run, before = base(preset)
-    fields = {k: f for k, f in Config.described() if k.split(".")[0] in sections.split()}
-    fields = {k: f for k, f in fields.items() if k in OTHERS or k not in NAMES}
-    idle, silent = run.not_in_training(fields), []
-    assert all(" because of " in reason for reason in idle.values())
-    order = ("act", "learn") if "search" in sections else ("learn", "act")
-    for key in sorted(fields.keys() - idle.keys()):
+def test_a_key_that_applies_acts(preset):
+    """Each key is tried on the first base that has its part."""
+    (config, before), silent = base(preset), []
+    earlier = [base(other)[0].idle() for other in list(BASES)[: list(BASES).index(preset)]]
+    for key, field in Config.described():
+        is_new = all(key in idle for idle in earlier) and key not in config.idle()
+        if not is_new or key.split(".")[0] in (key, "alphago") or key in NAMES - OTHERS.keys():
+            continue
         # An empty collect.planner stands for search.planner.
         path = key.replace("collect.planner", "search.planner").split(".")
-        value = another(key, fields[key], functools.reduce(getattr, path, run.config))
+        value = another(key, field, functools.reduce(getattr, path, config))
         try:
-            changed = Assembled(load_config(preset, TINY | BASES[preset] | {key: value}))
+            now = programs(load_config(preset, TINY | BASES[preset] | {key: value}))
         except muzero.UserError:
             continue
-        now = programs(changed)
+        order = ("act", "learn") if key.startswith(("search", "collect")) else ("learn", "act")
         if all(now[name]() == before[name] for name in ("host", *order, "store", "collect")):
-            silent += [key] * (not changed.not_in_training([key]))
+            silent.append(key)
     assert not silent
+
+
+def test_a_key_that_does_not_apply_is_refused_with_its_part_and_never_stored():
+    config = load_config("cartpole")
+    stored, fields = flatten(config.stored()), dict(Config.described())
+    assert len(stored) <= 65 and not stored.keys() & config.idle().keys()
+    for key in config.idle().keys() - NAMES:
+        value = another(key, fields[key], fields[key].default)
+        with pytest.raises(muzero.UserError, match=f"{key} = .* is a key of {PARTS[key].title}"):
+            load_config("cartpole", {key: value})
 
 
 @pytest.mark.parametrize(
     ("preset", "changes", "cause"),
     [
-        (
-            "gym",
-            {
-                "replay.reanalyse": 1,
-                "targets.policy": "visits",
-                "targets.search_value": "root",
-                "targets.value_temperature": 5,
-            },
-            "targets.lookahead = 0.5",
-        ),
-        ("gym", {"search.simulations": 50}, "only how the trained agent plays"),
-        ("cartpole", {"learn.entropy_weight": 0.5}, "learn.policy = 'targets'"),
-        ("cartpole", {"learn.symmetries": True}, "env = 'cartpole'"),
-        (
-            "cartpole-alphazero",
-            {"learn.reconstruction_weight": 1, "targets.unroll": 2},
-            "model = 'simulator'",
-        ),
+        ("gym", {"replay.reanalyse": 1}, "no targets.lookahead"),
+        ("gym", {"targets.policy": "visits"}, "no targets.lookahead"),
+        ("cartpole", {"learn.entropy_weight": 0.5}, "learn.policy = 'gradient'"),
+        ("cartpole", {"learn.symmetries": True}, "a simulator that lists them"),
+        ("cartpole-alphazero", {"targets.unroll": 2}, "model = 'learned'"),
     ],
 )
-def test_the_warning_names_the_key_and_what_overrides_it(preset, changes, cause, tmp_path):
-    config = load_config(preset, changes)
-    said = Assembled(config).warnings()
-    assert [line.split()[0] for line in said] == sorted(changes)
-    assert all(cause in line for line in said)
+def test_the_refusal_says_what_the_part_needs(preset, changes, cause):
+    with pytest.raises(muzero.UserError, match=cause):
+        load_config(preset, changes)
+
+
+@pytest.mark.parametrize("preset", BASES)
+def test_a_stored_config_reads_back_the_same(preset, tmp_path):
+    config = load_config(preset, TINY | BASES[preset])
     (tmp_path / "config.toml").write_text(config.to_toml())
-    assert not load_config(tmp_path).chosen
-
-
-def test_a_key_that_another_requires_is_not_reported():
-    changes = {"env": "pendulum", "targets.lookahead": 0.0, "learn.policy": "targets"}
-    assert Assembled(load_config("gym", changes)).warnings() == []
+    assert load_config(tmp_path) == config
 
 
 def test_a_mistyped_key_is_refused_where_its_condition_does_not_hold():

@@ -20,7 +20,6 @@ def lake():
     return gymnasium.wrappers.TransformReward(env, lambda reward: reward + 2)
 
 
-@pytest.mark.slow
 def test_a_mapping_a_factory_callbacks_and_snapshots(tmp_path):
     rows = []
     config = {"preset": "gym", **TINY, "monitor.times": 5, "monitor": {"snapshots": True}}
@@ -50,7 +49,6 @@ def test_a_mapping_a_factory_callbacks_and_snapshots(tmp_path):
     assert muzero.evaluate(early, episodes=2)["returns"] == [evaluated[160]["eval_return"]] * 2
 
 
-@pytest.mark.slow
 def test_evaluation_changes_nothing_and_a_failing_callback_loses_nothing(tiny_run, tmp_path):
     def fail(row):
         if row["env_steps"] == 200:
@@ -65,7 +63,6 @@ def test_evaluation_changes_nothing_and_a_failing_callback_loses_nothing(tiny_ru
     assert summary["params_sha256"] == wanted["params_sha256"] and summary["eval_return"] >= 8
 
 
-@pytest.mark.slow
 def test_init_starts_from_another_run_and_is_not_needed_to_resume(tiny_run, tmp_path):
     source = shutil.copytree(tiny_run, tmp_path / "source")
     changes = TINY | {"init": source, "learn.learning_rate": 1e-9, "steps": 80}
@@ -101,13 +98,12 @@ def test_the_agents_model_is_the_one_that_its_search_uses():
     policy, value = agent.predict(after)
     assert first + 0.99 * value == pytest.approx(one.q[1], rel=1e-4) and policy.shape == (2,)
     for action in (2, -1, 0.5, [0, 1], "left"):
-        with pytest.raises(muzero.UserError, match="expected one action"):
+        with pytest.raises(muzero.UserError, match="an action holds|one action"):
             agent.dynamics(after, action)
     with pytest.raises(muzero.UserError, match="not a state"):
         agent.predict(observations[0])
 
 
-@pytest.mark.slow
 def test_drawn_actions_are_reported_by_action():
     found = muzero.load("pretrained/tictactoe:samples=3").search(np.zeros((3, 3, 3)))
     assert found.visits.sum() == 32 and found.visits[found.action] == found.visits.max()
@@ -174,7 +170,6 @@ def test_options_in_names():
             make_task(name)
 
 
-@pytest.mark.slow
 def test_the_best_evaluation_keeps_its_weights_and_a_nan_is_stored_as_null(tmp_path):
     seen = []
 

@@ -42,7 +42,7 @@ def dataset(folder, steps, seen=PAIR, moves=TWO, **fields):
 
 def drawn(data, iterations, changes=()):
     trainer = make_trainer(load_config("offline-cloning", {"data": data, **dict(changes)}))
-    (collector := trainer._compiled[0].collector).start(np.zeros(2, np.uint32))
+    (collector := trainer.collector).start(np.zeros(2, np.uint32))
     return (collector.collect(None, (), None, None)[1] for _ in range(iterations))
 
 
@@ -208,7 +208,6 @@ def test_a_second_recording_into_one_folder_is_refused(tmp_path):
     assert muzero.record("random", Meddles, episodes=2, out=tmp_path)["steps"] == 2
 
 
-@pytest.mark.slow
 def test_an_experiment_makes_its_missing_dataset_again(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     recipe = {"preset": "cartpole", "set": TINY, "episodes": 3, "random_moves": 0.5}

@@ -13,7 +13,7 @@ import pytest
 import muzero
 from muzero.assembly.build import make_trainer
 from muzero.config.loading import load_config
-from muzero.training.acting.recorded import experience_of
+from muzero.training.acting.recorded import Log
 from tests.helpers import ROOT, TINY
 
 KEY = jax.random.key(0)
@@ -126,7 +126,9 @@ def test_a_recorded_game_keeps_the_value_convention():
     trainer = trainer_of("tictactoe", discount=0.5)
     seen = np.zeros((4, *trainer.task.observation_shape))
     game = muzero.Trajectory(seen, [0, 1, 2], [0, 0, 4], players=[0, 1, 1])
-    steps = experience_of(game, trainer.task, trainer.policy.history, trainer.learner).records
+    steps = Log("", game, trainer.task, trainer.policy.history, trainer.learner).piece(0, 3, True)[
+        0
+    ]
     assert (steps.discount.tolist(), steps.value.tolist()) == ([-1, 1, 0], [-1, 2, 4])
 
 
@@ -222,11 +224,10 @@ def test_an_agent_with_its_own_act_is_refused():
         muzero.evaluate(Stubborn(agent.task, agent.policy, agent.weights), episodes=1)
 
 
-def test_an_option_that_the_planner_never_reads_is_reported(capsys):
-    muzero.load("pretrained/cartpole:planner=mppi,c_visit=3,horizon=2")
-    said = capsys.readouterr().err
-    assert "search.c_visit = 3.0 changes nothing, because of search.planner = 'mppi'" in said
-    assert "horizon" not in said
+def test_an_option_of_another_planner_is_refused():
+    assert muzero.load("pretrained/cartpole:planner=mppi,horizon=2")
+    with pytest.raises(muzero.UserError, match="c_visit = 3.0 is a key of Gumbel search"):
+        muzero.load("pretrained/cartpole:planner=mppi,c_visit=3")
 
 
 class Endless(muzero.HostEnv):

@@ -10,7 +10,7 @@ import muzero
 from muzero.assembly.build import make_trainer
 from muzero.config.loading import load_config
 from muzero.envs.datasets import Dataset
-from tests.helpers import TINY
+from tests.helpers import TINY, traced
 
 
 class Cue(gym.Env):
@@ -76,8 +76,8 @@ def test_each_preset_takes_continuous_actions(preset, tmp_path):
         "random", "gym:Pendulum-v1:max_episode_steps=9", episodes=2, out=tmp_path / "swings"
     )
     trainer = make_trainer(load_config(preset, TINY | {"data": tmp_path / "swings"}))
-    trainer.trace()
-    (collector := trainer._compiled[0].collector).start(np.zeros(2, np.uint32))
+    assert "policy_loss" in traced(trainer)
+    (collector := trainer.collector).start(np.zeros(2, np.uint32))
     steps = collector.collect(None, (), None, None)[1].records
     assert steps.truncated[8].all()
     np.testing.assert_array_equal(steps.candidates[..., 0, :], steps.action)

@@ -49,7 +49,6 @@ class Noisy(muzero.Rule):
         return jnp.arange(2.0) * (1 if self.training else -1)
 
 
-@pytest.mark.slow
 def test_objects_train_show_in_the_metrics_and_are_asked_for_again(tmp_path, capsys):
     parts = {"network.model": Pair, "search.backup": power_mean.make(3), "search.rule": Noisy()}
     changes = {
@@ -73,7 +72,6 @@ def test_objects_train_show_in_the_metrics_and_are_asked_for_again(tmp_path, cap
     assert state.latent["depth"] == 1 and agent.act(np.zeros(4)) == 0
 
 
-@pytest.mark.slow
 def test_a_rule_is_told_whether_it_is_training():
     trainer = make_trainer(load_config("cartpole", TINY | {"search.rule": Noisy}))
     state, _ = trainer.iterate(trainer.start())
@@ -83,7 +81,6 @@ def test_a_rule_is_told_whether_it_is_training():
     assert trainer.evaluate(state.learner.weights, 40).mean() == pytest.approx(always_left, abs=0.5)
 
 
-@pytest.mark.slow
 def test_a_value_target_gets_the_steps_that_follow():
     changes = {"targets.value": lambda r, d, v: r.sum(0) + 100 * d[0], "discount": 0.5}
     learner = make_trainer(load_config("cartpole-alphazero", TINY | changes)).learner
@@ -108,7 +105,6 @@ class Taken(gru.Gru):
         return self.value_head(state)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("key", "part", "complaint"),
     [
@@ -139,7 +135,7 @@ def test_a_faulty_part_is_named_before_anything_is_written(tmp_path, key, part, 
     assert not (tmp_path / "run").exists()
 
 
-def test_a_torso_still_gets_flat_observations_from_gymnasium():
+def test_a_torso_may_ask_for_flat_observations():
     shapes = []
 
     class Torso(nn.Module):
@@ -148,7 +144,7 @@ def test_a_torso_still_gets_flat_observations_from_gymnasium():
             shapes.append(x.shape[1:])
             return nn.Dense(2)(x)
 
-    changes = {"env": "gym:tests.toys:Lamp-v0", "network.torso": Torso()}
+    changes = {"env": "gym:tests.toys:Lamp-v0", "network.torso": Torso(), "network.flatten": True}
     network = make_trainer(load_config("gym", TINY | changes)).policy.network
     params = jax.eval_shape(network.init, jax.random.key(0)).params
     assert set(shapes) == {(840,)} and list(params["encoder"]) == ["Dense_0"]
@@ -159,7 +155,7 @@ def test_the_three_ideas_are_short():
         assert len((ROOT / f"examples/{name}.py").read_text().splitlines()) <= 40
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_example_ablation_runs(tmp_path, monkeypatch):
     # With 4 simulations no node below the root has two children for the exponent to weigh.
     changes = TINY | {"search.simulations": 8}
@@ -176,7 +172,6 @@ def test_the_example_ablation_runs(tmp_path, monkeypatch):
     assert "change_loss" in next(tmp_path.glob("out.runs/next*/metrics.jsonl")).read_text()
 
 
-@pytest.mark.slow
 def test_the_example_script_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["", str(tmp_path), "600"])
     runpy.run_path(str(ROOT / "examples/own_environment.py"), run_name="__main__")

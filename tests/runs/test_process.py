@@ -1,25 +1,12 @@
 """What a command does to its process and machine: the cache, the address and the GPUs."""
 
-import os
 from types import SimpleNamespace
-
-import pytest
 
 from muzero.experiments.execution import local
 from muzero.runs import process
 from tests.helpers import python
 
 
-def test_the_cache_keeps_its_newest_entries(tmp_path, monkeypatch):
-    monkeypatch.setattr(process, "_CACHE_BYTES", 25)
-    for age, name in enumerate("abcd"):
-        (tmp_path / name).write_bytes(bytes(10))
-        os.utime(tmp_path / name, (100 - age, 100 - age))
-    process._prune(tmp_path)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "b"]
-
-
-@pytest.mark.slow
 def test_a_damaged_cache_entry_is_replaced(tmp_path, monkeypatch):
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
     code = (
@@ -29,7 +16,7 @@ def test_a_damaged_cache_entry_is_replaced(tmp_path, monkeypatch):
         "print(jax.jit(double)(4))"
     )
     python(code, XDG_CACHE_HOME=str(tmp_path))
-    (entry,) = tmp_path.glob("muzero/*/jit_double-*")
+    (entry,) = tmp_path.glob("muzero/*/jit_double-*cache")
     entry.write_bytes(entry.read_bytes()[:20])
     assert [python(code, XDG_CACHE_HOME=str(tmp_path)) for _ in range(2)] == ["8\n", "8\n"]
     assert entry.stat().st_size > 20

@@ -47,7 +47,7 @@ def test_a_run_holds_what_is_promised(tiny_run):
     assert b"policy_loss" in next(tiny_run.glob("events.out.tfevents.*")).read_bytes()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_stopped_killed_and_resumed_equals_uninterrupted(tmp_path):
     train = ["train", "cartpole", "--json", *sets(TINY | {"steps": 8_000, "monitor.times": 5})]
     whole, broken = tmp_path / "whole", tmp_path / "broken"
@@ -86,7 +86,6 @@ def test_a_folder_in_use_is_refused(tmp_path):
         muzero.train("cartpole", tmp_path, overrides=TINY)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("damage", [lambda data: data[:100], lambda data: data[:-3] + b"bad"])
 def test_damage_is_noticed(run, damage):
     for path in run.glob("*.safetensors"):
@@ -97,7 +96,6 @@ def test_damage_is_noticed(run, damage):
         muzero.train("cartpole", run, overrides=TINY, resume=True)
 
 
-@pytest.mark.slow
 def test_a_full_disk_keeps_the_last_checkpoint(run, monkeypatch):
     def full(_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -109,7 +107,6 @@ def test_a_full_disk_keeps_the_last_checkpoint(run, monkeypatch):
     assert files(run) == before
 
 
-@pytest.mark.slow
 def test_a_nan_loss_stops_the_run_and_keeps_the_last_checkpoint(run, monkeypatch):
     before = files(run)
     monkeypatch.setattr("muzero.training.trainer.schedule", lambda *_: float("nan"))
@@ -118,13 +115,11 @@ def test_a_nan_loss_stops_the_run_and_keeps_the_last_checkpoint(run, monkeypatch
     assert all(files(run)[name] == before[name] for name in before if name.endswith("safetensors"))
 
 
-@pytest.mark.slow
 def test_nan_from_the_environment_is_named(tmp_path):
     with pytest.raises(muzero.UserError, match="NanCoin-v0 returned a NaN or infinite reward"):
         muzero.train("gym", tmp_path, overrides=TINY | {"env": "gym:tests.toys:NanCoin-v0"})
 
 
-@pytest.mark.slow
 def test_a_gymnasium_run_resumes(tmp_path, monkeypatch):
     iterate, changes = Trainer.iterate, TINY | {"env": "gym:CartPole-v1"}
 
@@ -161,8 +156,8 @@ def test_weights_that_do_not_fit_are_refused(tiny_run):
             {"search.simulations": 10**6, "collect.envs": 10**4, "replay.capacity": 10**6},
             "GB of memory",
         ),
-        ("cartpole", {"search.rollout_weight": 0.5}, "rollouts need"),
-        ("cartpole", {"network.encoding": "signs"}, "built-in board game"),
+        ("cartpole", {"search.rollout_weight": 0.5}, "needs model = 'simulator'"),
+        ("cartpole", {"network.encoding": "signs"}, "needs two players"),
         ("cartpole", {"network.torso": "resnet"}, "needs a grid"),
         ("cartpole", {"network.torso": "py:math:sqrt"}, "the torso py:math:sqrt fails"),
         ("cartpole", {"devices": 2}, "JAX sees"),
@@ -175,10 +170,10 @@ def test_weights_that_do_not_fit_are_refused(tiny_run):
         ("cartpole", {"network.layout": "grid"}, "needs a board"),
         ("hex", {"network.layout": "grid"}, "needs model = 'learned'"),
         ("cartpole", {"network.torso": "conv"}, "needs images"),
-        ("cartpole", {"search.truth": "all"}, "diagnosing"),
+        ("cartpole", {"search.truth": "all"}, "a key of diagnosis"),
         ("cartpole", {"search.rule": "py:builtins:str"}, "expected a muzero.Rule"),
         ("pendulum", {"model": "simulator", "search.rollout_weight": 1}, "discrete actions"),
-        ("hex", {"search.backend": "mctx", "search.expand_after": 3}, "no expand_after"),
+        ("hex", {"search.backend": "mctx", "search.expand_after": 3}, "backend = 'native'"),
     ],
 )
 def test_a_bad_config_is_refused_before_anything_is_written(tmp_path, preset, changes, complaint):
@@ -196,13 +191,12 @@ def test_a_config_reads_the_same_however_it_was_saved(tmp_path, encoding):
     assert load_config(path) == load_config("cartpole", {"search.rule": "puct"})
 
 
-def test_a_wrong_key_in_a_file_has_its_line(tmp_path):
+def test_a_wrong_key_in_a_file_names_the_file(tmp_path):
     (tmp_path / "mine.toml").write_text('preset = "cartpole"\n\n[search]\nc_scale = -1\n')
-    with pytest.raises(muzero.UserError, match="mine.toml, line 4: search.c_scale"):
+    with pytest.raises(muzero.UserError, match="mine.toml: search.c_scale"):
         load_config(tmp_path / "mine.toml")
 
 
-@pytest.mark.slow
 def test_a_checkpoint_of_another_run_is_refused(run):
     config = run / "config.toml"
     config.write_text(config.read_text().replace("seed = 0", "seed = 1"))
@@ -210,7 +204,6 @@ def test_a_checkpoint_of_another_run_is_refused(run):
         muzero.train(run, run, resume=True)
 
 
-@pytest.mark.slow
 def test_unusable_lines_of_metrics_are_skipped(run):
     before = curves(run)
     with (run / "metrics.jsonl").open("ab") as file:
@@ -219,7 +212,6 @@ def test_unusable_lines_of_metrics_are_skipped(run):
     assert curves(run) == before
 
 
-@pytest.mark.slow
 def test_a_state_with_no_legal_action_stops_training_and_play(tmp_path):
     class Stuck(toys.Table):
         def legal(self, state):

@@ -43,14 +43,16 @@ def run(library, policy, params, root, simulations=24, **options):
     search = partial(
         getattr(library, policy), recurrent_fn=recurrent_fn, num_simulations=simulations
     )
-    return jax.jit(partial(search, **QUIET[policy] | options))(params, jax.random.key(1), root)
+    # The reference need not be fast, and compiles sooner this way.
+    quick = {"xla_backend_optimization_level": 0} if library is mctx else None
+    compiled = jax.jit(partial(search, **QUIET[policy] | options), compiler_options=quick)
+    return compiled(params, jax.random.key(1), root)
 
 
 def halved(tree, node):
     return mctx.qtransform_by_parent_and_siblings(tree, node) / 2
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("policy", "actions", "options"),
     [
@@ -92,7 +94,6 @@ def test_trees_equal_those_of_mctx(policy, actions, options):
         np.testing.assert_allclose(a, b, atol=1e-4, rtol=1e-4, err_msg=str(path))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("policy", QUIET)
 def test_a_root_is_the_same_alone_batched_permuted_and_under_vmap(policy):
     params, root = problem(5, 4)
@@ -104,7 +105,6 @@ def test_a_root_is_the_same_alone_batched_permuted_and_under_vmap(policy):
     np.testing.assert_allclose(alone(jax.tree.map(lambda x: x[:, None], root)), whole, atol=1e-5)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("policy", QUIET)
 def test_the_accelerator_path_gives_the_same_tree(policy, monkeypatch):
     inputs = problem(4, 20)
@@ -116,7 +116,6 @@ def test_the_accelerator_path_gives_the_same_tree(policy, monkeypatch):
     )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("policy", QUIET)
 def test_every_mask_gives_finite_weights_and_none_to_illegal_moves(policy):
     invalid = (np.arange(15)[:, None] >> np.arange(4)) & 1
@@ -137,7 +136,6 @@ def test_the_walks_compile_to_kernels():
     assert sum(" call(" in line and "xla_cpu_small_call" in line for line in text.split("\n")) >= 2
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("policy", "batch", "actions", "options"),
     [
@@ -173,7 +171,6 @@ def test_a_kernel_takes_only_the_products_that_xla_emits_itself(rows, length, dt
     assert (lowered.compile()(*inputs) == 4 / length**2).all()
 
 
-@pytest.mark.slow
 def test_sharded_roots_give_the_same_policy():
     python(
         """

@@ -118,7 +118,6 @@ def test_limits_stop_the_tree_from_growing():
     assert sizes == [21, 7, 5]
 
 
-@pytest.mark.slow
 def test_a_reused_subtree_keeps_its_statistics():
     _, tree = search(toys.nim(), Ucb(), 60, batch=2)
     children = tree.stats.children[0, :, 1]
@@ -164,7 +163,6 @@ def test_a_node_that_waited_for_its_children_still_counts_one_visit_of_its_own()
     assert tree.stats.child_visits[1:, :, 0].any() and not tree.stats.child_visits[..., 1].any()
 
 
-@pytest.mark.slow
 def test_interleaved_walks_grow_the_trees_of_walks_one_by_one(monkeypatch):
     limits = loop.Limits(max_depth=3, expand_after=2, best_return=1.0)
     together, _ = search(toys.nim(), Ucb(), 60, batch=35, limits=limits)

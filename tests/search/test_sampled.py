@@ -47,7 +47,6 @@ def sampled_search(root, model, rule, simulations, **options):
     return run(root)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("rule", "temperature"), [(Puct(), 1.0), (Gumbel(), 2.0)])
 def test_with_many_samples_the_policy_is_that_of_the_full_search(rule, temperature):
     root, model = bandit(np.log(PRIOR), [0.0, 0, 0, 0], [True] * 4, 8)
@@ -58,7 +57,6 @@ def test_with_many_samples_the_policy_is_that_of_the_full_search(rule, temperatu
     )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("correction", "share"), [(True, 0.8), (False, 0.64 + 0.32 * 0.8)])
 def test_only_the_corrected_prior_is_unbiased(correction, share):
     """Two draws from (0.8, 0.2) are both the first with chance 0.64, and differ with 0.32."""
@@ -68,7 +66,6 @@ def test_only_the_corrected_prior_is_unbiased(correction, share):
     assert prior[:, 0].mean() == pytest.approx(share, abs=0.01)
 
 
-@pytest.mark.slow
 def test_the_target_lands_on_the_drawn_actions_of_a_thousand():
     legal, rewards = np.isin(np.arange(1000), [7, 500, 998]), np.arange(1000) / 1000
     root, model = bandit(np.zeros(1000), rewards, legal, 64)
@@ -141,7 +138,6 @@ def test_each_dimension_is_drawn_and_scored_by_its_own_categorical(actions, valu
     )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("env", ["pendulum", "gym:tests.toys:Dials-v0"])
 def test_uct_plans_with_drawn_actions(env, tmp_path):
     planner = (

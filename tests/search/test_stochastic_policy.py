@@ -35,7 +35,6 @@ def chance(params, key, outcome, after):
     return step, state
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("wrapped", [False, True])
 def test_the_tree_equals_mctxs(wrapped):
     state = jax.random.normal(KEY, (5, 8))
@@ -59,7 +58,6 @@ def test_the_tree_equals_mctxs(wrapped):
     assert jax.tree.structure(ours) == jax.tree.structure(theirs)
 
 
-@pytest.mark.slow
 def test_mctxs_own_test_passes():
     path = Path(mctx.__file__).parent / "_src/tests/policies_test.py"
     spec = importlib.util.spec_from_file_location("policies_test", path)

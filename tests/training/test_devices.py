@@ -9,7 +9,6 @@ import muzero
 from tests.helpers import CORES, python, start
 
 
-@pytest.mark.slow
 def test_an_update_on_two_devices_equals_that_on_one():
     python(
         """
@@ -20,7 +19,7 @@ from muzero.training.replay import ring
 from muzero.training.devices import FIRST_AXIS, SECOND_AXIS, WHOLE
 from tests.helpers import TINY
 
-changes = TINY | {"replay.reanalyse": 0.5, "replay.priority": 0.5}
+changes = TINY | {"replay.reanalyse": 0.5, "replay.priority": 0.5, "targets.unroll": 2}
 one, two = (make_trainer(load_config("cartpole", changes | {"devices": n})) for n in (1, 2))
 state, key = two.start(), jax.random.key(0)
 for _ in range(2):
@@ -47,7 +46,7 @@ assert np.abs(before - after).max() > 1e-3
     )
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_two_processes_learn_cartpole(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

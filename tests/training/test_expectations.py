@@ -43,6 +43,7 @@ class Skewed(muzero.Env):
         return jnp.stack([time, 1 - time])
 
 
+@pytest.mark.long
 def test_a_learned_q_is_the_expectation_of_skewed_rewards(tmp_path):
     changes = {
         "steps": 24_000,

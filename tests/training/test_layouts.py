@@ -18,7 +18,6 @@ from muzero.networks.torsos import Windows
 KEY = jax.random.key(0)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(4, 4), (3, 5)])
 def test_lines_keeps_odds_in_each_cell_and_looks_only_along_its_row_and_column(shape):
     model, action = LinesModel(6, 8, 0, 8), jnp.eye(4)[:2]

@@ -10,7 +10,6 @@ from muzero.config.loading import load_config
 from tests import toys
 from tests.helpers import TINY
 
-pytestmark = pytest.mark.slow
 SMALL = {
     "collect.envs": 32,
     "learn.batch_size": 128,
@@ -20,6 +19,7 @@ SMALL = {
 }
 
 
+@pytest.mark.long
 def test_muzero_makes_no_mistake_in_a_game_with_extra_turns(tmp_path):
     changes = {"model": "learned", "network.learned_legality": True, "network.value_limit": 2}
     changes |= {"steps": 80_000, "collect.random_moves": 0.3, "network.value_bins": 9}
@@ -37,6 +37,7 @@ def test_muzero_makes_no_mistake_in_a_game_with_extra_turns(tmp_path):
     assert (tree.stats.visits > 0).sum() == 5
 
 
+@pytest.mark.long
 def test_stochastic_muzero_learns_the_odds_of_a_coin(tmp_path):
     class Coin(muzero.Env):
         """0.1 for certain, or a toss: 1 next step one time in four, and otherwise −0.2."""
@@ -68,9 +69,9 @@ def test_stochastic_muzero_learns_the_odds_of_a_coin(tmp_path):
 
 def test_what_does_not_fit_is_refused():
     for changes, complaint in (
-        ({"search.backend": "mctx"}, "needs backend = 'native'"),
-        ({"model": "simulator"}, "learned_discount is part of a learned model"),
-        ({"env": "pendulum", "network.learned_legality": True}, "needs discrete actions"),
+        ({"search.backend": "mctx"}, "need backend = 'native'"),
+        ({"model": "simulator", "network.value_prefix": True}, "a key of a learned model"),
+        ({"env": "pendulum", "network.learned_legality": True}, "and discrete actions"),
     ):
         with pytest.raises(muzero.UserError, match=complaint):
             make_trainer(load_config("pig", TINY | changes))

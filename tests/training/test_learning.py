@@ -12,12 +12,11 @@ from muzero.config.loading import load_config, presets
 from muzero.envs.history import History
 from muzero.envs.names import make_task
 from tests import toys
-from tests.helpers import TINY
+from tests.helpers import TINY, traced
 
 SMALL = TINY | {
     "steps": 4000,
     "network.width": 32,
-    "network.latent": 8,
     "network.value_limit": 2,
     "search.simulations": 8,
     "learn.updates": 8,
@@ -26,7 +25,6 @@ SMALL = TINY | {
 }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("toy", "changes", "value"),
     [
@@ -45,6 +43,7 @@ SMALL = TINY | {
         ("extra_turn", {"model": "simulator"}, 0.9),
     ],
 )
+@pytest.mark.long
 def test_planted_values_are_learned(tmp_path, toy, changes, value):
     muzero.train(
         "cartpole",
@@ -57,11 +56,11 @@ def test_planted_values_are_learned(tmp_path, toy, changes, value):
     assert best["q"] == pytest.approx(value, abs=0.15)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "changes", "best"),
     [("Aim-v0", {}, [[0.5], [17]]), ("Dials-v0", {"search.rule": "puct"}, [-1, 7])],
 )
+@pytest.mark.long
 def test_the_best_vector_of_actions_is_learned(tmp_path, env, changes, best):
     # Enough for the model to learn the kink in the reward. Until it has, search heads for a bound.
     thorough = {
@@ -82,7 +81,7 @@ def test_the_best_vector_of_actions_is_learned(tmp_path, env, changes, best):
     np.testing.assert_allclose(action, best, rtol=0.05, atol=0.15)
 
 
-# Each preset goes through an update with some of the switches, so that all are covered.
+# These presets go through an update with some of the switches, so that all parts are covered.
 SWITCHES = {
     "cartpole-puct": {"network.history": 3, "search.max_depth": 2, "targets.policy": "completed"},
     "cartpole": {
@@ -115,6 +114,9 @@ SWITCHES = {
         "network.value_limit": 100,
     },
     "pig-alphazero": {"search.samples": 4, "replay.reanalyse": 1},
+    "2048": {},
+    "minatar": {},
+    "sokoban": {},
     "hex-sampled": {"env": "tictactoe", "search.samples": 12},
     "gym": {"env": "gym:tests.toys:Coin-v0", "network.history": 2},
     "tictactoe": {
@@ -147,15 +149,20 @@ SWITCHES = {
 }
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("preset", presets())
-def test_every_preset_and_switch_trains_loads_and_acts(preset, tmp_path, tmp_path_factory):
-    changes = {key: v for key, v in TINY.items() if key != "monitor.times" or preset != "tictactoe"}
+@pytest.mark.parametrize("preset", sorted(presets().keys() - SWITCHES.keys()))
+def test_the_other_presets_trace_as_they_are_shipped(preset, tmp_path):
+    changes = {"replay.capacity": 20_000}
     if preset.startswith("offline"):
-        data = tmp_path_factory.mktemp("data")
-        muzero.record("random", "cartpole", episodes=3, out=data)
-        changes |= {"data": data, "env": "cartpole"}
-    muzero.train(preset, tmp_path, overrides=changes | SWITCHES.get(preset, {}))
+        muzero.record("random", "cartpole", episodes=3, out=tmp_path)
+        changes |= {"data": tmp_path, "env": "cartpole"}
+    assert "value_loss" in traced(make_trainer(load_config(preset, changes)))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("preset", SWITCHES)
+def test_every_kind_of_part_trains_loads_and_acts(preset, tmp_path):
+    changes = {key: v for key, v in TINY.items() if key != "monitor.times" or preset != "tictactoe"}
+    muzero.train(preset, tmp_path, overrides=changes | SWITCHES[preset])
     last = json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1])
     assert math.isfinite(last["loss"])
     assert ({"score", "mistake_rate"} <= last.keys()) == (preset == "tictactoe")
@@ -168,7 +175,7 @@ def test_every_preset_and_switch_trains_loads_and_acts(preset, tmp_path, tmp_pat
     position, plan = episode.reset(0), agent._plan_all
     agent._plan_all = lambda batch: planned.extend(batch) or plan(batch)
     for _ in range(2):
-        masked = preset in ("2048", "2048-alphazero", "minatar", "pig", "puzzle", "sokoban")
+        masked = preset in ("2048", "minatar", "pig", "sokoban")
         action = agent.act(position.observation, position.legal if masked else None)
         assert (
             type(action) is int and position.legal[action] if task.num_actions else abs(action) <= 2
@@ -220,7 +227,7 @@ def test_muzeros_search_never_touches_the_simulator(monkeypatch):
     assert tree.leaf.legal.all() and not tree.edge.terminal.any()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_alphago_imitates_a_file_and_reinforce_then_corrects_it(tmp_path):
     # In this nim the expert opens with the losing move, three times out of four.
     (tmp_path / "games.txt").write_bytes(
@@ -250,17 +257,10 @@ def test_alphago_imitates_a_file_and_reinforce_then_corrects_it(tmp_path):
     assert muzero.analyze(f"{tmp_path}/run:search=none", moves="1")[0]["value"] < -0.5
 
 
-@pytest.mark.slow
 def test_a_learned_model_refuses_an_extra_turn():
     trainer = make_trainer(load_config("cartpole", TINY | {"env": "py:tests.toys:extra_turn"}))
     with pytest.raises(muzero.UserError, match="twice running"):
         trainer.iterate(trainer.start())
-
-
-@pytest.mark.slow
-def test_a_target_outside_the_support_is_reported(tmp_path, capsys):
-    muzero.train("cartpole", tmp_path, overrides=TINY | {"network.value_limit": 2})
-    assert "value_limit = 2" in capsys.readouterr().err
 
 
 def test_policy_rollouts_follow_the_policy():

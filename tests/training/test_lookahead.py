@@ -64,7 +64,6 @@ def test_the_best_legal_action_is_found_for_one_player_and_two(actions, discount
     assert found.value[0] == pytest.approx(value)
 
 
-@pytest.mark.slow
 def test_the_value_target_mixes_lookahead_and_return_but_not_at_a_random_move():
     """An untrained model's Q is 0, and each real reward is 4."""
     one = learner(**{"targets.lookahead": 0.25})
@@ -75,7 +74,6 @@ def test_the_value_target_mixes_lookahead_and_return_but_not_at_a_random_move():
     np.testing.assert_allclose(targets.policy, 0.5)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("scale", "schedule"), [(1e-3, 1.0), (1e3, 0.25)])
 def test_climbing_finds_the_peak_and_keeps_a_spread_whatever_the_size_of_q(scale, schedule):
     policy = SquashedGaussian(Box((0.0,), (10.0,)), 0.01)
@@ -138,8 +136,8 @@ def test_a_quarter_of_episodes_hold_each_length_of_spell():
     ("changes", "words"),
     [
         ({"targets.lookahead": 1, "model": "simulator"}, "needs model = 'learned'"),
-        ({"learn.policy": "gradient"}, "needs targets.lookahead"),
-        ({"learn.policy": "gradient", "targets.lookahead": 1}, "needs continuous actions"),
+        ({"learn.policy": "gradient"}, "needs a Gaussian, targets.lookahead"),
+        ({"learn.policy": "gradient", "targets.lookahead": 1}, "needs a Gaussian"),
         ({"network.separate_policy": True, "model": "simulator"}, "learned vector model"),
     ],
 )

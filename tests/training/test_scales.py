@@ -20,7 +20,6 @@ def test_the_unit_is_the_mean_size_unless_one_reward_is_far_larger():
     assert RewardSizes.of(jnp.ones(9999).at[0].set(1e5)).unit == 500
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("scale", [0.001, 1000])
 def test_rewards_of_any_size_are_learned_and_valued_in_their_own_terms(scale, tmp_path):
     def env():

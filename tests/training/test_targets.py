@@ -252,7 +252,7 @@ def test_board_encodings():
 )
 def test_policy_targets(kind, odds):
     changes = {"targets.policy": kind, "search.c_scale": 0.1}
-    actor = make_trainer(load_config("cartpole", changes)).stages[0].actor
+    actor = make_trainer(load_config("cartpole", changes)).actor
     root = Leaf(None, jnp.zeros((1, 3)), jnp.zeros(1), jnp.ones((1, 3), bool))
     found = Result(None, None, None, jnp.array([[3, 1, 0]]), jnp.array([[0.1, 0, 0]]))
     np.testing.assert_allclose(actor.policy_target(root, found)[0], odds / np.sum(odds), rtol=1e-5)
@@ -260,7 +260,7 @@ def test_policy_targets(kind, odds):
 
 def test_the_temperature_falls_over_the_run_and_ends_within_an_episode():
     changes = {"collect": {"temperature": 2, "final_temperature": 0.25, "temperature_moves": 3}}
-    actor = make_trainer(load_config("cartpole-puct", changes)).stages[0].actor
+    actor = make_trainer(load_config("cartpole-puct", changes)).actor
     assert actor.temperature(jnp.array([2, 3]), 0.5).tolist() == [1.25, 0]
 
 

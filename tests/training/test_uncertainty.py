@@ -55,7 +55,6 @@ def test_search_sees_the_exact_bonus_of_an_untried_move_and_only_in_training(mod
     np.testing.assert_allclose(extra, [[8 / 4, 8], below], atol=1e-5)
 
 
-@pytest.mark.slow
 def test_explore_trains_with_an_ensemble_and_slow_targets(tmp_path):
     changes = {"env": "deepsea:size=4", "network.value_heads": 3, "learn.target_rate": 0.1}
     muzero.train("explore", tmp_path, overrides=TINY | changes)
@@ -63,7 +62,6 @@ def test_explore_trains_with_an_ensemble_and_slow_targets(tmp_path):
     assert -0.01 <= muzero.evaluate(tmp_path, episodes=1)["mean_return"] <= 0.9901
 
 
-@pytest.mark.slow
 def test_deepmind_control_holds_each_action_twice():
     ours = make_task("dmc:cartpole-swingup").open()
     from dm_control import suite

@@ -28,7 +28,6 @@ def runs(tmp_path_factory):
     return folder
 
 
-@pytest.mark.slow
 def test_visits_under_fixed_limits_do_not_depend_on_the_unit(runs):
     options = "search=puct,q_range=limits,simulations=60"
     small, large = (
@@ -39,7 +38,6 @@ def test_visits_under_fixed_limits_do_not_depend_on_the_unit(runs):
     np.testing.assert_array_equal(small.visits, large.visits)
 
 
-@pytest.mark.slow
 def test_a_run_from_other_weights_finds_its_own_unit(runs, tmp_path):
     muzero.train("gym", tmp_path, env=doors(1), overrides=TINY | {"init": str(runs / "1024")})
     assert muzero.load(tmp_path, env=doors(1)).weights.moments.rewards.unit == 1

@@ -14,15 +14,19 @@ from muzero.runs.storage.folder import RunFolder
 from muzero.runs.train import train
 
 
-def make_missing(datasets: Mapping[str, Recipe]) -> None:
-    """Recipes that train alike share their run, which is kept beside the datasets."""
+def missing(datasets: Mapping[str, Recipe]) -> list[str]:
     for name, recipe in datasets.items():
         if (out := Path(name)).is_absolute() or ".." in out.parts or name.startswith("~"):
             raise UserError(f"the dataset {name} must lie below the working directory")
         if recipe.preset.lower() not in presets():
             raise unknown("preset", recipe.preset, presets())
-        if out.exists():
-            continue
+    return [name for name in datasets if not Path(name).exists()]
+
+
+def make_missing(datasets: Mapping[str, Recipe]) -> None:
+    """Recipes that train alike share their run, which is kept beside the datasets."""
+    for name in missing(datasets):
+        out, recipe = Path(name), datasets[name]
         say(f"Making the dataset {name}")
         run = RunFolder(out.with_name(f"run-{fingerprint(recipe.preset, recipe.set)}"))
         train(recipe.preset, run.path, overrides=recipe.set, resume=run.config.exists())

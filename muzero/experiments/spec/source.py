@@ -1,6 +1,5 @@
 """From the TOML that a person writes to a checked plan."""
 
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -8,18 +7,18 @@ from pathlib import Path
 from muzero.assembly.build import doubts, make_trainer
 from muzero.assembly.parts import Parts
 from muzero.assembly.policy import make_policy
-from muzero.config.loading import dotted, line_of, load_config
+from muzero.config.loading import dotted, load_config
 from muzero.config.schema import Config
 from muzero.core import trust
 from muzero.core.errors import UserError
-from muzero.core.files import LARGEST_TEXT, check_version, read_text, read_toml
+from muzero.core.files import LARGEST_TEXT, check_version, read_toml
 from muzero.core.progress import warn_once
 from muzero.core.settings import SettingError, is_users
 from muzero.envs.builtin.puzzles.puzzle import Puzzle
 from muzero.envs.names import make_task
 from muzero.evaluation.grading import every_case, make_judge
 from muzero.evaluation.positions import Notation, position_lines
-from muzero.experiments.spec.datasets import make_missing
+from muzero.experiments.spec.datasets import missing
 from muzero.experiments.spec.plan import (
     Measure,
     Plan,
@@ -50,29 +49,21 @@ class _Resolver:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.gpus = 0  # of a job, where it runs on another machine
+        self.unmade: set[str] = set()  # datasets that are made only when the jobs start
         self.runs: dict[str, Config] = {}
         self.variants: list[Variant] = []
-        self.idle: dict[
-            str, tuple[str, int, str] | None
-        ] = {}  # why and where, or None if it applies
+        # For each key: why and where it does not apply, or None if it does.
+        self.idle: dict[str, tuple[str, str] | None] = {}
 
     @contextmanager
-    def place(self, key: str = "", start: int = 0, within: str = "") -> Iterator[None]:
-        """Add the file and line to an error.
-
-        The line is that of the error's key, or else of `key`.
-        """
+    def place(self, within: str = "") -> Iterator[None]:
+        """Add the file and the variant to an error."""
         try:
             yield
         except UserError as error:
             if str(error).startswith(str(self.path)):
                 raise
-            keys = filter(None, (getattr(error, "key", ""), key))
-            lines = (line_of(self.path, k, first) for k in keys for first in (start, 0))
-            line = next(filter(None, lines), start)
-            raise UserError(
-                f"{self.path}{f', line {line}' if line else ''}{within}: {error}"
-            ) from None
+            raise UserError(f"{self.path}{within}: {error}") from None
 
     def beside(self, name: str) -> str:
         """A file next to the experiment, if there is one, else the name as it is."""
@@ -109,12 +100,10 @@ class _Resolver:
             raise UserError(f"grid and play give over {MOST_VARIANTS} variants, which is the limit")
         return [(choice, point, p) for point in points for p in plays or [{}]]
 
-    def add(
-        self, choice: Choice, point: Table, play: Table, default_env: str, start: int, within: str
-    ) -> None:
+    def add(self, choice: Choice, point: Table, play: Table, default_env: str, within: str) -> None:
         values, names = choice.set | point, names_of(choice, point, play)
         env = str(values.pop("env", choice.env))
-        with self.place("planner" if choice.planner else "preset", start, within):
+        with self.place(within):
             if "seed" in values:
                 raise SettingError("seed", "seeds are set by `seeds`, at the top of the file")
             if any(v.name == names["name"] for v in self.variants):
@@ -123,7 +112,7 @@ class _Resolver:
                 config = load_config(
                     self.beside(choice.preset), values | ({"env": env} if env else {}), False
                 )
-                self._note(values, config, start, within)
+                self._note(values, config, within)
                 env, chosen = (
                     config.env,
                     self._trained(config, names_of(choice, point, {})["name"], play),
@@ -136,28 +125,29 @@ class _Resolver:
                     agents.fitted_policy(config, make_task(measure.env), "this variant", True)
         self.variants.append(Variant(**names, **chosen, measure=measure))
 
-    def _note(self, keys: Iterable[str], config: Config, start: int, within: str) -> None:
+    def _note(self, keys: Iterable[str], config: Config, within: str) -> None:
         """A key that several variants share need apply to only one of them."""
         for key in keys:
             if key not in config.origin.refused:
                 self.idle[key] = None
             else:
-                self.idle.setdefault(key, (config.origin.refused[key], start, within))
+                self.idle.setdefault(key, (config.origin.refused[key], within))
 
     def require_all_apply(self) -> None:
         for key, found in self.idle.items():
             if found:
-                with self.place(key, *found[1:]):
+                with self.place(found[1]):
                     raise SettingError(key, found[0])
 
     def _trained(self, config: Config, name: str, play: Table) -> Table:
         known = [run for run, other in self.runs.items() if other == config]
         if not known:
-            check_run(config, self.gpus)
+            if config.data not in self.unmade:
+                check_run(config, self.gpus)
             self.runs[name := name + "+" * (name in self.runs)] = config
         trust.grant(play)
         playing = agents.with_options(config, play)
-        self._note([f"search.{key}" for key in play], playing, 0, "")
+        self._note([f"search.{key}" for key in play], playing, "")
         search = playing.search
         if play and (
             search.truth != "none"
@@ -215,7 +205,7 @@ def _about(key: str) -> Iterator[None]:
     try:
         yield
     except UserError as error:
-        raise SettingError(key, str(error)) from None
+        raise SettingError(key, f"{key}: {error}") from None
 
 
 def _fixed(planner: str, values: Table, env: str) -> Table:
@@ -261,32 +251,20 @@ def resolve(values: Table, path: Path, executor: str) -> Plan:
         source = Source.parse(values)
         if source.preset and source.planner:
             raise SettingError("planner", "give a preset to train or a planner, not both")
-    with resolver.place("datasets"):
-        make_missing(source.datasets)
-    lines = enumerate(read_text(path).split("\n"), 1)
-    starts = [n for n, line in lines if re.match(r"\s*\[\[\s*variant\s*\]\]", line, re.IGNORECASE)]
+        resolver.unmade = set(missing(source.datasets))
     work = []
     for number, table in enumerate(source.variant or [{}]):
-        start = starts[number] if number < len(starts) else 0
         within = f", in variant {table.get('name', number + 1)!r}" if source.variant else ""
-        with resolver.place("", start, within):
-            work += [
-                (*item, start, within) for item in resolver.expand(source, Choice.parse(table))
-            ]
-        with resolver.place("seeds"):
+        with resolver.place(within):
+            work += [(*item, within) for item in resolver.expand(source, Choice.parse(table))]
             seeds = _seeds(source, len(work))
-    resolver.gpus = source.slurm.gpus * (executor.lower() == "slurm")
-    for choice, point, play, start, within in work:
-        with resolver.place("preset"):
-            default_env = (
-                source.preset
-                and load_config(resolver.beside(source.preset), dotted(source.set), False).env
-            )
-        with as_on_a_node(executor, source.slurm):
-            resolver.add(choice, point, play, default_env, start, within)
-    resolver.require_all_apply()
-    variants = resolver.variants
-    with resolver.place("what"):
+    resolver.gpus, variants = source.slurm.gpus * (executor.lower() == "slurm"), resolver.variants
+    with resolver.place(), as_on_a_node(executor, source.slurm):
+        top = source.preset and resolver.beside(source.preset)
+        default_env = top and load_config(top, dotted(source.set), False).env
+        for choice, point, play, within in work:
+            resolver.add(choice, point, play, default_env, within)
+        resolver.require_all_apply()
         _check_together(variants, source.report)
     plan = Plan(
         name=source.name or path.stem,

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 import tomli_w
 from pydantic import Field, model_validator
 
-from muzero.config.loading import dotted, line_of, load_config
+from muzero.config.loading import dotted, load_config
 from muzero.config.schema import Config
 from muzero.core.errors import UserError, unknown
 from muzero.core.files import check_version, read_toml
@@ -124,8 +124,7 @@ class Space:
         except UserError as error:
             if str(error).startswith(str(path)):
                 raise
-            line = line_of(path, key) if (key := getattr(error, "key", "")) else None
-            raise UserError(f"{path}{f', line {line}' if line else ''}: {error}") from None
+            raise UserError(f"{path}: {error}") from None
 
     def _check(self, gpus: int) -> None:
         if not self.ranges:

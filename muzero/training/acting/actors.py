@@ -39,7 +39,7 @@ class Move(NamedTuple):
 
 
 class Phase(NamedTuple):
-    progress: Any  # [] of this stage of training, from 0 to 1
+    progress: Any  # [] of training, from 0 to 1
     training: Any = np.True_  # [] false in evaluation episodes, which explore in no way
 
 

@@ -1,5 +1,6 @@
 """A ring of recent steps on the device, with one lane per environment."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -62,13 +63,23 @@ def blank_step(observation: Any, actions: Actions, samples: int = 0) -> Record:
 
 class Replay(NamedTuple):
     steps: Record  # [length, lanes, ...]
-    final_observations: FinalObservations | None = (
-        None  # where targets bootstrap from the current network
-    )
+    # Where targets bootstrap from the current network.
+    final_observations: FinalObservations | None = None
 
     @property
     def length(self) -> int:
         return len(self.steps.reward)
+
+    def revalued(self, runs: Record, starts: "Starts", value: Callable[[Array], Array]) -> Record:
+        """[window, B] With the `value` of the observation that each first truncation reached."""
+        if self.final_observations is None:
+            return runs
+        first = runs.truncated.argmax(0)
+        final, is_known = self.final_observations.after_step(
+            starts.row + first, starts.lane, self.length
+        )
+        is_renewed = is_known & (jnp.arange(len(runs.reward))[:, None] == first)
+        return runs._replace(next_value=jnp.where(is_renewed, value(final), runs.next_value))
 
 
 def empty_steps(length: int, lanes: int, step: Record) -> Record:

@@ -1,7 +1,7 @@
 """Making targets is one part: (target network, key, stored window) -> values and policies."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from jax import Array
 from muzero.networks.network import BoundNetwork
 from muzero.training.losses import policy_loss
 from muzero.training.replay.ring import Record
+from muzero.training.targets.returns import ValueTarget, value_targets
 from muzero.training.unroll import Unroll
 
 
@@ -23,11 +24,23 @@ class Window:
     `candidates` and `value`, each [W, B, ...]. `observation` and `legal` are [K + 1, B, ...]."""
     states: Any
     """[K + 1, B, ...] The target network's states for those observations."""
-    returns: Callable[..., Array]
-    """() -> [K + 1, B] The value targets that the config describes. It may be given `values`
-    [W, B] to bootstrap from, and those with which a return is `stopped` before a random move."""
-    bootstrap: Callable[[], Array]
-    """() -> [W, B] The values that `returns` bootstraps from by default."""
+    values: Array
+    """[W, B] Those that `targets.bootstrap` names."""
+    target: ValueTarget
+    gamma: float
+    n_step: int
+    horizon: Any = None  # [B] rewards after which a return stops sooner
+
+    def bootstrap(self) -> Array:
+        return self.values
+
+    def returns(self, values: Any = None, stopped: Any = None) -> Array:
+        """[K + 1, B] The value targets that the config describes. It may be given other `values`
+        [W, B] to bootstrap from, and those with which a return is `stopped` before a random move.
+        """
+        steps = self.steps if stopped is None else self.steps._replace(value=stopped)
+        values = self.values if values is None else values
+        return value_targets(self.target, steps, values, self.gamma, self.n_step, self.horizon)
 
 
 class Improved(NamedTuple):

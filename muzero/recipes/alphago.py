@@ -1,4 +1,4 @@
-"""AlphaGo's pipeline as three stages of the one loop: imitate, reinforce, fit a value.
+"""AlphaGo's pipeline as three trainers in turn: imitate, reinforce, fit a value.
 
 Each stage goes on from the network that the last one left. The two policies are set aside in
 `AlphaGoWeights.kept`, and what remains in `params` at the end is the value network.
@@ -12,9 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from pydantic import Field
 
-from muzero.core.settings import Part, Settings
+from muzero.core.errors import UserError
 from muzero.core.types import Env, Leaf, actions_of
 from muzero.dynamics.rollout import rollout_evaluator
 from muzero.dynamics.simulator import simulator_model
@@ -26,33 +25,9 @@ from muzero.search.rules.ucb import Ucb
 from muzero.training.acting.actors import Actor, Move, Phase, Turn, draw, explore
 from muzero.training.learner import Learner, LearnerState
 from muzero.training.replay.ring import Record
-from muzero.training.settings import CollectSettings
-from muzero.training.stage import Stage
+from muzero.training.settings import AlphaGoSettings, CollectSettings
+from muzero.training.trainer import Report, Trainer, TrainState
 from muzero.training.unroll import Batch
-
-
-class PipelineSettings(Settings):
-    part = Part("AlphaGo", "alphago.enabled", lambda c: c.alphago.enabled)
-
-    games: str = ""
-    """A file of expert games, one a line. If empty, UCT plays them."""
-    expert_simulations: int = Field(default=2000, ge=1, le=1_000_000)
-    """Simulations per move of that UCT."""
-    supervised_share: float = Field(default=0.1, gt=0, lt=1)
-    """Share of `steps` spent on expert games."""
-    reinforce_share: float = Field(default=0.5, gt=0, lt=1)
-    """Share of `steps` spent on REINFORCE. The rest fits the value network."""
-    reinforce_rate: float = Field(default=0.0002, gt=0)
-    """REINFORCE's first learning rate."""
-    reinforce_updates: int = Field(default=4, ge=1, le=100_000)
-    """REINFORCE's gradient steps per iteration."""
-    snapshots: int = Field(default=8, ge=1, le=100)
-    """Earlier policies that REINFORCE plays against, taken at even intervals."""
-
-
-class AlphaGoSettings(PipelineSettings):
-    enabled: bool = False
-    """Train by AlphaGo's pipeline instead of by self-play with search."""
 
 
 def _move(action: Array, learned: Array, turn: Turn, explored: Array | None = None) -> Move:
@@ -124,8 +99,8 @@ def _value_games(
 
 
 @dataclass(frozen=True, eq=False)
-class _Imitate(Learner):
-    """The first stage, whose weights have room for the policies that later ones set aside."""
+class _Keeping(Learner):
+    """Its weights have room for the policies that are set aside."""
 
     snapshots: int = 1
 
@@ -136,7 +111,7 @@ class _Imitate(Learner):
 
 
 @dataclass(frozen=True, eq=False)
-class _Reinforce(Learner):
+class _Reinforce(_Keeping):
     """Cross-entropy towards z · (the move made) has the gradient −z · ∇log p(move)."""
 
     def make_batch(self, weights: Weights, key: Array, steps: Record, age: Any = 0) -> Batch:
@@ -148,17 +123,12 @@ class _Reinforce(Learner):
 
 
 @dataclass(frozen=True, eq=False)
-class _FitValue(Learner):
+class _FitValue(_Keeping):
     """Only positions from which the reinforced policy played on count."""
 
     def make_batch(self, weights: Weights, key: Array, steps: Record, age: Any = 0) -> Batch:
         batch = super().make_batch(weights, key, steps, age)
         return batch._replace(targets=batch.targets._replace(value_known=~steps.explored[:1]))
-
-
-def _keep_supervised(weights: AlphaGoWeights, progress: float) -> Any:
-    count = len(jax.tree.leaves(weights.kept["snapshots"])[0])
-    return AlphaGoWeights.starting_from(weights, count)
 
 
 def _keep_reinforced(weights: AlphaGoWeights, progress: float) -> Any:
@@ -172,33 +142,57 @@ def _keep_reinforced(weights: AlphaGoWeights, progress: float) -> Any:
     )
 
 
-def stages(settings: AlphaGoSettings, expert: Actor, learner: Learner, longest: int) -> list[Stage]:
-    """`longest` is the most moves in a game."""
-    network = learner.network
-    policy_only = learner.settings.model_copy(update={"value_weight": 0.0})
-    cautious = {"learning_rate": settings.reinforce_rate, "updates": settings.reinforce_updates}
-    outcomes = learner.targets.model_copy(update={"td_lambda": 1.0, "bootstrap": "search"})
-    shared: Any = vars(replace(learner, settings=policy_only, targets=outcomes))
-    imitate = shared | {"targets": outcomes.model_copy(update={"n_step": 1})}
-    # Without symmetries: a mirrored move is not one that the policy drew, as REINFORCE assumes.
-    reinforce = shared | {"settings": policy_only.model_copy(update=cautious), "symmetries": None}
-    return [
-        Stage(
-            expert,
-            _Imitate(**imitate, snapshots=settings.snapshots),
-            settings.supervised_share,
-            keep=_keep_supervised,
-        ),
-        Stage(
-            partial(_against_snapshot, network, settings.snapshots),
-            _Reinforce(**reinforce),
-            settings.reinforce_share,
-            True,
-            _keep_reinforced,
-        ),
-        Stage(
-            partial(_value_games, network, longest),
-            _FitValue(**shared | {"settings": learner.settings}),
-            1 - settings.supervised_share - settings.reinforce_share,
-        ),
-    ]
+class AlphaGo(Trainer):
+    """It imitates the expert itself, and then hands the state on to two other trainers."""
+
+    def __init__(
+        self, settings: AlphaGoSettings, expert: Actor, learner: Learner, longest: int, **run: Any
+    ) -> None:
+        """`longest` is the most moves in a game, and `run` has what all trainers take."""
+        policy_only = learner.settings.model_copy(update={"value_weight": 0.0})
+        cautious = {"learning_rate": settings.reinforce_rate, "updates": settings.reinforce_updates}
+        outcomes = learner.targets.model_copy(update={"td_lambda": 1.0, "bootstrap": "search"})
+        fields: Any = vars(replace(learner, targets=outcomes)) | {"snapshots": settings.snapshots}
+        one_step = outcomes.model_copy(update={"n_step": 1})
+        imitate = _Keeping(**fields | {"settings": policy_only, "targets": one_step})
+        # No symmetries: a mirrored move is not one that the policy drew, as REINFORCE assumes.
+        changes = {"settings": policy_only.model_copy(update=cautious), "symmetries": None}
+        opponents = partial(_against_snapshot, learner.network, settings.snapshots)
+        value_games = partial(_value_games, learner.network, longest)
+        super().__init__(actor=expert, learner=imitate, **run)
+        self.settings = settings
+        self.later = (
+            Trainer(actor=opponents, learner=_Reinforce(**fields | changes), on_policy=True, **run),
+            Trainer(actor=value_games, learner=_FitValue(**fields), **run),
+        )
+
+    def _spans(self, state: TrainState) -> list[range]:
+        """Two stages take their shares of what was first planned, and the last takes the rest."""
+        first = self.settings.supervised_share * int(state.planned)
+        second = first + self.settings.reinforce_share * int(state.planned)
+        cuts = [0, round(first), round(second), self.iterations]
+        return list(map(range, cuts, cuts[1:]))
+
+    def iterate(self, state: TrainState, span: range | None = None) -> tuple[TrainState, Report]:
+        done = int(state.iteration)
+        stage, span = next(x for x in enumerate(self._spans(state)) if done in x[1])
+        trainer = (self, *self.later)[stage]
+        if done and done == span.start:
+            state = trainer.taking_over(state)
+        state, report = Trainer.iterate(trainer, state, span)
+        weights: Any = state.learner.weights
+        if stage == 0:
+            weights = AlphaGoWeights.starting_from(weights, self.settings.snapshots)
+        elif stage == 1:
+            weights = _keep_reinforced(weights, (done - span.start) / len(span))
+        return state._replace(learner=state.learner._replace(weights=weights)), report
+
+    def resume(self, saved: TrainState) -> TrainState:
+        if not (last := self._spans(saved)[-1]):
+            least = last.start * self.steps_per_iteration
+            raise UserError(f"steps = {self.steps}, but the run has set its last stage at {least}")
+        return super().resume(saved)
+
+    def close(self) -> None:
+        for trainer in (self, *self.later):
+            Trainer.close(trainer)
