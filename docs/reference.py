@@ -7,6 +7,7 @@ from pathlib import Path
 from muzero.config.schema import PARTS, Config
 from muzero.core.formatting import markdown_table
 from muzero.core.settings import Settings
+from muzero.envs.builtin.catalog import BUILT_IN
 from muzero.experiments.spec.plan import Measure
 from muzero.experiments.spec.schema import Source
 from muzero.experiments.tuning.space import Tuning
@@ -54,6 +55,11 @@ def page() -> str:
         "These are the defaults under the [presets](../muzero/config/presets).",
         "A key of a part applies only if that part is chosen.",
         *by_part(),
+        "## Built-in environments",
+        "`cartpole` and `pendulum` are Gymnasium's, in JAX. `cube` is 2×2×2 with one corner fixed, "
+        "and never over 14 quarter turns from its goal. `tictactoe`, `connect-four` and `2048` "
+        "take no options.",
+        *(f"### `{name}`\n\n{table(x)}" for name, x in BUILT_IN.items() if x.model_fields),
         "## `alphabeta` and `minimax`",
         "`minimax` takes the first three.",
         table(AlphaBetaSettings),

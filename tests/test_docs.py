@@ -1,16 +1,20 @@
+import functools
 import json
 import re
 import runpy
 import shlex
 
+import jax
+import jax.numpy as jnp
+import mctx
 import nbclient
 import nbformat
 import pytest
 
 from muzero.config.loading import load_config
-from muzero.envs.datasets import Dataset
 from muzero.experiments.spec.source import load_plan
 from muzero.experiments.tuning.space import Space
+from muzero.search import mctx_api
 from tests.helpers import ROOT, command
 
 PAGES = [ROOT / "README.md", ROOT / "results/README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -29,8 +33,12 @@ def test_the_reference_is_up_to_date():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8")):
-        assert (page.parent / target).exists(), target
+    for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", page.read_text("utf-8")):
+        path = page.parent / (target or page.name)
+        assert path.exists(), target
+        if anchor:
+            titles = re.findall(r"(?m)^#+ (.*)", path.read_text("utf-8").lower())
+            assert anchor in [title.replace(" ", "-") for title in titles], anchor
 
 
 @pytest.mark.long
@@ -52,13 +60,13 @@ def test_an_own_environment_and_own_parts_work_as_described(tmp_path):
 
 
 def test_the_python_and_toml_examples_work(tmp_path):
-    for code in blocks("python.md", "python"):
+    for code in blocks("getting-started.md", "python"):
         exec(code)
     (tmp_path / "a.toml").write_text(blocks("training.md", "toml")[0])
     assert load_config(tmp_path / "a.toml").network.history == 2
-    (tmp_path / "a.toml").write_text(blocks("tuning.md", "toml")[0])
+    unroll, variants, tuning, slurm = blocks("experiments.md", "toml")
+    (tmp_path / "a.toml").write_text(tuning)
     assert len(Space(tmp_path / "a.toml").ranges) == 3
-    unroll, variants, slurm = blocks("experiments.md", "toml")
     for text, count in ((unroll + slurm, 3), (variants, 4)):
         (tmp_path / "a.toml").write_text(text)
         assert len(load_plan(tmp_path / "a.toml").variants) == count
@@ -75,8 +83,20 @@ def test_the_tutorial_runs(tmp_path):
     assert r"\lambda" in (tmp_path / "tutorial/paper/table.tex").read_text()
 
 
-def test_arrays_become_a_dataset_as_described(tmp_path, monkeypatch):
-    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    with pytest.warns(UserWarning):  # Minari asks for an author, a description and more.
-        exec(blocks("offline.md", "python")[0])
-    assert next(Dataset("my-logs-v0").trajectories()).rewards.sum() == 5
+def test_the_worked_tree_is_what_search_finds():
+    prior, values = jnp.log(jnp.array([[0.6, 0.4]])), jnp.array([0, 0.1, 0.8, 0, 0, 0.6, 0])
+
+    def step(params, key, action, node):
+        node = 2 * node + 1 + action
+        return mctx.RecurrentFnOutput(
+            reward=jnp.zeros(1), discount=jnp.ones(1), prior_logits=prior, value=values[node]
+        ), node
+
+    root = mctx.RootFnOutput(prior_logits=prior, value=jnp.zeros(1), embedding=jnp.zeros(1, int))
+    plain = functools.partial(mctx.qtransform_by_min_max, min_value=0, max_value=1)
+    found = mctx_api.muzero_policy(
+        None, jax.random.key(0), root, step, 3, qtransform=plain, dirichlet_fraction=0.0
+    ).search_tree.summary()
+    text = (ROOT / "docs/how-muzero-works.md").read_text("utf-8")
+    for name, visits, q in zip(("left", "right"), *found.visit_counts, *found.qvalues, strict=True):
+        assert re.search(rf"─ {name} +N = {visits:.0f}, Q = (.* )?{q:.1f}\n", text)

@@ -122,7 +122,7 @@ def test_text_stays_text():
         r"\_a\_",
         r"\~\~a\~\~",
     ]
-    assert r"{}[a\_\%\textbackslash{}x] & $-$1e-05 \\" in latex_table(
+    assert r"{}[a\_\%{\textbackslash}x] & $-$1e-05 \\" in latex_table(
         "ab", [[r"[a_%\x]", "-1e-05"]]
     )
 

@@ -1,9 +1,7 @@
 """OpenSpiel's and PettingZoo's games, against those libraries' own answers."""
 
 import sys
-from functools import partial
 
-import gymnasium
 import jax
 import numpy as np
 import pyspiel
@@ -203,13 +201,8 @@ def test_the_game_preset_plans_on_the_simulator_where_there_is_one():
         load_config({"preset": "game", "when": {"imag": {"steps": 1}}})
 
 
-def test_the_gym_preset_holds_random_moves_unless_an_action_has_several_numbers():
-    def arm(joints):
-        env = gymnasium.make("Pendulum-v1")
-        space = gymnasium.spaces.Box(-1, 1, (joints,))
-        return gymnasium.wrappers.TransformAction(env, lambda action: action[:1], space)
-
-    held = [load_config("gym", {"env": partial(arm, n)}).collect.random_hold for n in (1, 2)]
+def test_the_gym_preset_holds_random_moves_unless_actions_are_continuous():
+    held = [load_config("gym", {"env": x}).collect.random_hold for x in ("cartpole", "pendulum")]
     assert held == [32, 1]
 
 

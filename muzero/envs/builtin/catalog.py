@@ -38,10 +38,12 @@ def _with_no_options(kind: type[Env]) -> type[Options]:
 
 class _CartPole(Options):
     velocities: bool = True
+    """False hides both."""
     start: Annotated[Literal["narrow", "wide"], AnyCase] = "narrow"
-    length: float = Field(default=0.5, gt=0)
-    mass: float = Field(default=0.1, gt=0)
-    force: float = Field(default=10.0, gt=0)
+    """`wide` is ±(2 m, 1.5 m/s, 0.15 rad, 1.5 rad/s), from where recovery may be impossible."""
+    length: float = Field(default=0.5, gt=0, description="Half of the pole, in metres.")
+    mass: float = Field(default=0.1, gt=0, description="Of the pole, in kilograms.")
+    force: float = Field(default=10.0, gt=0, description="Of a push, in newtons.")
 
     def make(self) -> Env:
         kind = CartPole if self.velocities else CartPoleWithoutVelocities
@@ -49,15 +51,15 @@ class _CartPole(Options):
 
 
 class _Hex(Options):
-    size: int = 5
-    swap: bool = False
+    size: int = Field(default=5, description="2 to 13. The first player joins top to bottom.")
+    swap: bool = Field(default=False, description="The swap rule.")
 
     def make(self) -> Env:
         return Hex(self.size, self.swap)
 
 
 class _Pig(Options):
-    goal: int = 100
+    goal: int = Field(default=100, description="The moves are `roll` and `hold`.")
 
     def make(self) -> Env:
         return Pig(self.goal)
@@ -65,24 +67,27 @@ class _Pig(Options):
 
 class _Cube(Options):
     scramble: int | None = Field(default=None, ge=1, le=1000)
+    """Start at most this many moves from the goal, and not from a uniformly drawn state."""
 
     def make(self) -> Env:
         return Cube(self.scramble or 0)
 
 
 class _Slide(_Cube):
-    size: int = Field(default=3, ge=2, le=6)
+    size: int = Field(default=3, ge=2, le=6, description="Shortest solutions are known up to 3.")
 
     def make(self) -> Env:
         return Slide(self.size, self.scramble or 0)
 
 
 class _Sokoban(_Cube):
-    size: int = Field(default=7, ge=5, le=16)
-    boxes: int = Field(default=2, ge=1)
+    size: int = Field(default=7, ge=5, le=16, description="With the outer walls.")
+    boxes: int = Field(default=2, ge=1, description="And as many goals.")
     split: Annotated[Literal["train", "test"], AnyCase] = "train"
+    """Which rooms."""
     shortest: int | None = Field(default=None, ge=1)
-    levels: str = ""
+    """A fixed list of 1,000 test levels that take at least this many moves."""
+    levels: str = Field(default="", description="A file of levels. `grade` plays each once.")
 
     def make(self) -> Env:
         if self.levels:
@@ -98,7 +103,7 @@ class _Sokoban(_Cube):
 
 
 class _DeepSea(Options):
-    size: int = Field(default=20, ge=2, le=200)
+    size: int = Field(default=20, ge=2, le=200, description="The best return is 0.99.")
     mapping: Seed = 0
     """Seeds which action goes right in each cell."""
 

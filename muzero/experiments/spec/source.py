@@ -187,8 +187,11 @@ class _Resolver:
         )
 
 
-def check_run(config: Config, gpus: int = 0) -> None:
-    """All that can be checked without training. `gpus` are those that a Slurm job will have."""
+def check_run(config: Config, gpus: int = 0) -> set[str]:
+    """All that can be checked without training. `gpus` are those that a Slurm job will have.
+
+    Returns the `user.` keys that no part takes.
+    """
     if gpus:
         if config.devices > gpus:
             raise SettingError("devices", f"devices = {config.devices}, but slurm.gpus = {gpus}")
@@ -198,6 +201,7 @@ def check_run(config: Config, gpus: int = 0) -> None:
         first_weights(config, trainer)
         for message in doubts(parts, trainer):
             warn_once(message)
+    return {f"user.{name}" for name in parts.unused}
 
 
 @contextmanager
@@ -261,7 +265,7 @@ def resolve(values: Table, path: Path, executor: str) -> Plan:
     resolver.gpus, variants = source.slurm.gpus * (executor.lower() == "slurm"), resolver.variants
     with resolver.place(), as_on_a_node(executor, source.slurm):
         top = source.preset and resolver.beside(source.preset)
-        default_env = top and load_config(top, dotted(source.set), False).env
+        default_env = source.env or (top and load_config(top, dotted(source.set), False).env)
         for choice, point, play, within in work:
             resolver.add(choice, point, play, default_env, within)
         resolver.require_all_apply()

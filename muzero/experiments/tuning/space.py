@@ -142,8 +142,9 @@ class Space:
         if odd := [env for env in self.settings.scale if env not in self.envs]:
             raise SettingError("scale", str(unknown("environment in scale", odd[0], self.envs)))
         for key, values in self.ranges.items():
-            for value in _ends(values):
-                self.config(self.envs[0], {key: value})
+            ends = [self.config(self.envs[0], {key: value}) for value in _ends(values)]
+            if key.startswith("user.") and key in check_run(ends[0], gpus):
+                raise SettingError(key, f"no part takes {key}, so it cannot be tuned")
         for env in self.envs:
             check_run(config := self.config(env, {}), gpus)
             is_game = make_task(env).num_players == 2
@@ -162,13 +163,13 @@ class Space:
             reasons = [x.origin.refused[key] for x in tried if key in x.origin.refused]
             if reasons and all(key in config.idle() for config in tried):
                 raise SettingError(key, reasons[0])
-        if "search.simulations" in self.ranges and all(
-            x.collect.simulations and x.may(lambda task: task.num_players == 1) for x in tried
-        ):
-            raise SettingError(
-                "search.simulations",
-                "search.simulations cannot change the score: evaluations use collect.simulations",
+        if all(config.may(lambda task: task.num_players == 1) for config in tried):
+            in_play = {"search.seconds", "search.reuse"}
+            in_play |= (
+                {"search.simulations"} if all(x.collect.simulations for x in tried) else set()
             )
+            for key in in_play & self.ranges.keys():
+                raise SettingError(key, f"{key} acts only in play, and cannot change the score")
 
     def config(self, env: str, values: Mapping[str, Any]) -> Config:
         return load_config(self.preset, dotted(self.settings.set) | {"env": env, **values}, False)
