@@ -166,8 +166,17 @@ class GameSettings(Settings):
     )
     """How a built-in board is shown: as observed; one plane of 0/1/2; one plane of ±1; a plane per
     player; or planes from the mover's side, transposed in Hex."""
+
+
+class TurnSettings(Settings):
+    part = Part(
+        "games that both players see alike",
+        "such a PettingZoo game",
+        lambda c: c.may(lambda t: getattr(t, "shows_turn", False)),
+    )
+
     show_turn: bool = True
-    """In a PettingZoo game that both players see alike, also show whose turn it is."""
+    """Also show the network whose turn it is."""
 
 
 class OnePlayerSettings(Settings):
@@ -238,6 +247,7 @@ class NetworkSettings(
     BinSettings,
     BoxSettings,
     OnePlayerSettings,
+    TurnSettings,
     GameSettings,
     EnsembleSettings,
     HeadSettings,

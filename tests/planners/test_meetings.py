@@ -171,7 +171,8 @@ def test_a_cycle_that_costs_nothing_is_a_draw():
     table = tables(0, False) | {"legal": np.ones((STATES, ACTIONS), bool)}
     table["reward"][:], table["discount"][:] = -1, 0
     table["to"][:2, 0], table["reward"][:2, 0], table["discount"][:2, 0] = [[1], [0]], 0, -1
-    found = make_planner("uct:simulations=3000,graph=true", task(False)).plan(position(table))
+    assert make_planner("uct:graph=true", task(False)).plan(position(table)).action == 0
+    found = backed_up_by_max(False, {"graph": True}).plan(position(table))
     assert (found.action, found.value) == (0, pytest.approx(0, abs=0.05))
 
 

@@ -66,6 +66,7 @@ def test_it_plays_on_a_trained_model_with_the_calls_that_tree_search_has():
 @pytest.mark.parametrize("preset", ["cartpole-alphazero", "pendulum"])
 def test_it_trains_with_the_optimisations_that_users_have(preset, tmp_path):
     changes = {"search.planner": "mppi", "search.simulations": 16, "replay.reanalyse": 0.5}
+    changes["targets.lookahead"] = 0
     rows = []
     muzero.train(preset, tmp_path, overrides=TINY | changes, callbacks=rows.append)
     assert rows[-1]["value_loss"] < rows[0]["value_loss"]

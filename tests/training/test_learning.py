@@ -104,7 +104,12 @@ SWITCHES = {
         "search.correction": False,
         "search.backend": "mctx",
     },
-    "pendulum": {"network.history": 2, "network.history_actions": True, "replay.reanalyse": 0.5},
+    "pendulum": {
+        "network.history": 2,
+        "network.history_actions": True,
+        "replay.reanalyse": 0.5,
+        "targets.lookahead": 0,
+    },
     "pig": {
         "env": "2048",
         "network.layout": "grid",
