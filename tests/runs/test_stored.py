@@ -14,11 +14,13 @@ from muzero.assembly.build import make_trainer
 from muzero.assembly.policy import plain
 from muzero.config.loading import load_config
 from muzero.config.schema import DEFAULTS
-from muzero.experiments.spec.plan import read_plan
+from muzero.experiments.spec.plan import Plan, read_plan
 from muzero.experiments.spec.source import load_plan
 from muzero.experiments.tuning.space import Space
 from muzero.experiments.tuning.study import Study
 from muzero.networks.architectures.grid import GridModel
+from muzero.runs.agents import with_options
+from muzero.runs.planner_names import join, resolved_options, spelled_out, trained_source
 from muzero.runs.storage import arrays
 from tests.helpers import ROOT
 
@@ -95,10 +97,9 @@ def test_renamed_parameters_keep_their_place_in_the_optimisers_vector(name):
 @pytest.mark.parametrize("version", [VERSION_1, VERSION_2], ids=lambda folder: folder.name)
 def test_stored_results_reproduce(version, tmp_path):
     assert muzero.reproduce(version / "results", tmp_path / "new")["agrees"]
-    assert (
-        load_plan(VERSION_1 / "experiment.toml").variants
-        == read_plan(version / "results/config.toml").variants
-    )
+    stored = read_plan(version / "results/config.toml").variants
+    for old, new in zip(stored, load_plan(VERSION_1 / "experiment.toml").variants, strict=True):
+        assert old == new.model_copy(update={"options": new.options | {"oracle": True}})
 
 
 @pytest.mark.parametrize("version", ["v2", "v4"])
@@ -150,6 +151,18 @@ def test_every_result_opens_and_matches_its_experiment(folder, monkeypatch):
         variant.name for variant in source.variants
     ]
     assert stored.finding.split() == source.finding.split()
+    # As a job gets it.
+    job = Plan.parse(stored.model_dump(mode="json"))
+    for variant in job.variants:
+        if variant.run:
+            assert job.runs[variant.run] == stored.runs[variant.run]
+            was, now = stored.runs[variant.run], job.runs[variant.run]
+            played = with_options(now, spelled_out(now, variant.options)).require_all_apply()
+            assert played.search == with_options(was, variant.options).search
+        else:
+            trained_source(
+                join(variant.planner, resolved_options(variant.planner, variant.options))
+            )
     assert (
         len(stored.seeds) >= 3 and not json.loads((folder / "summary.json").read_text())["failed"]
     )

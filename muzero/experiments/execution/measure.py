@@ -28,7 +28,13 @@ from muzero.experiments.spec.plan import FORMAT_VERSION, Measure, Plan, Variant
 from muzero.planners.base import RandomPlanner
 from muzero.runs import provenance
 from muzero.runs.agents import with_options
-from muzero.runs.planner_names import join, make_planner, opponent_for, weights_hash
+from muzero.runs.planner_names import (
+    join,
+    make_planner,
+    opponent_for,
+    resolved_options,
+    weights_hash,
+)
 from muzero.runs.storage.folder import Row, RunFolder
 from muzero.runs.train import train
 
@@ -117,7 +123,10 @@ def _player(plan: Plan, variant: Variant, work: Path) -> Player:
         raise UserError(f"the weights of {name} are not those that this experiment was made with")
     task = make_task(variant.measure.env)
     task = held_out(task) if variant.measure.what == "solved" else task
-    return Player(variant.name, make_planner(join(name, variant.options), task))
+    # Earlier releases stored the options of all parts, and those that do not apply are left out.
+    return Player(
+        variant.name, make_planner(join(name, resolved_options(name, variant.options)), task)
+    )
 
 
 def _measure(player: Player, measure: Measure, seed: int) -> Row:

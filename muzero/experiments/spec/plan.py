@@ -287,6 +287,14 @@ def _with_grid(variant: Variant) -> Variant:
     return variant.model_copy(update={"grid": grid})
 
 
+def _with_oracle(variant: Variant) -> Variant:
+    """Options are stored in full. Where `oracle` is missing, hidden state stopped no planner."""
+    settings = PLANNERS.get(variant.planner.lower(), (Settings,))[0]
+    if "oracle" not in settings.model_fields:
+        return variant
+    return variant.model_copy(update={"options": {"oracle": True} | variant.options})
+
+
 def read_plan(path: Path) -> Plan:
     values = read_toml(path, LARGEST_TEXT)
     version = check_version(values.get("format_version"), FORMAT_VERSION, path)
@@ -298,10 +306,8 @@ def read_plan(path: Path) -> Plan:
         v.run and v.run not in plan.runs for v in plan.variants
     ):
         raise UserError(f"{path} is damaged: it lacks seeds, variants or a variant's run")
-    if version == 1:
-        variants = list(map(_with_grid, plan.variants))
-        plan = plan.model_copy(update={"format_version": FORMAT_VERSION, "variants": variants})
-    return plan
+    variants = [_with_oracle(_with_grid(v) if version == 1 else v) for v in plan.variants]
+    return plan.model_copy(update={"format_version": FORMAT_VERSION, "variants": variants})
 
 
 def fingerprint(*values: Any) -> str:
