@@ -14,7 +14,7 @@ from muzero.config.loading import load_config
 from muzero.core.actions import Box, Choice
 from muzero.core.distributions import SquashedGaussian
 from muzero.core.types import Position
-from muzero.networks.support import Support
+from muzero.networks.support import SquashedSupport
 from muzero.training.acting.actors import Move, Phase, Turn, explore
 from muzero.training.losses import actor_loss
 from muzero.training.settings import CollectSettings
@@ -100,7 +100,7 @@ def test_climbing_finds_the_peak_and_keeps_a_spread_whatever_the_size_of_q(scale
 
 
 def test_log_bins_by_hand():
-    support = Support(math.e**2 - 1, 5, is_log=True)
+    support = SquashedSupport(math.e**2 - 1, 5, is_log=True)
     np.testing.assert_allclose(support.encode(1 - math.e**1.25), [0.25, 0.75, 0, 0, 0], atol=1e-5)
     assert support.decode(jnp.log(jnp.array([0, 0, 0, 0.5, 0.5]))) == pytest.approx(math.e**1.5 - 1)
 

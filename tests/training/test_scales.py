@@ -13,11 +13,11 @@ from tests.host.test_gymnasium import Doors
 
 def test_the_unit_is_the_mean_size_unless_one_reward_is_far_larger():
     sizes = RewardSizes(*jnp.zeros(3))
-    assert sizes.unit == 1
+    assert sizes.unit(200) == 1
     for rewards in ([0, -2, 0], [0, 0], [1, 6]):
         sizes = sizes.merged(RewardSizes.of(jnp.float32(rewards)))
-    assert sizes.unit == 3
-    assert RewardSizes.of(jnp.ones(9999).at[0].set(1e5)).unit == 500
+    assert sizes.unit(200) == 3
+    assert RewardSizes.of(jnp.ones(9999).at[0].set(1e5)).unit(200) == 500
 
 
 @pytest.mark.parametrize("scale", [0.001, 1000])

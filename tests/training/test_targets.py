@@ -104,7 +104,6 @@ def test_older_steps_get_shorter_value_targets():
     changes = {
         "discount": 1,
         "targets": {
-            "unroll": 1,
             "n_step": 3,
             "td_lambda": 1,
             "bootstrap": "search",

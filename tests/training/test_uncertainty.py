@@ -18,7 +18,9 @@ KEY = jax.random.key(0)
 
 def test_the_ensemble_counts_as_its_mean_less_its_spread():
     heads = Ensemble(policy_size=2, bins=5, members=2, pessimism=0.5)
-    logits, _ = heads.init_with_output(KEY, jnp.ones((3, 4)), method="value")
+    weights = heads.init(KEY, jnp.ones((3, 4)), method="value")
+    weights = jax.tree.map(lambda x: x + 0.1, weights)  # The last layer starts at 0.
+    logits = heads.apply(weights, jnp.ones((3, 4)), method="value")
     assert logits.shape == (3, 2, 5) and not np.allclose(logits[:, 0], logits[:, 1])
     assert heads.combine(jnp.float32([[1, 5]])) == 3 - 0.5 * 2
 
