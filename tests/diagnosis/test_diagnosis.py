@@ -146,6 +146,7 @@ def fields(value, path=""):
     return {path}.union(*(fields(item, f"{path}.{key}") for key, item in inner))
 
 
+@pytest.mark.long
 def test_the_report_stands_alone_and_keeps_text_as_text(tiny_run, tmp_path):
     run = shutil.copytree(tiny_run, tmp_path / "<script>&")
     report = muzero.diagnose(run, tmp_path / "out", episodes=2, most_simulations=1)

@@ -52,6 +52,7 @@ def test_a_round_robin_is_balanced():
     assert sum(a["returns"][:12]) == 0 and any(a["returns"][:12])
 
 
+@pytest.mark.long
 def test_grading_all_of_tictactoe():
     perfect, shallow = (muzero.grade(p, "tictactoe") for p in ("alphabeta", "alphabeta:depth=1"))
     assert (perfect["positions"], perfect["mistakes"], perfect["worst_results"]) == (

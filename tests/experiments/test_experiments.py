@@ -102,6 +102,7 @@ def test_reproduce_agrees_from_the_folder_alone_and_disagrees_once_it_is_tampere
     assert low < verdict["rows"][0]["new"] < high
 
 
+@pytest.mark.long
 def test_a_killed_experiment_goes_on_and_a_failed_run_stops_no_other(tmp_path):
     variants = '[[variant]]\nname = "sound"\n[[variant]]\nname = "faulty"\n'
     variants += 'env = "gym:tests.toys:NanCoin-v0"'
@@ -124,6 +125,7 @@ def test_a_killed_experiment_goes_on_and_a_failed_run_stops_no_other(tmp_path):
     ]
 
 
+@pytest.mark.long
 def test_an_experiments_own_runs_play_a_round_robin(tmp_path):
     rest = """seeds = 1
 measure = {what = "elo", episodes = 6}

@@ -62,6 +62,7 @@ def test_an_imported_module_and_a_data_file_count(project, tmp_path):
     )
 
 
+@pytest.mark.long
 def test_a_stale_run_is_trained_anew_even_for_a_new_job(project, tmp_path):
     tiny = "\n".join(f"set.{key} = {json.dumps(value)}" for key, value in TINY.items())
     (tmp_path / "a.toml").write_text(f'{FILE}preset = "gym"\n{tiny}')
@@ -72,6 +73,7 @@ def test_a_stale_run_is_trained_anew_even_for_a_new_job(project, tmp_path):
     assert project()[0]["table"][0]["curve_return"][0] == 3
 
 
+@pytest.mark.long
 def test_the_library_of_the_environment_counts(project, tmp_path):
     (tmp_path / "a.toml").write_text(
         FILE.replace("py:mine:Once", "openspiel:tic_tac_toe") + 'planner = "random"'
@@ -100,6 +102,7 @@ def test_the_package_the_libraries_and_an_opponents_weights_count(tmp_path, monk
     ]
 
 
+@pytest.mark.long
 def test_a_file_added_to_a_listed_folder_counts(project, tmp_path):
     (tmp_path / "levels").mkdir()
     (tmp_path / "helper.py").write_text('import os\nFACTOR = 1 + len(os.listdir("levels"))')

@@ -186,6 +186,7 @@ class Unseeded(Counter):
 
 
 @pytest.mark.parametrize("env", ["gym:MountainCar-v0:max_episode_steps=35", Unseeded])
+@pytest.mark.long
 def test_a_resumed_run_goes_on_with_its_episodes_if_they_repeat(env, tmp_path):
     given = {
         "env": env,

@@ -206,6 +206,7 @@ def test_the_gym_preset_holds_random_moves_unless_actions_are_continuous():
     assert held == [32, 1]
 
 
+@pytest.mark.long
 def test_alphazero_on_openspiel_resumes_to_the_same_weights(tmp_path):
     config = {"preset": "game", "env": "openspiel:mancala", **TINY}
     whole = muzero.train(config, tmp_path / "whole")

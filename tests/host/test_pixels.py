@@ -68,6 +68,7 @@ def test_stacks_from_the_replay_equal_those_that_the_agent_saw():
     assert np.any(stacks[..., 1])
 
 
+@pytest.mark.long
 def test_the_atari_pipeline_learns_from_motion_and_saves_only_what_was_played(tmp_path):
     config = {**SMALL, "steps": 3200}
     muzero.train(config, tmp_path, env=Drift, callbacks=[lambda row: row["env_steps"] >= 400])

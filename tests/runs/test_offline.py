@@ -60,6 +60,7 @@ def test_recorded_frames_are_those_that_the_environment_gave(tmp_path):
     np.testing.assert_array_equal(stored.observations["image"], [x["image"] for x in seen])
 
 
+@pytest.mark.long
 def test_offline_beats_random_data_with_no_environment_and_resumes(data, tmp_path):
     quick = TINY | {"data": data, "learn.updates": 30, "learn.batch_size": 32, "network.width": 16}
     quick |= {"learn.learning_rate": 0.01, "learn.final_rate": 1}

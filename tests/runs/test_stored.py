@@ -95,6 +95,7 @@ def test_renamed_parameters_keep_their_place_in_the_optimisers_vector(name):
 
 
 @pytest.mark.parametrize("version", [VERSION_1, VERSION_2], ids=lambda folder: folder.name)
+@pytest.mark.long
 def test_stored_results_reproduce(version, tmp_path):
     assert muzero.reproduce(version / "results", tmp_path / "new")["agrees"]
     stored = read_plan(version / "results/config.toml").variants

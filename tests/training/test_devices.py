@@ -9,6 +9,7 @@ import muzero
 from tests.helpers import CORES, python, start
 
 
+@pytest.mark.long
 def test_an_update_on_two_devices_equals_that_on_one():
     python(
         """

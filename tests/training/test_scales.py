@@ -21,6 +21,7 @@ def test_the_unit_is_the_mean_size_unless_one_reward_is_far_larger():
 
 
 @pytest.mark.parametrize("scale", [0.001, 1000])
+@pytest.mark.long
 def test_rewards_of_any_size_are_learned_and_valued_in_their_own_terms(scale, tmp_path):
     def env():
         return gymnasium.wrappers.TransformReward(Doors(), lambda reward: scale * reward)

@@ -40,7 +40,7 @@ def test_visits_under_fixed_limits_do_not_depend_on_the_unit(runs):
 
 def test_a_run_from_other_weights_finds_its_own_unit(runs, tmp_path):
     muzero.train("gym", tmp_path, env=doors(1), overrides=TINY | {"init": str(runs / "1024")})
-    assert muzero.load(tmp_path, env=doors(1)).weights.moments.rewards.unit == 1
+    assert muzero.load(tmp_path, env=doors(1)).weights.moments.rewards.unit(20) == 1
 
 
 def test_weights_for_another_spacing_of_values_give_a_warning(tiny_run, capsys):
