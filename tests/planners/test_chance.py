@@ -25,7 +25,7 @@ def value(planner, env, moves=""):
 
 @pytest.mark.parametrize(
     ("goal", "wins"),
-    [(10, 0.709424), (20, 0.615559), pytest.param(100, 0.530593, marks=pytest.mark.slow)],
+    [(10, 0.709424), (20, 0.615559), pytest.param(100, 0.530593, marks=pytest.mark.long)],
 )
 def test_expectimax_gives_pigs_values(goal, wins):
     """Neller and Presser, 2004, give 0.5306 for a goal of 100."""

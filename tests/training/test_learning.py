@@ -116,7 +116,7 @@ SWITCHES = {
         "network.channels": 2,
         "search.rule": "puct",
         "learn.symmetries": True,
-        "network.value_limit": 100,
+        "network.value_limit": 10_000,
     },
     "pig-alphazero": {"search.samples": 4, "replay.reanalyse": 1},
     "2048": {},
