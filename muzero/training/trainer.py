@@ -104,7 +104,7 @@ class Trainer:
 
         learner, replay, losses = self._update(span, done, learner, replay)
         self._range.check(losses, learner.weights)
-        stats = state.episode_stats.after(outcome)
+        stats = state.episode_stats.after(outcome, self.collector.ended)
         report = {"env_steps": (done + 1) * self.steps_per_iteration, **stats.report(), **losses}
         after = TrainState(np.array(done + 1), state.planned, learner, replay, episodes, stats)
         return after, report

@@ -79,6 +79,13 @@ def test_each_pass_has_every_step_once_with_its_return_and_history(tmp_path):
     assert (cut | (discount == 0))[:-1][np.diff(now) != 1].all()
 
 
+def test_the_logged_return_is_that_of_whole_episodes(tmp_path):
+    changes = TINY | {"data": dataset(tmp_path, 300), "collect.steps": 100, "replay.capacity": 800}
+    trainer = make_trainer(load_config("offline-cloning", changes | {"replay.warmup": 10**6}))
+    row = trainer.iterate(trainer.iterate(trainer.start())[0], range(9))[1]
+    assert (row["return"], row["episode_length"]) == (300, 300)
+
+
 def test_columns_read_as_flat_arrays(tmp_path):
     column = {"rewards": np.arange(7.0)[:, None], "terminations": (np.arange(7) == 6)[:, None]}
     steps = next(drawn(dataset(tmp_path, 7, **column), 1)).records

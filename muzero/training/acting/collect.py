@@ -14,12 +14,16 @@ from muzero.envs.host.vector import VectorEnv
 from muzero.networks.network import Weights
 from muzero.planners.policy import SearchPolicy
 from muzero.training.acting.actors import EVALUATION, Actor, Move, Phase, Turn
+from muzero.training.acting.episode_stats import Ended
 from muzero.training.devices import FIRST_AXIS, SECOND_AXIS, WHOLE, Devices, fetch
 from muzero.training.replay.ring import Experience, Record
 from muzero.training.settings import CollectSettings
 
 
 class Collector(Protocol):
+    ended: Ended | None = None
+    """The episodes that the last `collect` finished, unless its steps show that."""
+
     def start(self, key: Array) -> Any:
         """The first `episodes`: a pytree of [envs, ...]."""
 
@@ -67,7 +71,7 @@ class _Episodes(NamedTuple):
     seed: Array
 
 
-class JaxCollector:
+class JaxCollector(Collector):
     """All steps of all environments in one compiled scan."""
 
     def __init__(
@@ -154,7 +158,7 @@ def _fresh_turn(episode: Episode, random: np.random.Generator) -> Turn:
     return Turn(episode.reset(seed), 0, seed)
 
 
-class HostCollector:
+class HostCollector(Collector):
     """A Python loop over live environments, with one batched search per step."""
 
     def __init__(

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 RECENT_EPISODES = 20
+Ended = list[tuple[float, float]]  # the return and length of each episode
 
 
 class EpisodeStats(NamedTuple):
@@ -28,8 +29,12 @@ class EpisodeStats(NamedTuple):
         fresh = self.empty(len(self.running))
         return self._replace(running=fresh.running, side=fresh.side, moves=fresh.moves)
 
-    def after(self, records: Any) -> "EpisodeStats":
-        """`records` has each step's `reward`, `discount` and `truncated`, as [T, B]."""
+    def after(self, records: Any, ended: Ended | None = None) -> "EpisodeStats":
+        """`records` has each step's `reward`, `discount` and `truncated`, as [T, B].
+
+        Where those are pieces of episodes, the collector says which `ended`.
+        """
+        found = []
         running, side, moves, recent, lengths, episodes, rewarded = (np.array(x) for x in self)
         for reward, discount, truncated in zip(
             records.reward, records.discount, records.truncated, strict=True
@@ -38,10 +43,11 @@ class EpisodeStats(NamedTuple):
             side *= discount
             moves += 1
             for lane in np.flatnonzero(truncated | (discount == 0)):
-                place = episodes % RECENT_EPISODES
-                recent[place], lengths[place] = running[lane], moves[lane]
+                found.append((running[lane], moves[lane]))
                 running[lane], side[lane], moves[lane] = 0, 1, 0
-                episodes += 1
+        for episode in found if ended is None else ended:
+            recent[episodes % RECENT_EPISODES], lengths[episodes % RECENT_EPISODES] = episode
+            episodes += 1
         rewarded += np.count_nonzero(records.reward)
         return EpisodeStats(running, side, moves, recent, lengths, episodes, rewarded)
 

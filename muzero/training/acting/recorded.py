@@ -45,8 +45,9 @@ class Log:
                     f"{lengths[1]}, {count} and {lengths[0]}"
                 )
         # The return from the start of each block of steps, for the first player.
-        self._later = [0.0] * (count // _PIECE + 2)
+        self._later, self.total = [0.0] * (count // _PIECE + 2), 0.0
         for start in reversed(range(0, count, _PIECE)):
+            self.total += self._gains(start, min(start + _PIECE, count)).sum()
             self._later[start // _PIECE] = self._returns(start, start + 1)[0]
         for start in range(0, count, _AT_ONCE):
             with self._naming(start):
@@ -72,13 +73,16 @@ class Log:
         movers = np.ravel(players[start : min(stop, len(self))]).astype(int)
         return np.append(movers, (movers[-1] + 1) % self.task.num_players)[: len(steps)]
 
+    def _gains(self, start: int, stop: int) -> np.ndarray:
+        """The rewards of these steps, for the first player."""
+        return np.where(self._movers(start, stop), -1.0, 1.0) * self.rewards[start:stop]
+
     def _returns(self, start: int, stop: int) -> np.ndarray:
         """For the first player, from each of these steps."""
         block = -(-stop // _PIECE)
         end = min(block * _PIECE, len(self))
-        gains = np.where(self._movers(start, end), -1.0, 1.0) * self.rewards[start:end]
         returns = [self._later[block]]
-        for gain in reversed(gains.tolist()):
+        for gain in reversed(self._gains(start, end).tolist()):
             returns.append(gain + self.gamma * returns[-1])
         return np.array(returns[::-1][: stop - start])
 
@@ -161,7 +165,7 @@ def _pieces(logs: Logs, random: np.random.Generator) -> Iterator[_Piece]:
             yield cuts[number]
 
 
-class RecordedCollector:
+class RecordedCollector(Collector):
     """Each lane of the replay is filled with one piece after another. `player` only evaluates."""
 
     def __init__(
@@ -184,6 +188,7 @@ class RecordedCollector:
     def collect(
         self, weights: Weights, episodes: Any, key: Array, phase: Phase
     ) -> tuple[Any, Experience]:
+        self.ended = []
         lanes = list(map(self._next_steps, range(self.envs)))
         experience = jax.tree.map(lambda *lanes: np.stack(lanes, 1), *lanes)
         return episodes, self.devices.put(experience, SECOND_AXIS)
@@ -200,6 +205,8 @@ class RecordedCollector:
             log, start, stop = self.waiting[lane] or next(self.pieces)
             end = min(stop, start + wanted)
             parts.append(log.piece(start, end, end == stop))
+            if end == len(log) and self.ended is not None:
+                self.ended.append((log.total, end))
             self.waiting[lane], wanted = (
                 (log, end, stop) if end < stop else None,
                 wanted - (end - start),
