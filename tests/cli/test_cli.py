@@ -87,6 +87,7 @@ def test_a_users_mistake_exits_2_with_its_cause(cli, arguments, cause):
     assert (code, out) == (2, "") and cause in err and len(err.splitlines()) == 1
 
 
+@pytest.mark.long
 def test_an_endless_search_shows_progress_and_stops_on_ctrl_c():
     with start("analyze", "minimax", "--env=connect-four", "--moves=") as process:
         try:

@@ -76,6 +76,7 @@ def test_results_are_not_overwritten_unasked(stored):
         muzero.reproduce(stored, stored)
 
 
+@pytest.mark.long
 def test_reproduce_agrees_from_the_folder_alone_and_disagrees_once_it_is_tampered_with(
     stored, tmp_path
 ):

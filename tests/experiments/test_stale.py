@@ -40,6 +40,7 @@ def project(tmp_path):
     return run
 
 
+@pytest.mark.long
 def test_an_imported_module_and_a_data_file_count(project, tmp_path):
     (tmp_path / "a.toml").write_text(FILE + 'planner = "random"')
     summary, _ = project()

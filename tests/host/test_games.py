@@ -46,6 +46,7 @@ def is_true_of(kind, reason):
     return [holds for words, holds in facts.items() if words in reason] == [True]
 
 
+@pytest.mark.long
 def test_every_openspiel_game_plays_or_is_refused_with_a_true_reason():
     played = []
     for kind in pyspiel.registered_games():
@@ -216,6 +217,7 @@ def test_alphazero_on_openspiel_resumes_to_the_same_weights(tmp_path):
     assert resumed["params_sha256"] == whole["params_sha256"]
 
 
+@pytest.mark.long
 def test_muzero_trains_on_pettingzoo_and_takes_its_observations(tmp_path):
     muzero.train({"preset": "game", "env": "pettingzoo:tictactoe_v3", **TINY}, tmp_path)
     agent, seen = muzero.load(tmp_path), np.zeros((3, 3, 2), np.int8)

@@ -116,6 +116,7 @@ def test_each_dimension_keeps_to_its_mask(joined):
     assert set(muzero.evaluate("random", Dials(joined))["returns"]) == {0, 1}
 
 
+@pytest.mark.long
 def test_search_and_exploration_keep_to_the_masks_of_dimensions(tmp_path):
     assert muzero.evaluate("uct:simulations=8", Dials(), episodes=3)["returns"] == [1] * 3
     muzero.train(TINY, tmp_path, env=Dials, overrides={"collect.random_moves": 0.5})
@@ -173,6 +174,7 @@ def test_a_fault_in_a_process_is_named(error, words):
     envs.close()
 
 
+@pytest.mark.long
 def test_a_late_slip_leaves_the_last_checkpoint(tmp_path):
     count = iter(range(10**6))
 

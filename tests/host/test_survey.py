@@ -239,6 +239,7 @@ def test_a_config_without_show_turn_keeps_its_inputs():
     assert [step.observation.shape for step in shapes] == [(2,), (3,)]
 
 
+@pytest.mark.long
 def test_truth_and_diagnose_work_on_copies(tmp_path):
     muzero.train("cartpole", tmp_path, env=Lamp, overrides=TINY | {"steps": 40})
     agent = muzero.load(f"{tmp_path}:truth=all,simulations=16", Lamp)
@@ -278,6 +279,7 @@ class Hangs(Lamp):
         return super().step(action)
 
 
+@pytest.mark.long
 def test_a_hung_environment_does_not_stop_a_run_from_ending(tmp_path):
     changes = {"env": f"py:{__name__}:Hangs", "collect.processes": True, "replay.warmup": 300}
     process = start("train", "cartpole", "--out=run", *sets(TINY | changes), cwd=tmp_path)

@@ -27,6 +27,7 @@ def by_both_paths(monkeypatch, function):
         ("pretrained/cartpole:search=puct", None),
     ],
 )
+@pytest.mark.long
 def test_a_planner_finds_the_same_by_both_paths(planner, env, monkeypatch):
     jax.config.update("jax_disable_most_optimizations", True)
     (fused,), (plain,) = by_both_paths(

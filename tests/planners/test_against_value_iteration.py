@@ -62,6 +62,7 @@ def test_on_copies(spec, tasks, episodes):
         ("mppi:simulations=4000", in_gymnasium(RANDOM), 4),
     ],
 )
+@pytest.mark.long
 def test_with_rare_large_rewards(spec, env, episodes):
     """A sample can mislead, so only the exact planner must lose nothing."""
     allowed = 0.1 * regrets("random", in_gymnasium(RANDOM), RANDOM, 200).mean()

@@ -117,6 +117,7 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("pair", list(itertools.combinations(OPTIONS, 2)), ids="+".join)
+@pytest.mark.long
 def test_a_pair_agrees_with_the_exact_values_or_is_refused(pair):
     is_random = "chance" in pair
     options = dict(OPTIONS[x].split("=") for x in pair if OPTIONS[x])

@@ -35,6 +35,7 @@ def searched(env, states, rule, simulations, limits):
     return jax.jit(partial(run, simulations=simulations))(jax.random.key(0), root)
 
 
+@pytest.mark.long
 def test_what_is_proved_equals_alpha_beta_in_every_tictactoe_position():
     task = make_task("tictactoe")
     judge = Judge(task)

@@ -112,6 +112,7 @@ def test_the_same_config_gives_the_same_programs():
 
 
 @pytest.mark.parametrize("preset", BASES)
+@pytest.mark.long
 def test_a_key_that_applies_acts(preset):
     """Each key is tried on the first base that has its part."""
     (config, before), silent = base(preset), []

@@ -20,6 +20,7 @@ def lake():
     return gymnasium.wrappers.TransformReward(env, lambda reward: reward + 2)
 
 
+@pytest.mark.long
 def test_a_mapping_a_factory_callbacks_and_snapshots(tmp_path):
     rows = []
     config = {"preset": "gym", **TINY, "monitor.times": 5, "monitor": {"snapshots": True}}

@@ -152,6 +152,7 @@ class Gauges(gym.Env):
         return {"speed": 0, "fuel": 1}, float(action), True, False, {}
 
 
+@pytest.mark.long
 def test_a_run_remembers_its_spaces(tmp_path):
     muzero.record("random", Gauges, episodes=4, out=tmp_path / "logs")
     run, seen = tmp_path / "run", {"speed": 1, "fuel": 0}

@@ -35,6 +35,7 @@ def iterated(trainer, times=1):
     return state, row
 
 
+@pytest.mark.long
 def test_the_cross_entropy_method_trains_and_plays(examples, tmp_path):
     changes = {"search.planner": "py:cross_entropy:cem", "search.simulations": 24, "steps": 80}
     muzero.train("pendulum", tmp_path, overrides=TINY | changes)
@@ -56,6 +57,7 @@ def test_resets_move_the_weights_and_the_target_network_is_stored(examples, tmp_
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), got, wanted)
 
 
+@pytest.mark.long
 def test_the_bonus_counts_each_step_and_is_learned_but_never_reported(examples):
     trainer = trainer_of(**{"targets.bonus": "py:novelty:Counts"})
     state, _ = iterated(trainer, 2)
@@ -88,6 +90,7 @@ class Pair(muzero.Heads):
         return values.min(-1)
 
 
+@pytest.mark.long
 def test_own_targets_are_learned_by_own_heads_whose_frozen_layers_stay():
     changes = {"targets.maker": Constant, "network.heads": Pair, "learn.updates": 60}
     trainer = trainer_of(**changes, **{"learn.learning_rate": 0.03, "learn.weight_decay": 0.1})
@@ -140,6 +143,7 @@ class FirstAction(muzero.Rule):
         return jnp.int32(0), jax.nn.one_hot(0, 2)
 
 
+@pytest.mark.long
 def test_a_rule_that_decides_is_obeyed_and_a_warning_says_that_lookahead_drops_its_policy(
     tmp_path, capsys
 ):

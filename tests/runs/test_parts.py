@@ -49,6 +49,7 @@ class Noisy(muzero.Rule):
         return jnp.arange(2.0) * (1 if self.training else -1)
 
 
+@pytest.mark.long
 def test_objects_train_show_in_the_metrics_and_are_asked_for_again(tmp_path, capsys):
     parts = {"network.model": Pair, "search.backup": power_mean.make(3), "search.rule": Noisy()}
     changes = {

@@ -212,6 +212,7 @@ def test_unusable_lines_of_metrics_are_skipped(run):
     assert curves(run) == before
 
 
+@pytest.mark.long
 def test_a_state_with_no_legal_action_stops_training_and_play(tmp_path):
     class Stuck(toys.Table):
         def legal(self, state):

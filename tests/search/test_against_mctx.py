@@ -144,6 +144,7 @@ def test_the_walks_compile_to_kernels():
         ("muzero_policy", 33, 20, {"max_depth": 3}),
     ],
 )
+@pytest.mark.long
 def test_one_root_in_one_kernel_and_many_interleaved_equal_mctx(policy, batch, actions, options):
     inputs = problem(batch, actions)
     ours, theirs = (run(x, policy, *inputs, **options).search_tree for x in (mctx_api, mctx))
@@ -171,6 +172,7 @@ def test_a_kernel_takes_only_the_products_that_xla_emits_itself(rows, length, dt
     assert (lowered.compile()(*inputs) == 4 / length**2).all()
 
 
+@pytest.mark.long
 def test_sharded_roots_give_the_same_policy():
     python(
         """

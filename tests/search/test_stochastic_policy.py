@@ -58,6 +58,7 @@ def test_the_tree_equals_mctxs(wrapped):
     assert jax.tree.structure(ours) == jax.tree.structure(theirs)
 
 
+@pytest.mark.long
 def test_mctxs_own_test_passes():
     path = Path(mctx.__file__).parent / "_src/tests/policies_test.py"
     spec = importlib.util.spec_from_file_location("policies_test", path)

@@ -86,6 +86,7 @@ def test_the_range_follows_the_task(preset, changes, largest_return):
     assert size.value_limit >= largest_return * (size.largest_reward if size.scale_rewards else 1)
 
 
+@pytest.mark.long
 def test_a_limit_that_real_returns_pass_stops_the_run(tmp_path):
     with pytest.raises(muzero.UserError, match="pass network.value_limit = 2"):
         muzero.train("cartpole", tmp_path, overrides=TINY | {"network.value_limit": 2})

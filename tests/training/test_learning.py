@@ -155,6 +155,7 @@ SWITCHES = {
 
 
 @pytest.mark.parametrize("preset", sorted(presets().keys() - SWITCHES.keys()))
+@pytest.mark.long
 def test_the_other_presets_trace_as_they_are_shipped(preset, tmp_path):
     changes = {"replay.capacity": 20_000}
     if preset.startswith("offline"):

@@ -64,6 +64,7 @@ def test_the_best_legal_action_is_found_for_one_player_and_two(actions, discount
     assert found.value[0] == pytest.approx(value)
 
 
+@pytest.mark.long
 def test_the_value_target_mixes_lookahead_and_return_but_not_at_a_random_move():
     """An untrained model's Q is 0, and each real reward is 4."""
     one = learner(**{"targets.lookahead": 0.25})

@@ -133,6 +133,7 @@ def test_after_the_end_value_and_reward_are_learned_and_after_a_truncation_nothi
     assert ended["consistency_loss"] == cut["consistency_loss"] == 0
 
 
+@pytest.mark.long
 def test_a_truncated_step_bootstraps_from_the_current_network():
     trainer = make_trainer(
         load_config("cartpole", TINY | {"env": "pendulum", "replay.capacity": 80})

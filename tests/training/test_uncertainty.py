@@ -34,6 +34,7 @@ def test_the_bonus_falls_with_visits_and_ends_before_the_run_does():
 
 
 @pytest.mark.parametrize("model", ["learned", "simulator"])
+@pytest.mark.long
 def test_search_sees_the_exact_bonus_of_an_untried_move_and_only_in_training(model):
     changes = {"env": "deepsea:size=4", "model": model, "targets.bonus_weight": 8.0}
     trainer = make_trainer(load_config("explore", TINY | changes))
@@ -57,6 +58,7 @@ def test_search_sees_the_exact_bonus_of_an_untried_move_and_only_in_training(mod
     np.testing.assert_allclose(extra, [[8 / 4, 8], below], atol=1e-5)
 
 
+@pytest.mark.long
 def test_explore_trains_with_an_ensemble_and_slow_targets(tmp_path):
     changes = {"env": "deepsea:size=4", "network.value_heads": 3, "learn.target_rate": 0.1}
     muzero.train("explore", tmp_path, overrides=TINY | changes)

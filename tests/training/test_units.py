@@ -28,6 +28,7 @@ def runs(tmp_path_factory):
     return folder
 
 
+@pytest.mark.long
 def test_visits_under_fixed_limits_do_not_depend_on_the_unit(runs):
     options = "search=puct,q_range=limits,simulations=60"
     small, large = (
