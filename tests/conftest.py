@@ -42,10 +42,10 @@ def tiny_run(tmp_path_factory):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def little_to_collect():
-    """JAX's caches grow to millions of objects, which every full collection would go through."""
+def little_to_keep():
+    """Compiled programs would add up to gigabytes, and slow every collection of garbage."""
+    jax.clear_caches()
     gc.collect()
-    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
