@@ -25,6 +25,9 @@ TINY = {
     "monitor": {"times": 1, "games": 2},
 }
 
+# Listed now, since naming an unknown game later registers those that are written in Python.
+GAMES = pyspiel.registered_games()
+
 
 def is_true_of(kind, reason):
     if "needs parameters" in reason:
@@ -49,7 +52,7 @@ def is_true_of(kind, reason):
 @pytest.mark.long
 def test_every_openspiel_game_plays_or_is_refused_with_a_true_reason():
     played = []
-    for kind in pyspiel.registered_games():
+    for kind in GAMES:
         try:
             make_task(name := f"openspiel:{kind.short_name}")
         except muzero.UserError as error:
@@ -59,7 +62,7 @@ def test_every_openspiel_game_plays_or_is_refused_with_a_true_reason():
         game = pyspiel.load_game(kind.short_name)
         assert game.min_utility() <= result <= game.max_utility() or kind.short_name == "2048"
         played.append(kind.short_name)
-    assert (len(played), len(pyspiel.registered_games())) == (40, 126), "docs/games.md has these"
+    assert (len(played), len(GAMES)) == (40, 126), "docs/games.md has these"
 
 
 def test_every_classic_pettingzoo_game_plays_or_is_refused_with_a_true_reason():
