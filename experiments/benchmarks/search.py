@@ -103,7 +103,7 @@ def sampled_row(actions: int, rule_name: str) -> Row:
 
     from muzero.core.actions import Choice
     from muzero.core.distributions import Categorical
-    from muzero.dynamics.learned import learned_model
+    from muzero.core.types import Edge, Leaf
     from muzero.dynamics.sampled import Sampling
     from muzero.search import loop
     from muzero.search.rules.gumbel import Gumbel
@@ -118,15 +118,14 @@ def sampled_row(actions: int, rule_name: str) -> Row:
     rule = {"gumbel": Gumbel, "puct": Puct}[rule_name]()
 
     def search(sampling: Sampling | None, w: Any, state: Any) -> Any:
-        def dynamics(state: Any, action: Any) -> Any:
+        def model(key: Any, state: Any, action: Any) -> Any:
             hidden = jax.nn.relu(state @ w[0] + w[5][action])
-            return jnp.tanh(hidden @ w[1]), hidden @ w[4][:, 0] / 10
-
-        def evaluate(state: Any) -> Any:
+            state, reward = jnp.tanh(hidden @ w[1]), hidden @ w[4][:, 0] / 10
             hidden = jax.nn.relu(state @ w[2])
-            return hidden @ w[3], hidden @ w[4][:, 1]
+            logits, value = hidden @ w[3], hidden @ w[4][:, 1]
+            edge = Edge(reward, jnp.full_like(reward, 0.99), jnp.zeros(reward.shape, bool))
+            return edge, Leaf(state, logits, value, jnp.ones(logits.shape, bool))
 
-        model = learned_model(dynamics, evaluate, 0.99)
         root = model(keys[7], state, jnp.zeros(SAMPLED_BATCH, int))[1]
         if sampling:
             root, model = sampling.slots(keys[7], root), sampling.wrap(model)

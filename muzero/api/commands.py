@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, cast
 
@@ -22,12 +23,14 @@ from muzero.evaluation.positions import Case, Notation, read_positions
 from muzero.evaluation.puzzles import held_out, solve_puzzles
 from muzero.evaluation.statistics import estimate
 from muzero.evaluation.terminal_game import play_in_terminal
+from muzero.planners.agent import Agent
 from muzero.planners.alphabeta import AlphaBeta
 from muzero.planners.base import Branch, Decision, Planner
 from muzero.planners.expectimax import Expectimax
 from muzero.planners.worked_tree import TreeSolution, solve_lists
 from muzero.reports.drawing import gif as encode_gif
 from muzero.reports.drawing import tree_svg
+from muzero.reports.viewer.nodes import outline
 from muzero.reports.viewer.page import Watched, page
 from muzero.runs.agents import pretrained
 from muzero.runs.planner_names import (
@@ -167,7 +170,8 @@ def analyses(
             decision = Watched(chooser, str(planner), searches, is_alone=True).plan(case.position)
             write_atomically(Path(tree), page(title, searches))
         elif tree:
-            decision, root = chooser.outline(case.position)
+            draw = partial(outline, chooser) if isinstance(chooser, Agent) else chooser.outline
+            decision, root = draw(case.position)
             legend = _legend(chooser, root)
             write_atomically(Path(tree), tree_svg(root, title, legend))
         else:
@@ -277,6 +281,6 @@ def available() -> dict[str, dict[str, str]]:
     return {
         "presets": described,
         "environments": dict(ENVIRONMENTS),
-        "planners": {name: text for name, (_, text) in PLANNERS.items()},
+        "planners": {name: text for name, (_, text, _) in PLANNERS.items()},
         "pretrained": {name: described.get(Path(name).name, "") for name in pretrained()},
     }

@@ -20,8 +20,7 @@ from muzero.diagnosis.calibration import DEPTHS, calibration
 from muzero.diagnosis.findings import findings
 from muzero.diagnosis.model_errors import Play, Row
 from muzero.diagnosis.outcomes import outcome_distributions
-from muzero.diagnosis.paired import PARTS
-from muzero.diagnosis.swapped import swapped
+from muzero.dynamics.paired import PARTS, PairedDynamics
 from muzero.envs.host.copied import CopiedEnv
 from muzero.envs.names import EnvSpec
 from muzero.envs.simulators import can_simulate, simulator_of
@@ -101,7 +100,7 @@ def _strengths(
         with progress_bar("strength", len(points)) as bar:
             for point, found in zip(points, pool.map(returns, points), strict=True):
                 played[point] = found
-                bar.update(len(played))
+                bar(len(played))
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -165,15 +164,11 @@ def examine(agent: Agent, scope: Scope, episodes: int) -> Row:
         found["outcomes"] = outcome_distributions(task, policy, weights, play)
     elif task.simulator is not None:
         # The errors are measured along a tree, whichever planner the run has.
+        true, clips = policy.history.wrap(task.simulator), agent.config.targets.clip_rewards
+        paired = PairedDynamics(policy.dynamics, true, "none", agent.config.discount, clips, True)
         searcher = replace(policy.searcher, identity=None)
-        policy = replace(policy, searcher=searcher, planner=None).with_settings(backend="native")
-        probe = swapped(
-            policy,
-            task.simulator,
-            agent.config.discount,
-            agent.config.targets.clip_rewards,
-            measures=True,
-        )
+        probe = replace(policy, dynamics=paired, searcher=searcher, planner=None)
+        probe = probe.with_settings(backend="native")
         trees = model_errors.search_trees(probe, weights, play.before, scope.seed)
         found |= {
             "search": model_errors.along_search(trees),

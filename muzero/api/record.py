@@ -2,6 +2,7 @@
 
 import copy
 from contextlib import ExitStack, closing
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from muzero.core.files import contents, locked
 from muzero.core.progress import progress_bar
 from muzero.core.settings import Share
 from muzero.core.trust import takes_trust
+from muzero.core.turns import next_seat
 from muzero.core.types import Episode, Position, Task
 from muzero.envs import datasets
 from muzero.envs.dataset_writer import DatasetWriter
@@ -79,18 +81,18 @@ def _played(episode: Episode, seats: list[Player], seed: int) -> dict[str, Any]:
 
     play_episode(episode, seats, seed, watch=keep, turns=turns)
     before, actions, outcomes = zip(*turns, strict=True)
-    infos = {}
+    infos, discounts = {}, [x.discount for x in outcomes]
     if task.actions.mask_size:
         infos[datasets.MASK] = np.array([x.legal for x in (*before, outcomes[-1].position)], bool)
     if task.num_players == 2:
-        infos[datasets.PLAYER] = np.cumsum([0, *(x.discount < 0 for x in outcomes)]) % 2
+        infos[datasets.PLAYER] = np.array([*accumulate(discounts, next_seat, initial=0)])
     observation_space, action_space = _spaces(task)
     return {
         "seed": seed,
         "observations": _stacked(observation_space, seen),
         "actions": _stacked(action_space, list(map(task.decode, actions))),
         "rewards": np.array([x.reward for x in outcomes]),
-        "terminations": np.array([x.discount == 0 for x in outcomes]),
+        "terminations": np.equal(discounts, 0),
         "truncations": np.array([x.truncated for x in outcomes]),
         "infos": infos,
     }
@@ -143,7 +145,7 @@ def record(
             except UserError as error:
                 kept = f". {out} holds the {number:,} finished episodes" * bool(number)
                 raise UserError(f"{error}{kept}") from error
-            bar.update(number + 1)
+            bar(number + 1)
             if signals:
                 raise KeyboardInterrupt(
                     f"stopped. {out} holds the {number + 1:,} finished episodes"

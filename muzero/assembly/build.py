@@ -8,13 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from muzero.assembly import part_checks
 from muzero.assembly.learner import make_learner
-from muzero.assembly.parts import Parts, blaming, task_of
+from muzero.assembly.parts import Parts, of_kind, task_of
 from muzero.assembly.policy import for_training, make_policy
 from muzero.config.schema import Config
-from muzero.core.errors import UserError
-from muzero.core.settings import SettingError, is_users
+from muzero.core.errors import SettingError, UserError
+from muzero.core.settings import is_users
 from muzero.core.types import Task, Trajectory
 from muzero.envs.datasets import Dataset
 from muzero.evaluation.positions import read_games
@@ -76,14 +75,11 @@ def _player(
 
 
 def _from_dataset(name: str, task: Task, make_log: MakeLog) -> Logs:
-    try:
-        (dataset := Dataset(name)).require_fit(task)
-        logs = [
-            make_log(f"episode {number} of the dataset {name}", episode)
-            for number, episode in enumerate(dataset.trajectories())
-        ]
-    except UserError as error:
-        raise SettingError("data", str(error)) from None
+    (dataset := Dataset(name)).require_fit(task)
+    logs = [
+        make_log(f"episode {number} of the dataset {name}", episode)
+        for number, episode in enumerate(dataset.trajectories())
+    ]
     return lambda random: logs
 
 
@@ -92,8 +88,8 @@ def _from_source(parts: Parts, make_log: MakeLog) -> Logs:
     source = parts.make(key, settings)
 
     def draw(random: np.random.Generator) -> list[Log]:
-        with blaming(key, settings.source):
-            part_checks.require_kind(drawn := source(random), Trajectory, "a muzero.Trajectory")
+        with parts.blaming(key):
+            drawn = of_kind(source(random), Trajectory)
             return [make_log(f"an episode of {settings.source}", drawn)]
 
     return draw

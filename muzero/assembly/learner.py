@@ -2,17 +2,20 @@
 
 from dataclasses import replace
 from functools import cache, partial
+from typing import Any
 
 import jax
 import numpy as np
 import optax
 
 from muzero.assembly import part_checks
-from muzero.assembly.parts import Parts, blaming
+from muzero.assembly.parts import Parts
 from muzero.assembly.policy import plain
 from muzero.config.schema import Config
+from muzero.core import turns
 from muzero.core.actions import Box
-from muzero.core.settings import SettingError, is_users
+from muzero.core.errors import SettingError
+from muzero.core.settings import is_users
 from muzero.core.types import Task, offers
 from muzero.dynamics.sampled import DEFAULT_SAMPLES
 from muzero.envs.builtin.board import BoardGame
@@ -64,10 +67,7 @@ def _stored_step(config: Config, task: Task, policy: SearchPolicy) -> Record:
 def _maker(parts: Parts, discount: float) -> TargetMaker:
     config, targets = parts.config, parts.config.targets
     if targets.maker:
-        maker = parts.make("targets.maker", targets)
-        with blaming("targets.maker", targets.maker):
-            part_checks.require_kind(maker, TargetMaker, "a muzero.TargetMaker")
-        return maker
+        return parts.make("targets.maker", targets, TargetMaker)
     by_search, climbs = targets.bootstrap == "search", config.learn.policy == "gradient"
     if not (share := targets.lookahead):
         stops = config.collect.explores
@@ -86,14 +86,8 @@ def _maker(parts: Parts, discount: float) -> TargetMaker:
 
 
 def _own_optimizer(parts: Parts, settings: LearnSettings) -> Optimizer:
-    made = parts.make(
-        "learn.optimizer",
-        settings,
-        learning_rate=settings.learning_rate,
-        weight_decay=settings.weight_decay,
-    )
-    with blaming("learn.optimizer", settings.optimizer):
-        part_checks.require_kind(made, optax.GradientTransformation, "an optax transformation")
+    offered: Any = settings.model_dump(include={"learning_rate", "weight_decay"})
+    made = parts.make("learn.optimizer", settings, optax.GradientTransformation, **offered)
     return clipped(settings, made)
 
 
@@ -101,26 +95,25 @@ def _with_own_learning(learner: Learner, parts: Parts) -> Learner:
     targets, terms = learner.targets, dict[str, Loss]()
     if is_users(targets.value):
         target = parts.make("targets.value", targets)
-        with blaming("targets.value", targets.value):
+        with parts.blaming("targets.value"):
             part_checks.try_value_target(target, targets.n_step)
         learner = replace(learner, own_value_target=target)
     if targets.maker:
-        with blaming("targets.maker", targets.maker):
+        with parts.blaming("targets.maker"):
             part_checks.try_maker(learner)
     if targets.bonus == "counts":
         learner = replace(learner, bonus=Counts())
     elif targets.bonus:
-        learner = replace(learner, bonus=parts.make("targets.bonus", targets))
-        with blaming("targets.bonus", targets.bonus):
-            part_checks.require_kind(learner.bonus, Bonus, "a muzero.Bonus")
+        learner = replace(learner, bonus=parts.make("targets.bonus", targets, Bonus))
+        with parts.blaming("targets.bonus"):
             part_checks.try_bonus(learner)
     if is_users(learner.settings.optimizer):
         learner = replace(learner, make_optimizer=cache(partial(_own_optimizer, parts)))
-        with blaming("learn.optimizer", learner.settings.optimizer):
+        with parts.blaming("learn.optimizer"):
             part_checks.try_optimizer(learner)
     for name in learner.settings.losses:
-        made = parts.make("learn.losses", learner.settings, name)
-        with blaming("learn.losses", name):
+        made = parts.make("learn.losses", learner.settings, name=name)
+        with parts.blaming("learn.losses", name):
             for term in part_checks.as_losses(made):
                 if term.name in terms:
                     raise SettingError("learn.losses", f"two losses are called {term.name!r}")
@@ -139,7 +132,7 @@ def make_learner(parts: Parts, task: Task, policy: SearchPolicy) -> Learner:
                 "learn.symmetries needs discrete actions, and no network.history_actions",
             )
         symmetries = Symmetries(*env.symmetries())
-    discount = config.discount if task.num_players == 1 else -config.discount
+    discount = turns.assumed(config.discount, task.num_players)
     maker = _maker(parts, discount)
     learner = Learner(
         network,

@@ -4,14 +4,15 @@ import math
 from typing import Any
 
 import flax.linen as nn
+import jax
 
 from muzero.assembly import part_checks
-from muzero.assembly.parts import Parts, blaming
+from muzero.assembly.parts import Parts
 from muzero.config.schema import Config
 from muzero.core.actions import Box
 from muzero.core.distributions import distribution_for
-from muzero.core.errors import require_memory
-from muzero.core.settings import SettingError, is_users
+from muzero.core.errors import SettingError, require_memory
+from muzero.core.settings import is_users
 from muzero.core.types import Image, Task
 from muzero.envs.builtin.board import BoardGame
 from muzero.envs.builtin.hex import Hex
@@ -111,14 +112,8 @@ def _torso(kind: str, parts: Parts, task: Task, history: History) -> nn.Module:
         return Cells(size.width, size.blocks, size.channels)
     if kind == "mlp":
         return ResidualMlp(size.width, size.blocks)
-    torso = parts.make("network.torso", size)
-    with blaming("network.torso", size.torso):
-        part_checks.require_kind(torso, nn.Module, "a Flax module")
-    return (
-        Flattened(torso, (size.history,) * history.is_kept)
-        if size.flatten and not task.simulator
-        else torso
-    )
+    torso, frames = parts.make("network.torso", size, nn.Module), (size.history,) * history.is_kept
+    return Flattened(torso, frames) if size.flatten and not task.simulator else torso
 
 
 def _grid(config: Config, task: Task, frame: tuple[int, ...], transposes: bool) -> GridModel:
@@ -163,10 +158,7 @@ def _heads(parts: Parts, policy_size: int) -> Heads:
         return Ensemble(policy_size, size.value_bins, size.value_heads, size.pessimism)
     if not size.heads:
         return Heads(policy_size, size.value_bins)
-    heads = parts.make("network.heads", size, policy_size=policy_size, bins=size.value_bins)
-    with blaming("network.heads", size.heads):
-        part_checks.require_kind(heads, Heads, "a muzero.Heads")
-    return heads
+    return parts.make("network.heads", size, Heads, policy_size=policy_size, bins=size.value_bins)
 
 
 def _transition(config: Config, model: Model, heads: Heads) -> Transition:
@@ -203,7 +195,7 @@ def make_network(parts: Parts, task: Task, history: History) -> Network:
         _check_binary(config, task)
         model = BinaryModel(_torso(kind, parts, task, history))
     elif size.model:
-        model = parts.make("network.model", size)
+        model = parts.make("network.model", size, Model)
     elif size.layout == "grid":
         model = _grid(config, task, frame, bool(encoding and encoding.transposes))
     elif learned:
@@ -225,7 +217,7 @@ def make_network(parts: Parts, task: Task, history: History) -> Network:
     support = SquashedSupport if size.squashed_mean else Support
     network = Network(
         model,
-        Inputs(shape, size.normalize_observations, encoding, **image),
+        Inputs(shape, size.normalize_observations, encoding, history.is_kept, **image),
         distribution,
         support(size.value_limit, size.value_bins, is_log=size.value_spacing == "log"),
         heads,
@@ -234,12 +226,12 @@ def make_network(parts: Parts, task: Task, history: History) -> Network:
         size.largest_reward if size.scale_rewards else 0.0,
     )
     if size.model:
-        with blaming("network.model", size.model):
+        with parts.blaming("network.model"):
             part_checks.try_model(network)
     elif kind == "own":
-        with blaming("network.torso", size.torso):
-            part_checks.try_torso(network)
+        with parts.blaming("network.torso"):
+            jax.eval_shape(network.init, jax.random.key(0))
     if size.heads:
-        with blaming("network.heads", size.heads):
+        with parts.blaming("network.heads"):
             part_checks.try_heads(network)
     return network

@@ -8,8 +8,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from muzero.assembly.parts import of_kind
 from muzero.core.errors import UserError, cause_of
-from muzero.networks.model import Model
 from muzero.networks.network import AUXILIARY, RESERVED_NAMES, Network
 from muzero.planners.contract import Plan
 from muzero.planners.policy import SearchPolicy
@@ -19,7 +19,7 @@ from muzero.training.losses import Loss, term_value
 from muzero.training.targets.maker import Improved
 
 _BATCH = 3  # unlike any other axis is likely to be
-_FUNCTIONS = ("represent", "dynamics", "predict")
+_FUNCTIONS = ("remember", "represent", "dynamics", "predict")
 
 
 def _trace(function: Callable[[Any], Any]) -> Any:
@@ -36,11 +36,6 @@ def _require_shape(what: str, value: Any, shape: tuple[int, ...]) -> None:
         raise UserError(f"{what} must be an array of shape {list(shape)}, not {found}")
 
 
-def require_kind(part: Any, kind: type, name: str) -> None:
-    if not isinstance(part, kind):
-        raise UserError(f"expected {name}, got {part!r:.60}")
-
-
 def _require_batch(what: str, tree: Any, ndim: int | None = None) -> None:
     leaves = jax.tree.leaves(tree)
     if not leaves or any(
@@ -52,7 +47,6 @@ def _require_batch(what: str, tree: Any, ndim: int | None = None) -> None:
 
 def try_model(network: Network) -> None:
     model = network.model
-    require_kind(model, Model, "a muzero.Model")
     if sum(hasattr(getattr(type(model), name), "compact") for name in _FUNCTIONS) > 1:
         raise UserError("make its layers in setup(): several nn.compact methods would share names")
 
@@ -69,7 +63,7 @@ def try_model(network: Network) -> None:
             params.update(made["params"])
             return result
 
-        state = call("represent", network.inputs.blank(_BATCH))
+        state = call("represent", network.blank_input(lambda _, *given: call(*given), _BATCH))
         _require_batch("the state from represent()", state)
         if network.has_dynamics:
             actions = network.actions
@@ -92,10 +86,6 @@ def try_model(network: Network) -> None:
     _trace(lambda key: network(network.init(key), jnp.zeros((1, *network.inputs.shape))))
 
 
-def try_torso(network: Network) -> None:
-    _trace(network.init)
-
-
 def try_heads(network: Network) -> None:
     def run(key: Any) -> None:
         weights, bins = network.init(key), network.support.bins
@@ -115,7 +105,7 @@ def try_rule(policy: SearchPolicy) -> None:
     def run(key: Any) -> None:
         weights = policy.network.init(key)
         for training in (True, False):
-            policy.search(weights, key, policy.blank_position(), training)
+            policy.plan(weights, key, policy.blank_position(), training)
 
     _trace(run)
 
@@ -125,8 +115,8 @@ def try_planner(policy: SearchPolicy) -> None:
 
     def run(key: Any) -> None:
         positions = jax.tree.map(lambda x: x.repeat(_BATCH, 0), policy.blank_position())
-        plan = policy.plan(policy.network.init(key), key, positions, jnp.ones((), bool), 0.0)[0]
-        require_kind(plan, Plan, "a muzero.Plan")
+        plan = policy.plan(policy.network.init(key), key, positions, jnp.ones((), bool), 0.0)
+        of_kind(plan, Plan)
         _require_shape("its action", plan.action, (_BATCH, *actions.shape))
         _require_shape("its value", plan.value, (_BATCH,))
         if actions.num_discrete and not jnp.issubdtype(plan.action.dtype, jnp.integer):

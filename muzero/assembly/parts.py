@@ -7,9 +7,9 @@ from typing import Any
 
 from muzero.config.schema import Config
 from muzero.core import trust
-from muzero.core.errors import UserError, cause_of
+from muzero.core.errors import SettingError, UserError, cause_of
 from muzero.core.importing import import_named
-from muzero.core.settings import OBJECT, SettingError
+from muzero.core.settings import OBJECT
 from muzero.core.types import Task
 from muzero.envs.datasets import PREFIX, logged_task
 from muzero.envs.names import make_task
@@ -49,17 +49,12 @@ def task_of(config: Config) -> Task:
     return make_task(given_object(config, "env", name) if name.startswith(OBJECT) else name)
 
 
-@contextmanager
-def blaming(key: str, name: str) -> Iterator[None]:
-    """Report a fault in a user's code as one of that part."""
-    try:
-        yield
-    except SettingError:
-        raise
-    except Exception as error:
-        kind = _KINDS.get(key, key.split(".")[1])
-        cause = str(error) if isinstance(error, UserError) else cause_of(error)
-        raise SettingError(key, f"the {kind} {name} fails ({cause})") from error
+def of_kind(part: Any, kind: type) -> Any:
+    if not isinstance(part, kind):
+        foreign = {"Module": "a Flax module", "GradientTransformation": "an optax transformation"}
+        wanted = foreign.get(kind.__name__, f"a muzero.{kind.__name__}")
+        raise UserError(f"expected {wanted}, got {part!r:.60}")
+    return part
 
 
 def _parameters(factory: Callable[..., Any]) -> list[inspect.Parameter]:
@@ -76,21 +71,36 @@ class Parts:
         self.config = config
         self.unused = set(config.user)
 
-    def make(self, key: str, section: Any, name: str = "", **offered: Any) -> Any:
+    @contextmanager
+    def blaming(self, key: str, name: str = "") -> Iterator[None]:
+        """Report a fault in a user's code as one of that part."""
+        try:
+            yield
+        except SettingError:
+            raise
+        except Exception as error:
+            part = f"{_KINDS.get(key, key.split('.')[1])} {name or self.config.part_name(key)}"
+            cause = str(error) if isinstance(error, UserError) else cause_of(error)
+            raise SettingError(key, f"the {part} fails ({cause})") from error
+
+    def make(
+        self, key: str, section: Any, kind: type = object, name: str = "", **offered: Any
+    ) -> Any:
         """The part that `key` names. `section` is the table of the config that `key` is in.
 
         A factory with an argument named in `offered` gets that value.
         """
         name = name or self.config.part_name(key).strip()
         trust.require(name, self.config.origin.stored_in)
-        with blaming(key, name):
-            if not name.startswith(OBJECT):
-                made = import_named(name.partition(":")[2])
-            else:
+        with self.blaming(key, name):
+            if is_object := name.startswith(OBJECT):
                 made = given_object(self.config, key, name)
-                if not (inspect.isclass(made) or (key == "learn.optimizer" and callable(made))):
-                    return made
-            return made(**self._arguments(_parameters(made), section, offered))
+            else:
+                made = import_named(name.partition(":")[2])
+            is_factory = inspect.isclass(made) or (key == "learn.optimizer" and callable(made))
+            if is_factory or not is_object:
+                made = made(**self._arguments(_parameters(made), section, offered))
+            return of_kind(made, kind)
 
     def _arguments(
         self, parameters: list[inspect.Parameter], section: Any, offered: Mapping[str, Any]

@@ -7,13 +7,14 @@ from typing import Any
 
 from muzero.assembly import part_checks
 from muzero.assembly.networks import make_network
-from muzero.assembly.parts import Parts, blaming
+from muzero.assembly.parts import Parts
 from muzero.config.schema import Config
-from muzero.core.errors import UserError
-from muzero.core.settings import SettingError, is_users
+from muzero.core import turns
+from muzero.core.errors import SettingError, UserError
+from muzero.core.settings import is_users
 from muzero.core.types import Env, Task
-from muzero.diagnosis.swapped import swapped
 from muzero.dynamics.networked import Dynamics, LearnedDynamics, SimulatedDynamics
+from muzero.dynamics.paired import PairedDynamics
 from muzero.envs.datasets import PREFIX
 from muzero.envs.history import History
 from muzero.envs.host.contract import HostTask
@@ -23,7 +24,7 @@ from muzero.envs.survey import survey_of
 from muzero.networks.alphago import AlphaGoNetwork
 from muzero.networks.network import Network
 from muzero.planners.astar import AStar, require_plain_task
-from muzero.planners.mppi import Mppi, budget, require_one_player
+from muzero.planners.mppi import Mppi, require_one_player
 from muzero.planners.policy import SearchPolicy
 from muzero.planners.searcher import Searcher
 from muzero.planners.settings import SearchSettings
@@ -61,10 +62,13 @@ def _check_search(config: Config, search: SearchSettings, task: Task, env: Env |
 
 
 def _dynamics(config: Config, task: Task, env: Any, network: Network, history: History) -> Dynamics:
-    search, gamma = config.search, config.discount
+    search, gamma, clips = config.search, config.discount, config.targets.clip_rewards
     if config.is_learned:
-        discount = gamma if task.num_players == 1 else -gamma
-        return LearnedDynamics(network, discount, search.prior_temperature)
+        discount = turns.assumed(gamma, task.num_players)
+        learned = LearnedDynamics(network, discount, search.prior_temperature)
+        if env is None:
+            return learned
+        return PairedDynamics(learned, history.wrap(env), search.truth, gamma, clips)
     env = history.wrap(env)
     keeps_first = (search.planner, search.backend) == ("mcts", "mctx") and not env.deterministic
     if keeps_first:
@@ -74,12 +78,7 @@ def _dynamics(config: Config, task: Task, env: Any, network: Network, history: H
             "certain. Use backend = 'native'",
         )
     return SimulatedDynamics(
-        network,
-        env,
-        gamma,
-        search.prior_temperature,
-        search.rollout_weight,
-        config.targets.clip_rewards,
+        network, env, gamma, search.prior_temperature, search.rollout_weight, clips
     )
 
 
@@ -96,15 +95,14 @@ def _with_own_search(policy: SearchPolicy, parts: Parts) -> SearchPolicy:
             )
         policy = replace(policy, searcher=replace(policy.searcher, identity=identity))
     if is_users(search.rule):
-        rule = parts.make("search.rule", search)
+        rule = parts.make("search.rule", search, Rule)
         policy = replace(policy, searcher=replace(policy.searcher, own_rule=rule))
-        with blaming("search.rule", search.rule):
-            part_checks.require_kind(rule, Rule, "a muzero.Rule")
+        with parts.blaming("search.rule"):
             part_checks.try_rule(policy)
     chosen: Any = backup.BUILT_IN.get(search.backup)
     if chosen is None:
         chosen = parts.make("search.backup", search)
-        with blaming("search.backup", search.backup):
+        with parts.blaming("search.backup"):
             part_checks.try_backup(policy, chosen)
     return replace(policy, searcher=replace(policy.searcher, backup=chosen))
 
@@ -116,23 +114,15 @@ def _with_planner(policy: SearchPolicy, parts: Parts) -> SearchPolicy:
         return _with_own_search(policy, parts)
     if search.planner == "mppi":
         longest = search.horizon or search.max_depth or Mppi.longest
-        policy = replace(
-            policy, planner=Mppi(search.horizon, search.iterations, search.temperature, longest)
-        )
+        planner = Mppi(search.horizon, search.iterations, search.temperature, longest)
         env = policy.dynamics.simulator
         is_random = bool(policy.network.chance or (env and not env.deterministic))
-        calls = math.prod(
-            budget(search.simulations, search.horizon, search.iterations, longest, is_random)
-        )
-        if calls > search.simulations:
-            raise SettingError(
-                "search.simulations", f"with this horizon, mppi needs simulations={calls}"
-            )
-        return policy
+        planner.require_budget(search.simulations, is_random)
+        return replace(policy, planner=planner)
     if search.planner == "astar":
         return replace(policy, planner=AStar(search.weight))
-    policy = replace(policy, planner=parts.make("search.planner", search, search.planner))
-    with blaming("search.planner", search.planner):
+    policy = replace(policy, planner=parts.make("search.planner", search, name=search.planner))
+    with parts.blaming("search.planner", search.planner):
         part_checks.try_planner(policy)
     return policy
 
@@ -193,16 +183,9 @@ def make_policy(config: Config, task: Task, parts: Parts | None = None) -> Searc
         network = AlphaGoNetwork(**vars(network) | chosen)
     best = task.simulator.best_return if task.simulator else math.inf
     searcher = Searcher(config.search, network.distribution, size.value_limit, best_return=best)
-    policy = SearchPolicy(
-        network,
-        _dynamics(config, task, env, network, history),
-        searcher,
-        history,
-        copies=env if isinstance(env, CopiedEnv) else None,
-    )
-    if env is not None and config.is_learned:
-        policy = swapped(policy, env, config.discount, config.targets.clip_rewards)
-    return _with_planner(policy, parts)
+    dynamics = _dynamics(config, task, env, network, history)
+    copies = env if isinstance(env, CopiedEnv) else None
+    return _with_planner(SearchPolicy(dynamics, searcher, history, copies=copies), parts)
 
 
 def plain(network: Network) -> Network:

@@ -8,13 +8,13 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from muzero.core.trust import trusting
+from muzero.cli import show
 
 Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on stdout.")]
 Trust = Annotated[bool, Option("--trust", help="Import the code that a stored file names.")]
 
 
-def call(function: Callable[..., Any], *args: Any, trust: bool = False, **options: Any) -> Any:
+def call(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
     # A command that starts workers must not reserve the GPU memory that they need.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     from muzero.runs.process import cache_compilations
@@ -24,8 +24,15 @@ def call(function: Callable[..., Any], *args: Any, trust: bool = False, **option
     stdout = os.dup(1)
     os.dup2(2, 1)
     try:
-        with redirect_stdout(sys.stderr), trusting(trust):
+        with redirect_stdout(sys.stderr):
             return function(*args, **options)
     finally:
         os.dup2(stdout, 1)
         os.close(stdout)
+
+
+def answer(function: Callable[..., Any], shown: Callable[[Any], None], /, **options: Any) -> Any:
+    """Call the function with a command's arguments, which it has by the same names, and print."""
+    as_json = options.pop("json")
+    show.result(found := call(function, **options), as_json, shown)
+    return found

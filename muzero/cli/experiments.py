@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import muzero
 from muzero.cli import show
-from muzero.cli.calling import Json, Trust, call
+from muzero.cli.calling import Json, Trust, answer
 
 Workers = Annotated[int | None, Option(help="Processes at once; by default one per core.")]
 Executor = Annotated[str, Option(help="local or slurm.")]
@@ -30,19 +30,7 @@ def experiment(
     trust: Trust = False,
 ) -> None:
     """Run an experiment, or go on with one. Exits with 1 if a job failed."""
-    summary = call(
-        muzero.experiment,
-        file,
-        out,
-        workers=workers,
-        executor=executor,
-        dry_run=dry_run,
-        overwrite=overwrite,
-        keep_stale=keep_stale,
-        trust=trust,
-    )
-    show.result(summary, json, show.jobs if dry_run else show.findings)
-    if summary.get("failed"):
+    if answer(muzero.experiment, show.jobs if dry_run else show.findings, **locals()).get("failed"):
         raise typer.Exit(1)
 
 
@@ -59,18 +47,7 @@ def reproduce(
     trust: Trust = False,
 ) -> None:
     """Rerun stored results and compare. Exits with 1 if they disagree."""
-    verdict = call(
-        muzero.reproduce,
-        results,
-        out,
-        variant=variant,
-        seeds=seeds,
-        workers=workers,
-        executor=executor,
-        trust=trust,
-    )
-    show.result(verdict, json, show.reproduction)
-    if not verdict["agrees"]:
+    if not answer(muzero.reproduce, show.reproduction, **locals())["agrees"]:
         raise typer.Exit(1)
 
 
@@ -91,11 +68,8 @@ def report(
     from muzero.config.loading import parse_assignments
 
     settings = parse_assignments(assignments or [])
-    show.result(
-        call(muzero.report, results, out, format=kind, baseline=baseline, settings=settings),
-        json,
-        show.findings,
-    )
+    options = {"format": kind, "baseline": baseline, "settings": settings, "json": json}
+    answer(muzero.report, show.findings, results=results, out=out, **options)
 
 
 def tune(
@@ -108,13 +82,4 @@ def tune(
     trust: Trust = False,
 ) -> None:
     """Search for a config, or go on searching, and confirm the best on other seeds."""
-    found = call(
-        muzero.tune,
-        file,
-        out,
-        workers=workers,
-        executor=executor,
-        keep_stale=keep_stale,
-        trust=trust,
-    )
-    show.result(found, json, show.tuning)
+    answer(muzero.tune, show.tuning, **locals())

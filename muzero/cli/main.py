@@ -9,10 +9,11 @@ from typer import Argument, Option
 
 import muzero
 from muzero.cli import experiments, show
-from muzero.cli.calling import Json, Trust, call
+from muzero.cli.calling import Json, Trust, answer, call
 from muzero.core.errors import UserError
 from muzero.core.files import fresh_folder
 from muzero.core.progress import say
+from muzero.core.trust import trusting
 
 app = typer.Typer(
     help="Planning with learned models, from minimax to MuZero.",
@@ -71,11 +72,8 @@ def train(
     elif processes is not None or process_id is not None:
         raise UserError("--processes and --process-id need --coordinator")
     overrides = parse_assignments(assignments or [])
-    show.result(
-        call(muzero.train, config, out, seed=seed, overrides=overrides, resume=resume, trust=trust),
-        json,
-        show.training,
-    )
+    options = {"seed": seed, "overrides": overrides, "resume": resume, "trust": trust, "json": json}
+    answer(muzero.train, show.training, config=config, out=out, **options)
 
 
 @app.command("eval")
@@ -95,20 +93,7 @@ def evaluate(
     trust: Trust = False,
 ) -> None:
     """Play episodes with a planner, and report its return."""
-    options = {
-        "episodes": episodes,
-        "seed": seed,
-        "opponent": opponent,
-        "seat": seat,
-        "opening": opening,
-        "gif": gif,
-        "html": html,
-    }
-    show.result(
-        call(muzero.evaluate, planner, env, trust=trust, **options),
-        json,
-        lambda row: show.planners([row]),
-    )
+    answer(muzero.evaluate, lambda row: show.planners([row]), **locals())
 
 
 @app.command()
@@ -124,15 +109,7 @@ def record(
     trust: Trust = False,
 ) -> None:
     """Write a planner's episodes as a Minari dataset."""
-    options = {
-        "episodes": episodes,
-        "seed": seed,
-        "opponent": opponent,
-        "random_moves": random_moves,
-    }
-    show.result(
-        call(muzero.record, planner, env, out=out, trust=trust, **options), json, show.recorded
-    )
+    answer(muzero.record, show.recorded, **locals())
 
 
 @app.command()
@@ -153,18 +130,8 @@ def compare(
     trust: Trust = False,
 ) -> None:
     """Compare planners on the same start states, or in a round robin."""
-    out = out or fresh_folder(f"compare-{env or 'runs'}")
-    rows = call(
-        muzero.compare,
-        env,
-        planners or (),
-        episodes=episodes,
-        seed=seed,
-        opening=opening,
-        out=out,
-        trust=trust,
-    )
-    show.result(rows, json, show.planners)
+    out, planners = out or fresh_folder(f"compare-{env or 'runs'}"), planners or []
+    answer(muzero.compare, show.planners, **locals())
     say(f"The plot is {out / 'compare.png'}")
 
 
@@ -183,8 +150,9 @@ def analyze(
     from muzero.api.commands import analyses
 
     reports = analyses(planner, env, moves, positions, tree, seed)
-    while report := call(next, reports, None, trust=trust):
-        show.result(report, json, show.analysis if positions is None else show.verdict)
+    with trusting(trust):
+        while report := call(next, reports, None):
+            show.result(report, json, show.analysis if positions is None else show.verdict)
 
 
 @app.command()
@@ -200,16 +168,13 @@ def grade(
     trust: Trust = False,
 ) -> None:
     """Count a planner's mistakes against exact play, or the puzzles that it solves."""
-    report = call(
-        muzero.grade, planner, env, positions=positions, seed=seed, episodes=episodes, trust=trust
-    )
-    show.result(report, json, show.grades)
+    answer(muzero.grade, show.grades, **locals())
 
 
 @app.command()
 def check(env: Annotated[str, Option(help="The environment.")], json: Json = False) -> None:
     """Play a few random episodes of an environment, and say what they show."""
-    show.result(call(muzero.check_env, env), json, show.survey)
+    answer(muzero.check_env, show.survey, **locals())
 
 
 @app.command()
@@ -248,15 +213,7 @@ def diagnose(
 ) -> None:
     """Show what a learned model gets wrong, and what that costs."""
     out = out or fresh_folder(f"diagnose-{Path(run).name}")
-    options = {
-        "env": env,
-        "episodes": episodes,
-        "seed": seed,
-        "depth": depth,
-        "most_simulations": most_simulations,
-        "opponent": opponent,
-    }
-    show.result(call(muzero.diagnose, run, out, trust=trust, **options), json, show.diagnosis)
+    answer(muzero.diagnose, show.diagnosis, **locals())
     say(f"The report is {out / 'report.html'}")
 
 

@@ -13,16 +13,9 @@ from muzero.config.schema import DEFAULTS, PART_KEYS, Config
 from muzero.config.value_range import value_range
 from muzero.core import trust
 from muzero.core.actions import Box
-from muzero.core.errors import UserError, unknown
+from muzero.core.errors import SettingError, UserError, unknown
 from muzero.core.files import check_version, read_text, read_toml
-from muzero.core.settings import (
-    OBJECT,
-    SettingError,
-    flatten,
-    nest,
-    parse_value,
-    require_shallow,
-)
+from muzero.core.settings import OBJECT, flatten, nest, parse_value, require_shallow
 from muzero.core.types import Task
 from muzero.envs import datasets
 from muzero.envs.names import make_task
@@ -196,10 +189,7 @@ def _resolved(
     task = None
     if plain.get("env") and (asked or not stored_in or "network.value_limit" not in plain):
         trust.require(env := plain["env"], stored_in)
-        try:
-            task = make_task(str(env) if isinstance(env, int | float) else env)
-        except UserError as error:
-            raise SettingError("env", str(error)) from error
+        task = make_task(str(env) if isinstance(env, int | float) else env)
     holds = tuple(name for name in asked if task and _CONDITIONS[name](task))
     values = _merged(layers, holds) | {"format_version": FORMAT_VERSION}
     objects = _name_objects(values)

@@ -11,17 +11,8 @@ import tomli_w
 from pydantic import Field, JsonValue, PrivateAttr
 
 from muzero.config.migrations import FORMAT_VERSION, migrated
-from muzero.core.settings import (
-    AnyCase,
-    Part,
-    Seed,
-    SettingError,
-    Settings,
-    flatten,
-    is_users,
-    nest,
-    parse_value,
-)
+from muzero.core.errors import SettingError
+from muzero.core.settings import AnyCase, Part, Seed, Settings, flatten, is_users, nest, parse_value
 from muzero.core.types import Task
 from muzero.networks.settings import NetworkSettings
 from muzero.planners.settings import SearchSettings

@@ -75,6 +75,13 @@ class Actions(ABC):
     def spread(self, shares: Any) -> Any:
         """Uniform actions, from uniform numbers in (0, 1) of the same shape."""
 
+    def any_legal(self, random: np.random.Generator, legal: Any) -> Any:
+        """One uniformly drawn legal action, on the host."""
+        if not self.num_discrete:
+            return self.spread_legal(random.random(self.shape, np.float32), legal)
+        choices = np.asarray(legal).nonzero()[0]
+        return int(choices[random.integers(len(choices))])
+
     def random(self, key: Array, leading: tuple[int, ...]) -> Array:
         return self.spread(jax.random.uniform(key, leading + self.shape))
 

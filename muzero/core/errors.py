@@ -3,7 +3,8 @@
 import difflib
 import importlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,25 @@ assumed_memory: ContextVar[float | None] = ContextVar("assumed_memory", default=
 
 class UserError(Exception):
     """Bad input or a condition of the machine. Commands print the message and exit with 2."""
+
+
+class SettingError(UserError):
+    """A wrong key or value. `key` is dotted, so that a caller can tell which part is at fault."""
+
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+@contextmanager
+def about(place: Any, within: str = "") -> Iterator[None]:
+    """Put the place, such as a file or a key, in front of an error that does not start with it."""
+    try:
+        yield
+    except UserError as error:
+        if str(error).startswith(tuple(f"{place}{mark}" for mark in (":", ",", " is ", " has "))):
+            raise
+        raise UserError(f"{place}{within}: {error}") from None
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:

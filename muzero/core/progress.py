@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
@@ -11,7 +11,13 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 SECONDS_BETWEEN_LINES = 10
 
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False)
-_open_bars: list["Bar"] = []
+_columns = (
+    TextColumn("{task.description}", markup=False),
+    BarColumn(),
+    TextColumn("{task.fields[note]}", markup=False),
+    TimeElapsedColumn(),
+)
+_display = Progress(*_columns, console=_console, transient=True, refresh_per_second=4)
 
 
 def say(message: str) -> None:
@@ -25,44 +31,30 @@ def warn(message: str) -> None:
 warn_once = functools.cache(warn)
 
 
-class Bar:
-    def __init__(self, label: str, total: float | None, live: Progress | None, shown: bool) -> None:
-        self.label, self.total, self.live, self.shown = label, total, live, shown
-        self.task = live.add_task(label, total=total, note="") if live else None
-        self.printed_at = time.monotonic()
-
-    def update(self, done: float, note: str = "") -> None:
-        count = f"{done:,.0f}" + (f"/{self.total:,.0f}" if self.total else "")
-        if self.live and self.task is not None:
-            self.live.update(self.task, completed=done, note=f"{count}  {note}")
-        elif self.shown and time.monotonic() - self.printed_at > SECONDS_BETWEEN_LINES:
-            self.printed_at = time.monotonic()
-            say(f"{self.label}: {count}  {note}".rstrip())
+Bar = Callable[..., None]  # (done, note="")
 
 
 @contextmanager
 def progress_bar(label: str, total: float | None, shown: bool = True) -> Iterator[Bar]:
-    """A bar. Opened inside another, it becomes a second row of the same display."""
-    live = _open_bars[-1].live if _open_bars else None
-    owns_display = shown and live is None and _console.is_terminal
-    if owns_display:
-        live = Progress(
-            TextColumn("{task.description}", markup=False),
-            BarColumn(),
-            TextColumn("{task.fields[note]}", markup=False),
-            TimeElapsedColumn(),
-            console=_console,
-            transient=True,
-            refresh_per_second=4,
-        )
-        live.start()
-    bar = Bar(label, total, live if shown else None, shown)
-    _open_bars.append(bar)
+    """Opened inside another, it becomes a second row of the same display."""
+    is_live, printed_at = shown and _console.is_terminal, time.monotonic()
+
+    def update(done: float, note: str = "") -> None:
+        nonlocal printed_at
+        note = f"{done:,.0f}" + (f"/{total:,.0f}" if total else "") + f"  {note}"
+        if is_live:
+            _display.update(task, completed=done, note=note)
+        elif shown and time.monotonic() - printed_at > SECONDS_BETWEEN_LINES:
+            printed_at = time.monotonic()
+            say(f"{label}: {note}".rstrip())
+
+    if is_live:
+        task = _display.add_task(label, total=total, note="")
+        _display.start()
     try:
-        yield bar
+        yield update
     finally:
-        _open_bars.remove(bar)
-        if live and owns_display:
-            live.stop()
-        elif live and bar.task is not None:
-            live.remove_task(bar.task)
+        if is_live:
+            _display.remove_task(task)
+        if is_live and not _display.tasks:
+            _display.stop()

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self, get_args
 
 import pydantic
 
-from muzero.core.errors import UserError, unknown
+from muzero.core.errors import SettingError, UserError, unknown
 
 # Marks a choice among lower-case words, which may be typed in any case.
 AnyCase = pydantic.BeforeValidator(lambda x: x.strip().lower() if isinstance(x, str) else x)
@@ -40,14 +40,6 @@ def part_name(*built_in: str) -> pydantic.AfterValidator:
 
 def is_users(name: str) -> bool:
     return name.strip().lower().startswith(("py:", OBJECT))
-
-
-class SettingError(UserError):
-    """A wrong key or value. `key` is dotted, so that a caller can find it in a file."""
-
-    def __init__(self, key: str, message: str) -> None:
-        super().__init__(message)
-        self.key = key
 
 
 class Part(NamedTuple):

@@ -1,9 +1,4 @@
-"""The records and protocols that the parts share.
-
-One value convention holds everywhere. A value belongs to the player about to move and a reward to
-the player who just moved. A discount is positive if the same player moves next, negative if the
-opponent does, and 0 at termination. So a return is always G = reward + discount * G'.
-"""
+"""The records and protocols that the parts share. `turns.py` says whose each value is."""
 
 import math
 from abc import ABC, abstractmethod
@@ -174,7 +169,7 @@ def actions_of(env: Env) -> Actions:
 
 def count_outcomes(env: Env) -> int:
     """C, or 0 if the environment lists no outcomes."""
-    if not offers(env, "outcome_probabilities"):
+    if not offers(getattr(env, "_wrapped", env), "outcome_probabilities"):
         return 0
 
     def odds(key: Array) -> Array:

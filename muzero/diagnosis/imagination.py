@@ -7,7 +7,7 @@ import numpy as np
 
 from muzero.core.types import Position, Task, offers
 from muzero.diagnosis.model_errors import Play, Row, Unrolled, paired_states
-from muzero.diagnosis.paired import BEYOND, ENDED, GOING, ILLEGAL
+from muzero.dynamics.paired import BEYOND, ENDED, GOING, ILLEGAL
 from muzero.dynamics.sampled import Drawn
 from muzero.envs import history
 from muzero.search.tree import NO_NODE, ROOT, Tree

@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from muzero.core.turns import backed_up
 from muzero.core.types import Edge, Env, Episode, Leaf, Position
-from muzero.diagnosis.paired import BEYOND, ENDED, GOING, ILLEGAL, Errors, Paired, step_errors
+from muzero.dynamics.paired import BEYOND, ENDED, GOING, ILLEGAL, Errors, Paired, step_errors
 from muzero.dynamics.sampled import Drawn
 from muzero.envs.host.copied import CopiedEnv
 from muzero.evaluation.episodes import Player, Turn, derived_seed, play_episode
@@ -165,7 +166,7 @@ def real_returns(policy: SearchPolicy, weights: Weights, play: Play) -> np.ndarr
     returns, onward = np.zeros(len(play.reward)), dict(zip(lasts, final, strict=True))
     for t in reversed(range(len(returns))):
         later = onward[t] if t in onward else returns[t + 1]
-        returns[t] = play.reward[t] + play.discount[t] * later
+        returns[t] = backed_up(play.reward[t], play.discount[t], later)
     return returns
 
 
@@ -208,7 +209,7 @@ def along_play(unrolled: Unrolled) -> list[Row]:
 
 @partial(jax.jit, static_argnums=0)
 def _search(policy: SearchPolicy, weights: Weights, key: Array, positions: Position) -> Tree | None:
-    return policy.search(weights, key, positions).tree
+    return policy.plan(weights, key, positions).tree
 
 
 def search_trees(

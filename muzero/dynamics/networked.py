@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Protocol
 
 import jax
@@ -11,7 +10,6 @@ from jax import Array
 
 from muzero.core.chance import ChanceModel, wide_hash
 from muzero.core.types import Edge, Env, Identity, Leaf, Position, SearchModel
-from muzero.dynamics.learned import learned_model
 from muzero.dynamics.rollout import policy_rollout
 from muzero.dynamics.simulator import simulator_identity, simulator_model
 from muzero.networks.model import Model
@@ -20,6 +18,11 @@ from muzero.networks.transitions import SURE
 
 
 class Dynamics(Protocol):
+    """What search steps through. With no network, the weights are None."""
+
+    @property
+    def network(self) -> Any: ...
+
     @property
     def simulator(self) -> Env | None:
         """The environment whose state a position must hold, if any."""
@@ -28,10 +31,10 @@ class Dynamics(Protocol):
     def identity(self) -> Identity | None:
         """How states are compared, if they can be."""
 
-    def leaf(self, weights: Weights, positions: Position) -> Leaf:
-        """What the network says of real positions."""
+    def leaf(self, weights: Any, positions: Position) -> Leaf:
+        """What is known of real positions."""
 
-    def model(self, weights: Weights) -> SearchModel: ...
+    def model(self, weights: Any) -> SearchModel: ...
 
 
 @dataclass(frozen=True)
@@ -57,26 +60,25 @@ class LearnedDynamics:
         return Leaf(state, *self._evaluate(weights, state), positions.legal)
 
     def model(self, weights: Weights) -> SearchModel:
-        weights = self.network.prepare(weights)
-        dynamics = partial(self.network.state_and_reward, weights)
-        plain = learned_model(dynamics, partial(self._evaluate, weights), self.discount)
+        network, weights = self.network, self.network.prepare(weights)
 
         def step(key: Array, state: State, action: Array, *draws: Array) -> tuple[Edge, Leaf]:
-            return self._with_what_is_learned(weights, *plain(key, state, action, *draws))
+            assert network.transition is not None
+            state, reward = network.state_and_reward(weights, state, action, *draws)
+            outputs, value = self._evaluate(weights, state)
+            # Unless it has learned otherwise, no episode ends and every move is legal.
+            edge = Edge(reward, jnp.full_like(reward, self.discount), jnp.zeros(len(reward), bool))
+            legal = jnp.ones(outputs.shape, bool)
+            if network.learns_legality:
+                logits = network.legality(weights, state)
+                # The likeliest action always stays, so that search has one.
+                least = jnp.minimum(math.log((1 - SURE) / SURE), logits.max(-1, keepdims=True))
+                legal = logits >= least
+            edge = network.transition.edge(edge, state, network.support_of(weights))
+            return edge, Leaf(state, outputs, value, legal)
 
-        chance = self.network.chance
+        chance = network.chance
         return ChanceModel(step, chance.codes, estimates=True) if chance else step
-
-    def _with_what_is_learned(self, weights: Weights, edge: Edge, leaf: Leaf) -> tuple[Edge, Leaf]:
-        network = self.network
-        assert network.transition is not None
-        edge = network.transition.edge(edge, leaf.state, network.support_of(weights))
-        if network.learns_legality:
-            logits = network.legality(weights, leaf.state)
-            # The likeliest action always stays, so that search has one.
-            least = jnp.minimum(math.log((1 - SURE) / SURE), logits.max(-1, keepdims=True))
-            leaf = leaf._replace(legal=logits >= least)
-        return edge, leaf
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,15 @@ from jax import Array, lax
 from muzero.core.kernel import map_lanes, random_shares, random_word
 from muzero.core.types import Env, actions_of, offers
 from muzero.dynamics.simulator import Evaluator, step_key
+from muzero.envs.host.copied import CopiedEnv
 
 
 def random_rollout(env: Env, state: Any, seed: Array, horizon: int, gamma: float) -> Array:
     """Σ (Π γ·d) · r over at most `horizon` uniformly random legal moves."""
     if offers(env, "playout") and horizon >= env.max_steps and gamma == 1:
         return jnp.float32(env.playout(state, seed))
+    if isinstance(env, CopiedEnv):
+        return env.rollout(state, seed, horizon, gamma)
     actions = actions_of(env)
 
     def pick(state: Any, time: Array) -> Array:

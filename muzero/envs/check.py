@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from muzero.core import turns
 from muzero.core.errors import UserError, cause_of
 from muzero.core.types import Env, actions_of, offers
 
@@ -149,7 +150,7 @@ def _play(env: Env, episodes: int) -> Iterator[str]:
     look = jax.jit(lambda state: (env.observe(state), env.legal(state)))
     matches = offers(env, "outcome_probabilities") and jax.jit(partial(_matches, env))
     random, actions = np.random.default_rng(0), actions_of(env)
-    discounts, turn_passed, ended = ((0, 1), (0, 1, -1))[env.num_players - 1], False, False
+    discounts, turn_passed, ended = turns.discounts(env.num_players), False, False
     for episode in range(episodes):
         state = env.reset(jax.random.key(episode))
         for time in range(min(env.max_steps, _MOST_STEPS)):
@@ -158,13 +159,10 @@ def _play(env: Env, episodes: int) -> Iterator[str]:
                 yield "observe() returned NaN or infinity"
             if env.pixel_max and not np.isin(observation, range(env.pixel_max + 1)).all():
                 yield "observe() returned other than whole numbers from 0 to pixel_max"
-            if not actions.num_discrete:
-                action = actions.spread(random.random(actions.shape, np.float32))
-            elif np.any(legal):
-                action = np.int32(random.choice(np.flatnonzero(legal)))
-            else:
+            if actions.num_discrete and not np.any(legal):
                 yield "legal() allows no action in a state that is not finished"
                 break
+            action: Any = np.asarray(actions.any_legal(random, legal), actions.dtype)
             if matches and (time < 5 or time % 20 == 0):
                 found = jax.device_get(matches(state, action, 1000 * episode + time))
                 if faults := list(_outcome_faults(*found)):
@@ -179,7 +177,7 @@ def _play(env: Env, episodes: int) -> Iterator[str]:
                     f"{env.num_players} it must be one of {discounts}; γ belongs in the config"
                 )
                 return
-            turn_passed |= bool(discount < 0)
+            turn_passed |= bool(turns.next_seat(0, discount))
             if discount == 0:
                 ended = True
                 break

@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array
 
 from muzero.core.actions import Actions
-from muzero.core.types import Env, Position, Step, offers
+from muzero.core.types import Env, Position, Step
+from muzero.envs.wrappers import Wrapper
 
 
 class State(NamedTuple):
@@ -49,8 +50,7 @@ class History:
         return observation + (self.length,) * self.is_kept
 
     def wrap(self, env: Env) -> Env:
-        kind = _WithOutcomes if offers(env, "outcome_probabilities") else _WithHistory
-        return kind(env, self) if self.is_kept else env
+        return _WithHistory(env, self) if self.is_kept else env
 
     def recalled(self, position: Position) -> Position:
         """A position of a live episode as `wrap` would have it."""
@@ -69,34 +69,19 @@ class History:
         return Position(State(position.state, frames), frames, position.legal)
 
 
-class _WithHistory(Env):
+class _WithHistory(Wrapper):
     def __init__(self, env: Env, history: History) -> None:
-        self.env, self.history = env, history
-        self.num_actions, self.action_space = env.num_actions, env.action_space
-        self.num_players, self.max_steps = env.num_players, env.max_steps
-        self.deterministic, self.best_return = env.deterministic, env.best_return
+        super().__init__(env)
+        self.history = history
 
     def _pushed(self, inner: Any, action: Array | None, frames: Array | None) -> State:
-        return State(inner, self.history.pushed(frames, self.env.observe(inner), action, jnp))
+        return State(inner, self.history.pushed(frames, self._wrapped.observe(inner), action, jnp))
 
     def reset(self, key: Array) -> State:
-        return self._pushed(self.env.reset(key), None, None)
+        return self._pushed(self._wrapped.reset(key), None, None)
 
-    def step(self, state: State, action: Array, key: Array) -> Step:
-        step = self.env.step(state.inner, action, key)
-        return step._replace(state=self._pushed(step.state, action, state.frames))
+    def after(self, state: State, action: Array, inner: Step) -> Step:
+        return inner._replace(state=self._pushed(inner.state, action, state.frames))
 
     def observe(self, state: State) -> Array:
         return state.frames
-
-    def legal(self, state: State) -> Array:
-        return self.env.legal(state.inner)
-
-
-class _WithOutcomes(_WithHistory):
-    def outcome_probabilities(self, state: State, action: Array) -> Array:
-        return self.env.outcome_probabilities(state.inner, action)
-
-    def step_with_outcome(self, state: State, action: Array, outcome: Array) -> Step:
-        step = self.env.step_with_outcome(state.inner, action, outcome)
-        return step._replace(state=self._pushed(step.state, action, state.frames))

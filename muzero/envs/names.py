@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium
 
 from muzero.core import trust
-from muzero.core.errors import UserError, cause_of, unknown
+from muzero.core.errors import UserError, about, cause_of, unknown
 from muzero.core.importing import import_from_working_directory, import_named
 from muzero.core.settings import parse_options, parse_value
 from muzero.core.types import Env, Task
@@ -169,10 +169,8 @@ def _built_in(kind: str, rest: str) -> Task:
         raise unknown(
             "environment", kind, [*BUILT_IN, *(x for x in ENVIRONMENTS if x[-1].isupper())]
         )
-    try:
+    with about(name):
         return JaxTask(name, BUILT_IN[kind].parse(parse_options(rest)).make())
-    except UserError as error:
-        raise UserError(f"{name}: {error}") from None
 
 
 def make_env(name: str) -> Env:

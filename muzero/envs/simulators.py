@@ -38,6 +38,8 @@ def to_plan_on(task: Task, is_oracle: bool, doubts: bool = True, adapts: bool = 
         raise UserError(
             f"{reason}. Learn a model, or ask for an oracle with the option oracle=true"
         )
-    if isinstance(task, HostTask) and task.real_step is not certain_step:
-        task.real_step = certain_step if env.deterministic and not adapts else faithful_step
+    if isinstance(env, CopiedEnv):
+        env.checks_chance &= not adapts
+        if env.task.real_step is not certain_step:
+            env.task.real_step = certain_step if env.checks_chance else faithful_step
     return env

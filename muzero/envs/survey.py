@@ -78,10 +78,7 @@ class Survey:
 
     def _move(self, position: Position, step: int, variant: int) -> Any:
         """The same in equal positions, so that episodes which start alike stay alike."""
-        shares, actions = np.random.default_rng([step, variant]), self.task.actions
-        if actions.num_discrete:
-            return int(shares.choice(np.flatnonzero(position.legal)))
-        return actions.spread_legal(shares.random(actions.shape, np.float32), position.legal)
+        return self.task.actions.any_legal(np.random.default_rng([step, variant]), position.legal)
 
     def _played_on(self, episode: Episode, seed: int, steps: int = _STEPS) -> _Trace:
         trace, began = _Trace(seed, episode.position, [], []), time.monotonic()

@@ -12,6 +12,7 @@ import numpy as np
 
 from muzero.core.errors import UserError
 from muzero.core.progress import progress_bar
+from muzero.core.turns import for_seat, next_seat
 from muzero.core.types import Episode, Outcome, Position, Task
 from muzero.planners.base import Decision, Planner, RandomPlanner
 
@@ -77,7 +78,7 @@ def random_opening(
         position, seat = episode.reset(seed), 0
         for _ in range(moves):
             outcome = episode.step(chooser.plan(position).action)
-            position, seat = outcome.position, seat ^ (outcome.discount < 0)
+            position, seat = outcome.position, next_seat(seat, outcome.discount)
             if outcome.over:
                 break
         else:
@@ -107,12 +108,12 @@ def play_episode(
             turns.append((position, action, outcome))
         if not math.isfinite(outcome.reward):
             raise UserError(f"{task.name} returned a NaN or infinite reward")
-        total += -outcome.reward if seat else outcome.reward
+        total += for_seat(outcome.reward, seat)
         if outcome.over:
             break
-        position, seat = outcome.position, seat ^ (outcome.discount < 0)
-    for player, gain in zip(seats, (total, 0 - total), strict=False):
-        player.returns.append(gain)
+        position, seat = outcome.position, next_seat(seat, outcome.discount)
+    for seat, player in enumerate(seats):
+        player.returns.append(for_seat(total, 0, seat))
     return total
 
 
@@ -148,7 +149,7 @@ def play_episodes(
 
             play_episode(episode, seats, derived_seed(seed, start), opening, watch)
             total += player.returns[-1]
-            bar.update(i + 1, f"mean return {total / (i + 1):.3g}")
+            bar(i + 1, f"mean return {total / (i + 1):.3g}")
 
 
 def round_robin(players: Sequence[Player], games: int, seed: int, opening: int) -> np.ndarray:
@@ -160,7 +161,7 @@ def round_robin(players: Sequence[Player], games: int, seed: int, opening: int) 
     pairs = list(itertools.combinations(range(len(players)), 2))
     with progress_bar("matches", len(pairs)) as bar:
         for done, (a, b) in enumerate(pairs):
-            bar.update(done)
+            bar(done)
             play_episodes(players[a], players[b], 2 * len(points), seed, opening)
             signs = np.sign(players[a].returns[-2 * len(points) :])
             points[:, a, b] = (signs + 1).reshape(-1, 2).sum(1) / 2

@@ -169,5 +169,5 @@ def grade_cases(
                 if lost := judge.value_lost(case, action):
                     played = judge.task.action_name(action)
                     mistakes.append({"moves": case.moves, "played": played, "value_lost": lost})
-                bar.update(len(actions), f"{len(mistakes)} mistakes")
+                bar(len(actions), f"{len(mistakes)} mistakes")
     return actions, mistakes

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from muzero.core.errors import UserError
+from muzero.core.errors import UserError, about
 from muzero.core.files import read_text
 from muzero.core.types import Position, Task
 from muzero.envs.builtin.connect_four import ConnectFour
@@ -163,10 +163,8 @@ def read_positions(path: Path, task: Task, seed: int = 0) -> list[Case]:
         raise UserError(f"a positions file needs a game or a JAX environment, not {task.name}")
     notation, cases = Notation(task), []
     for place, text in position_lines(path):
-        try:
+        with about(place):
             cases.append(notation.line(text, seed))
-        except UserError as error:
-            raise UserError(f"{place}: {error}") from None
     return cases
 
 
@@ -174,8 +172,6 @@ def read_games(path: Path, task: Task) -> list[list[int]]:
     """The actions of each game, finished or not."""
     notation, games = Notation(task), []
     for place, text in position_lines(path):
-        try:
+        with about(place):
             games.append(notation.follow(text.partition(_SCORES)[0])[0])
-        except UserError as error:
-            raise UserError(f"{place}: {error}") from None
     return games

@@ -54,7 +54,7 @@ def solve_puzzles(player: Player, episodes: int | None, seed: int) -> dict[str, 
                 solved += 1
                 with suppress(TooLarge):
                     excess.append(player.moves - before - env.shortest(jax.device_get(first.state)))
-            bar.update(number + 1, f"solved {solved}")
+            bar(number + 1, f"solved {solved}")
     interval = binomtest(solved, episodes).proportion_ci(method="wilson")
     return {
         "episodes": episodes,

@@ -46,11 +46,11 @@ def _execute(jobs: list[Job], executor: Executor, keep_stale: bool) -> list[Job]
         say(f"{count} of {len(jobs)} jobs are already done, in {jobs[0].work}")
     launch(executor, todo, keep_stale)
     with progress_bar("jobs", len(jobs), bool(todo)) as bar:
-        bar.update(count)
+        bar(count)
         while count < len(jobs):
             time.sleep(executor.pause)
             for job in executor.ended():
-                bar.update(count := count + 1, job.label)
+                bar(count := count + 1, job.label)
                 if not job.is_done:
                     failed.append(job)
                     say(f"failed: {job.label}: {job.failure()} (see {job.file('.log')})")

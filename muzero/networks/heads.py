@@ -6,8 +6,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-# The classes of a learned discount: the opponent moves next, the end, the same player moves next.
-DISCOUNTS = (-1.0, 0.0, 1.0)
+from muzero.core.turns import DISCOUNTS
+
 _MEMBER_WIDTH = 32
 
 

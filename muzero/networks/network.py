@@ -14,6 +14,7 @@ from muzero.core.distributions import Distribution
 from muzero.networks.chance import ChanceCodes, Happened
 from muzero.networks.heads import Heads
 from muzero.networks.inputs import Inputs
+from muzero.networks.memory import recalled
 from muzero.networks.model import Model
 from muzero.networks.moments import Moments, RewardSizes
 from muzero.networks.support import Support
@@ -82,8 +83,14 @@ class Network:
 
     def _represent(self, call: Call, moments: Moments, observation: Array) -> State:
         seen, transposed = self.inputs.prepare(moments, observation)
-        state = State(call(self.model, "represent", seen), transposed, step={})
+        memory = recalled(call, self.model, self.inputs, seen, observation)
+        state = State(call(self.model, "represent", memory), transposed, step={})
         return self.transition.start(state, len(seen)) if self.transition else state
+
+    def blank_input(self, call: Call, batch: int) -> Any:
+        """Something with the shape of what h gets."""
+        blank = self.inputs.blank(batch)
+        return recalled(call, self.model, self.inputs, blank, blank)
 
     def _dynamics(
         self, call: Call, state: State, action: Array, draws: Any, happened: Any
@@ -141,7 +148,7 @@ class Network:
 
         That is whatever h puts in the Flax collection "prepared".
         """
-        blank = self.inputs.blank(1)
+        blank = self.blank_input(_applying(weights), 1)
         _, found = self.model.apply(
             {"params": weights.params}, blank, method="represent", mutable="prepared"
         )

@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from muzero.core.turns import DISCOUNTS, END
 from muzero.core.types import Edge
 from muzero.networks.chance import ChanceCodes
-from muzero.networks.heads import DISCOUNTS
 from muzero.networks.model import Model
 from muzero.networks.prefix import Prefix, ValuePrefix, prefix_sums
 from muzero.networks.support import Support
@@ -141,7 +141,7 @@ class LearnedDiscount(_Wrapper):
         return state._replace(step=state.step | {"discount": logits}), features
 
     def edge(self, edge: Edge, state: State, support: Support) -> Edge:
-        ends = jax.nn.softmax(state.step["discount"])[:, DISCOUNTS.index(0)] > SURE
+        ends = jax.nn.softmax(state.step["discount"])[:, DISCOUNTS.index(END)] > SURE
         discount = jnp.where(ends, 0, jnp.abs(edge.discount) * expected_discount(state))
         return self.inner.edge(edge._replace(discount=discount, terminal=ends), state, support)
 

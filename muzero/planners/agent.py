@@ -1,6 +1,8 @@
-"""A trained network with its search."""
+"""Dynamics, a planner and any weights, compiled and put to play."""
 
 import functools
+import math
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -11,15 +13,16 @@ import numpy as np
 from jax import Array
 
 from muzero.core.errors import UserError
-from muzero.core.kernel import on_one_device
+from muzero.core.kernel import on_one_device, using_cpu
 from muzero.core.types import Env, Position, Task
+from muzero.envs.host.copied import CopiedEnv
 from muzero.networks.network import Network, State, Weights
-from muzero.planners.base import Branch, Decision, Planner
-from muzero.planners.continued import ContinuedSearch
+from muzero.planners.base import Decision, Planner
+from muzero.planners.contract import Plan
+from muzero.planners.lasting import LastingSearch
 from muzero.planners.observer import Observer
-from muzero.planners.outline import outline_tree
+from muzero.planners.packed import Packed
 from muzero.planners.policy import SearchPolicy, require_tree_memory
-from muzero.planners.table import Table, decision_of
 from muzero.search.tree import Tree
 
 _NODES_PER_BATCH = 65_536
@@ -52,16 +55,9 @@ class _Viewable(SearchResult):
         return SearchResult, tuple(self)
 
 
-@on_one_device()
-def _search(
-    policy: SearchPolicy, weights: Weights, key: Array, positions: Position
-) -> tuple[tuple[Array, Array | None], Tree | None]:
-    searched = policy.search(weights, key, positions)
-    return searched.table(), searched.tree
-
-
-_with_tree = jax.jit(_search, static_argnums=0)
-_without_tree = jax.jit(lambda *args: _search(*args)[0], static_argnums=0)
+@functools.partial(jax.jit, static_argnums=0)
+def _plan(policy: SearchPolicy, *given: Any) -> Packed:
+    return Packed.of(policy.plan(*given), policy.searcher.films)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
@@ -101,16 +97,20 @@ class Agent(Planner):
     view: Any = staticmethod(lambda *_: None)  # (agent, position, its seed and draws) -> HTML
 
     def __init__(
-        self, task: Task, policy: SearchPolicy, weights: Weights, env: Env | None = None
+        self, task: Task, policy: SearchPolicy, weights: Any, env: Env | None = None
     ) -> None:
         """`env` is the simulator to plan on, where `task` has none of its own."""
         super().__init__(task)
-        require_tree_memory(policy, 1)
-        self.policy, self._weights = policy, jax.device_put(weights)
-        self.env = policy.copies or task.simulator or env
+        self._weights = jax.device_put(weights)
         self.sees_state = policy.dynamics.simulator is not None
+        self.env = policy.copies if isinstance(policy.copies, CopiedEnv) else task.simulator or env
         self._observer = Observer(task, policy.history, self.env)
-        self._continued = ContinuedSearch(policy) if policy.lasts else None
+        self._use(policy)
+
+    def _use(self, policy: SearchPolicy) -> None:
+        self.policy, self._lasting = policy, LastingSearch(policy) if policy.lasts else None
+        if not self._lasting:
+            require_tree_memory(policy, 1)
 
     def __str__(self) -> str:
         return self.name
@@ -134,15 +134,15 @@ class Agent(Planner):
         is_plain = (
             s.planner == "astar" or s.rule == "none" or (s.planner, s.rule) == ("mcts", "gumbel")
         )
-        draws = s.samples or s.rollout_weight or self.policy.network.chance
-        return is_plain and not (draws or self._continued or self.policy.history.is_kept)
+        draws = s.samples or s.rollout_weight or not self.weights or self.policy.network.chance
+        return is_plain and not (draws or self._lasting or self.policy.history.is_kept)
 
     def reset(self, seed: int = 0, *, ended: Any = None) -> None:
         """Forget the last episode, or in a batch those where `ended` [B] is true."""
         if ended is None:
             super().reset(seed)
-        if self._continued:
-            self._continued.tree = None
+        if self._lasting:
+            self._lasting.tree = None
         self._observer.forget(ended)
 
     def act(self, observation: Any, action_mask: Any = None, *, env: Any = None) -> Any:
@@ -153,7 +153,7 @@ class Agent(Planner):
         be told whose turn it is.
         """
         positions, is_batch = self._read(observation, action_mask, env)
-        actions = [decision.action for decision in self._plan_all(positions)]
+        actions = [plan.action for plan in self._plans(positions)]
         self._observer.remember(positions, actions)
         decoded = list(map(self.task.decode, actions))
         return np.array(decoded) if is_batch else decoded[0]
@@ -162,7 +162,7 @@ class Agent(Planner):
         """The action that `act` would choose, with the statistics behind it. Nothing is noted."""
         positions, is_batch = self._read(observation, action_mask, env)
         keys = self.seed, self.draws
-        found = list(map(self._result, *self._tables(positions)))
+        found = list(map(self._result, self._plans(positions)))
         if is_batch:
             return _stacked(found)
         result = _Viewable(*found[0])
@@ -215,45 +215,28 @@ class Agent(Planner):
         return _fetched(policy), _fetched(value)
 
     def plan(self, position: Position) -> Decision:
-        if self._continued is None:
-            return self._plan_all([position])[0]
-        found, nodes = self._continued.search(*self._inputs([position])[1:])
-        return self._first_decision(found)._replace(nodes=nodes)
+        return self._decision(self._plans([position])[0])
+
+    def watch(self, position: Position) -> tuple[Decision, Tree | None]:
+        """As `plan`, with the tree and its film, if the planner grows one."""
+        (plan,) = self._plans([position], films=True)
+        return self._decision(plan), plan.tree
 
     def compile(self, position: Position) -> None:
         for _ in range(1 + self.policy.settings.reuse):
-            self.plan(position)
+            self._plans([position], seconds=-1)
 
     def choose(self, positions: Sequence[Position], seed: int) -> Iterator[int]:
         """In batches, which is several times faster. The last is padded, to compile only once."""
-        if self._continued:
+        if self._lasting or not self.weights:
             yield from super().choose(positions, seed)
             return
         self.reset(seed)
         size = int(np.clip(_NODES_PER_BATCH // self.policy.settings.simulations, 1, 64))
         for first in range(0, len(positions), size):
             batch = list(positions[first : first + size])
-            decisions = self._plan_all(batch + batch[:1] * (size - len(batch)))
-            yield from (decision.action for decision in decisions[: len(batch)])
-
-    def watch(self, position: Position) -> tuple[Decision, Tree | None]:
-        if self._continued:
-            return self.plan(position), jax.tree.map(jnp.copy, self._continued.tree)
-        policy, *inputs = self._inputs([position])
-        found, tree = _with_tree(
-            replace(policy, searcher=replace(policy.searcher, films=True)), *inputs
-        )
-        decision = self._first_decision(found)
-        policy.raise_failure()
-        return decision, tree
-
-    def outline(self, position: Position) -> tuple[Decision, Branch]:
-        decision, tree = self.watch(position)
-        if tree is None:
-            raise UserError("drawing a tree needs planner=mcts with a search, on backend=native")
-        env = self.policy.dynamics.simulator and self.env
-        names = env.outcome_name if env else "code {}".format
-        return decision, outline_tree(tree, decision.action, self.task, names)
+            plans = self._plans(batch + batch[:1] * (size - len(batch)))
+            yield from (int(plan.action) for plan in plans[: len(batch)])
 
     def _read(self, observation: Any, action_mask: Any, env: Any) -> tuple[list[Position], bool]:
         encoded, is_batch = self._observer.encoded(observation)
@@ -276,49 +259,67 @@ class Agent(Planner):
         given, one = (jax.tree.leaves(tree)[0] for tree in (state, self._one_state))
         return given.shape[: given.ndim - one.ndim]
 
-    def _inputs(self, positions: Sequence[Position]) -> tuple[Any, ...]:
-        policy, key = self.policy, self.next_key()
-        if len(positions) > 1:
-            require_tree_memory(policy, len(positions))
+    def _batch(self, positions: Sequence[Position], key: Any) -> Position:
+        policy = self.policy
         if policy.copies:
-            positions = policy.with_states(positions, key)
+            positions = policy.copies.with_states(positions, key)
         else:
             state = self._observer.state if policy.dynamics.simulator else lambda _: None
             positions = [position._replace(state=state(position)) for position in positions]
-        return policy, self.weights, key, _stacked(list(map(policy.history.recalled, positions)))
+        if self.weights:
+            return _stacked(list(map(policy.history.recalled, positions)))
+        # With no value to stand for what follows the time limit, it must know how near that is.
+        times: Any = np.array([x.time or 0 for x in positions], np.int32)
+        return _stacked([Position(x.state, None, x.legal) for x in positions])._replace(time=times)
 
-    def _tables(self, positions: Sequence[Position]) -> tuple[Any, Any]:
-        if self._continued is None:
-            tables, drawn = _without_tree(*self._inputs(positions))
-        elif len(positions) == 1:
-            tables, drawn = self._continued.search(*self._inputs(positions)[1:])[0]
-        else:
-            raise UserError("reuse and seconds are for one observation at a time, not for a batch")
-        tables = np.asarray(tables)
-        self.policy.raise_failure()
-        return tables, [None] * len(positions) if drawn is None else np.asarray(drawn)
+    def _plans(
+        self, positions: Sequence[Position], films: bool = False, seconds: float = 0
+    ) -> list[Plan]:
+        """One for each position, in NumPy arrays. With `films`, the one plan has its tree."""
+        deadline = time.monotonic() + (seconds or self.policy.settings.seconds or math.inf)
+        if len(positions) > 1:
+            if self._lasting:
+                raise UserError("reuse and seconds are for one observation at a time, not a batch")
+            require_tree_memory(self.policy, len(positions))
+        policy, key = self.policy, self.next_key()
+        given = (self.weights, key, self._batch(positions, key))
+        if films:
+            policy = replace(policy, searcher=replace(policy.searcher, films=True))
+        with on_one_device() if self.weights else using_cpu():
+            if self._lasting:
+                found = self._lasting.search(*given, self.next_key, deadline, films)
+            else:
+                found = _plan(policy, *given)
+        plans = found.plans()
+        if policy.copies:
+            policy.copies.raise_failure()
+        if self.weights and not all(math.isfinite(plan.value) for plan in plans):
+            raise UserError("the network's value is NaN. Does the observation hold NaN?")
+        if not (self.weights or math.isfinite(plans[0].value + plans[0].q.sum())):
+            raise UserError(f"{self.task.name} returned a NaN or infinite reward")
+        return [plans[0]._replace(tree=jax.tree.map(jnp.copy, found.tree))] if films else plans
 
-    def _decision(self, table: np.ndarray, drawn: Any) -> Decision:
-        return decision_of(table, drawn, players=self.task.num_players)
+    def _decision(self, plan: Plan) -> Decision:
+        decision = Decision.of(plan, self.task.num_players)
+        return decision._replace(nodes=self._lasting.spent) if self._lasting else decision
 
-    def _first_decision(self, found: Any) -> Decision:
-        return self._decision(*jax.tree.map(lambda x: np.asarray(x)[0], found))
-
-    def _plan_all(self, positions: Sequence[Position]) -> list[Decision]:
-        return list(map(self._decision, *self._tables(positions)))
-
-    def _result(self, table: np.ndarray, drawn: Any) -> SearchResult:
-        decision, found, count = self._decision(table, drawn), Table(*table), self.task.num_actions
-        rows = np.array([found.prior, found.weights, found.visits, found.q])
-        if count and drawn is not None:
-            rows = np.array([np.bincount(drawn, row, count) for row in rows], np.float32)
+    def _result(self, plan: Plan) -> SearchResult:
+        count, blank = self.task.num_actions, np.zeros_like(plan.policy)
+        prior = blank + 1 / len(blank) if plan.prior is None else plan.prior
+        rows: Any = [
+            prior,
+            plan.policy,
+            *(blank if x is None else x for x in (plan.visits, plan.q)),
+        ]
+        if count and plan.candidates is not None:
+            rows = [np.bincount(plan.candidates, row, count).astype(np.float32) for row in rows]
         prior, policy, visits, q = rows
         return SearchResult(
-            self.task.decode(decision.action),
-            decision.value,
+            self.task.decode(plan.action),
+            float(plan.value),
             policy,
             visits.astype(int),
             np.where(visits > 0, q, np.nan),
             prior,
-            np.array([self.task.decode(a) for a in (range(count) if count else drawn)]),
+            np.array(list(map(self.task.decode, range(count) if count else plan.candidates))),
         )

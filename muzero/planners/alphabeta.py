@@ -134,7 +134,7 @@ class AlphaBeta(Planner):
                     self.slice = int(np.clip(nodes * aim / (now - before + 1e-9), 10, 4 * nodes))
                 if now - started > 1:
                     bar = bar or stack.enter_context(progress_bar("searching", None))
-                    bar.update(self.nodes, "nodes; Ctrl-C stops")
+                    bar(self.nodes, "nodes; Ctrl-C stops")
         rows = np.asarray(machine.trace)[: int(machine.traced)].tolist()
         frame = machine.frame
         return Found(

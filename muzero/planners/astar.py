@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from muzero.core.settings import SettingError
+from muzero.core.errors import SettingError
 from muzero.core.types import Leaf, Task
 from muzero.planners.contract import Plan, PlanningModel
 

@@ -28,23 +28,26 @@ class Decision(NamedTuple):
     # After a sampled search: the action in each slot of `moves`.
     drawn: dict[int, Any] | None = None
 
-    def with_proofs(self, q: Any, proved: Any, is_solved: Any, players: int) -> "Decision":
-        """With the moves [A] whose Q the solver has shown to be exact."""
-        words = [
-            proof_text(x, players) if known else None for x, known in zip(q, proved, strict=True)
-        ]
-        return self._replace(
-            moves=self.moves | {"proved": words}, extra=self.extra | {"exact": bool(is_solved)}
-        )
-
-    def among(self, actions: Any, is_used: Any) -> "Decision":
-        """For a choice of slot: with the actions [K, ...] that the slots stand for."""
-        actions = np.asarray(actions)
-        drawn = {
-            int(i): actions[i] if actions.ndim > 1 else int(actions[i])
-            for i in np.flatnonzero(is_used)
-        }
-        return self._replace(action=drawn[self.action], drawn=drawn)
+    @classmethod
+    def of(cls, plan: Any, players: int) -> "Decision":
+        """From the `Plan` for one position, in NumPy arrays."""
+        visits = np.zeros(len(plan.policy), int) if plan.visits is None else plan.visits.astype(int)
+        moves, extra = {} if plan.prior is None else {"prior": plan.prior}, {}
+        if visits.any():
+            q = np.where(visits, np.nan if plan.q is None else plan.q, np.nan)
+            moves |= {"policy": plan.policy, "visits": visits, "q": q}
+        elif plan.prior is None or not np.allclose(plan.policy, plan.prior):
+            moves["policy"] = plan.policy
+        if plan.proved is not None:
+            pairs = zip(plan.q, plan.proved, strict=True)
+            moves["proved"] = [proof_text(q, players) if known else None for q, known in pairs]
+            extra["exact"] = bool(plan.solved)
+        drawn, action = None, plan.action if plan.action.ndim else int(plan.action)
+        if plan.candidates is not None:
+            is_used = plan.policy + visits + moves.get("prior", 0) > 0
+            is_used[(plan.candidates == action).reshape(len(visits), -1).all(1).argmax()] = True
+            drawn = {slot: plan.candidates[slot] for slot in np.flatnonzero(is_used).tolist()}
+        return cls(action, float(plan.value), int(visits.sum()), moves, extra, drawn)
 
 
 @dataclass
@@ -98,10 +101,6 @@ class Planner(ABC):
         """Pay for compilation now, so that no move is charged with it. Reset afterwards."""
         self.plan(position)
 
-    def watch(self, position: Position) -> tuple[Decision, Any]:
-        """As `plan`, with the `Tree` and its film, if this planner grows one."""
-        return self.plan(position), None
-
     def outline(self, position: Position) -> tuple[Decision, Branch]:
         """Plan, and also give the upper part of the tree."""
         raise UserError("this planner builds no tree to draw")
@@ -111,9 +110,5 @@ class RandomPlanner(Planner):
     sees_state = False
 
     def plan(self, position: Position) -> Decision:
-        random, actions = np.random.default_rng(self.next_key()), self.task.actions
-        if not actions.num_discrete:
-            action = actions.spread_legal(random.random(actions.shape, np.float32), position.legal)
-            return Decision(action, None, 0, {}, {}, {0: action})
-        choices = np.flatnonzero(position.legal)
-        return Decision(int(choices[random.integers(len(choices))]), None, 0, {}, {})
+        action = self.task.actions.any_legal(np.random.default_rng(self.next_key()), position.legal)
+        return Decision(action, None, 0, {}, {}, None if self.task.num_actions else {0: action})

@@ -28,7 +28,13 @@ class Plan(NamedTuple):
     """Optional, shaped as `policy`: the model calls spent on each action."""
     q: Any = None
     """Optional, shaped as `policy`: each action's value."""
-    details: Any = None
+    prior: Any = None
+    """Optional, shaped as `policy`: where the planner started. By default the network's policy."""
+    proved: Any = None
+    """Optional, shaped as `policy`: where `q` is exact."""
+    solved: Any = None
+    """[B] With `proved`: where the value is exact."""
+    tree: Any = None
     """Tree search keeps its tree here."""
 
 

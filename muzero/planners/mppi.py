@@ -13,27 +13,13 @@ from jax import Array, lax
 
 from muzero.core.actions import Box
 from muzero.core.chance import ChanceModel
-from muzero.core.settings import SettingError
+from muzero.core.errors import SettingError
 from muzero.core.types import Leaf, Task
 from muzero.planners.contract import Plan, PlanningModel, Rollouts
 
 LEAST_SEQUENCES = 2
 _LEAST_STD = 0.05  # of half an action's range
 _FROM_POLICY = 0.1  # the share of moves that later iterations still draw from the policy
-
-
-def budget(
-    simulations: int, horizon: int, iterations: int, longest: int, is_random: bool = False
-) -> tuple[int, int, int, int]:
-    """(sequences, horizon, iterations, draws of each), whose product is the model calls of a move.
-
-    A horizon or a number of iterations of 0 is chosen to suit `simulations`.
-    """
-    horizon = horizon or max(1, min(longest, simulations // (8 * (iterations or 1))))
-    draws = max(2, math.isqrt(simulations // (8 * horizon))) if is_random else 1
-    iterations = iterations or max(1, min(4, simulations // (32 * horizon * draws)))
-    count = max(LEAST_SEQUENCES, simulations // (horizon * iterations * draws))
-    return count, horizon, iterations, draws
 
 
 def require_one_player(task: Task) -> None:
@@ -67,11 +53,25 @@ class Mppi:
     temperature: float
     longest: int = 5  # horizon, where that is left to the budget
 
+    def budget(self, simulations: int, is_random: bool = False) -> tuple[int, int, int, int]:
+        """(sequences, horizon, iterations, draws of each), whose product is the model calls of a
+        move. A horizon or a number of iterations of 0 is chosen to suit `simulations`.
+        """
+        fitting = max(1, min(self.longest, simulations // (8 * (self.iterations or 1))))
+        horizon = self.horizon or fitting
+        draws = max(2, math.isqrt(simulations // (8 * horizon))) if is_random else 1
+        iterations = self.iterations or max(1, min(4, simulations // (32 * horizon * draws)))
+        count = max(LEAST_SEQUENCES, simulations // (horizon * iterations * draws))
+        return count, horizon, iterations, draws
+
+    def require_budget(self, simulations: int, is_random: bool) -> None:
+        if (calls := math.prod(self.budget(simulations, is_random))) > simulations:
+            message = f"with this horizon and these iterations, mppi needs simulations={calls}"
+            raise SettingError("search.simulations", message)
+
     def __call__(self, key: Array, root: Leaf, model: PlanningModel) -> Plan:
         is_random = isinstance(model.step, ChanceModel)
-        count, horizon, iterations, draws = budget(
-            model.simulations, self.horizon, self.iterations, self.longest, is_random
-        )
+        count, horizon, iterations, draws = self.budget(model.simulations, is_random)
         actions, batch = model.actions, len(root.value)
         shape = (batch, count, horizon, *actions.shape)
 

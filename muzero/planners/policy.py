@@ -1,9 +1,9 @@
-"""A network, its dynamics and a planner: the one policy that both training and evaluation run."""
+"""Dynamics and a planner: the one policy that both training and play run."""
 
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -12,67 +12,35 @@ from jax import Array
 from muzero.core.errors import require_memory
 from muzero.core.types import Leaf, Position
 from muzero.dynamics.networked import Dynamics
-from muzero.dynamics.sampled import Drawn
 from muzero.envs.history import History
-from muzero.envs.host.copied import CopiedEnv
 from muzero.networks.network import Network, Weights
 from muzero.planners.contract import Plan, PlannerPart, PlanningModel
-from muzero.planners.searcher import Searcher
+from muzero.planners.searcher import Searcher, prior_of
 from muzero.planners.settings import SearchSettings
-from muzero.planners.table import Table
-from muzero.search.loop import Result
-from muzero.search.tree import Tree, mask_logits, tree_bytes
+from muzero.search.tree import tree_bytes
 
 
-class Searched(NamedTuple):
-    """A plan by slots, as it is shown. Only tree search has a tree."""
+class Copies(Protocol):
+    """A simulator whose steps are made in Python."""
 
-    root: Leaf
-    result: Result
-    tree: Tree | None
+    def with_states(self, positions: Sequence[Position], key: Any) -> list[Position]:
+        """Real positions, with the states that a search starts from."""
 
-    @classmethod
-    def of(cls, plan: Plan, root: Leaf) -> "Searched":
-        if plan.details is not None:
-            slots, result, tree = plan.details
-            return cls(slots, result._replace(value=plan.value), tree)
-        zeros = jnp.zeros_like(plan.policy)
-        figures = [plan.policy, *(zeros if x is None else x for x in (plan.visits, plan.q))]
-        action = plan.action
-        if plan.candidates is not None:
-            # The move played need not be among the candidates, so it gets the first slot.
-            slots = jnp.concatenate([plan.action[:, None], plan.candidates], 1)
-            figures = [jnp.pad(x, ((0, 0), (1, 0))) for x in figures]
-            action, everywhere = jnp.zeros(len(slots), int), jnp.ones(slots.shape[:2], bool)
-            root = Leaf(Drawn(root.state, slots), None, root.value, everywhere)
-        return cls(root, Result(action, figures[0], plan.value, *figures[1:]), None)
-
-    def table(self) -> tuple[Array, Array | None]:
-        """A packed `Table`, and the drawn actions if there are any."""
-        root, found, _ = self
-        logits = jnp.zeros(root.legal.shape) if root.logits is None else root.logits
-        table = Table(
-            found.action[:, None],
-            found.value[:, None],
-            jax.nn.softmax(mask_logits(logits, root.legal)),
-            found.weights,
-            found.visits,
-            found.q,
-            root.legal,
-            found.proved,
-            None if found.solved is None else found.solved[:, None],
-        )
-        return table.packed(), root.state.actions if isinstance(root.state, Drawn) else None
+    def raise_failure(self) -> None:
+        """Call it once a plan has been fetched."""
 
 
 @dataclass(frozen=True)
 class SearchPolicy:
-    network: Network
     dynamics: Dynamics
     searcher: Searcher
-    history: History
+    history: History = field(default_factory=History)
     planner: PlannerPart | None = field(default=None, hash=False)  # in place of the searcher
-    copies: CopiedEnv | None = None  # the simulator, where it steps copies of a host environment
+    copies: Copies | None = None
+
+    @property
+    def network(self) -> Network:
+        return self.dynamics.network
 
     @property
     def settings(self) -> SearchSettings:
@@ -80,24 +48,14 @@ class SearchPolicy:
 
     @property
     def lasts(self) -> bool:
-        """Whether play goes on with one tree, for a time or to the next move."""
-        return self.planner is None and bool(self.settings.reuse | (self.settings.seconds > 0))
+        """Whether play takes several compiled calls on one tree."""
+        s = self.settings
+        return self.planner is None and bool(s.reuse or s.seconds or self.searcher.stops_anywhere)
 
-    def searcher_for(self, weights: Weights) -> Searcher:
+    def searcher_for(self, weights: Weights | None) -> Searcher:
         """Search sees true values, so its limits are in the unit that the weights have found."""
-        limit = self.searcher.value_limit * self.network.support_of(weights).unit
-        return replace(self.searcher, value_limit=limit)
-
-    def with_states(self, positions: Sequence[Position], key: Any) -> list[Position]:
-        """Live positions of a host environment, with the states that its copies start from."""
-        assert self.copies is not None
-        self.copies.forget()
-        return [x._replace(state=self.copies.adopt(x, key)) for x in positions]
-
-    def raise_failure(self) -> None:
-        """Call it once a plan has been fetched."""
-        if self.copies:
-            self.copies.raise_failure()
+        unit = self.network.support_of(weights).unit if weights else 1
+        return replace(self.searcher, value_limit=self.searcher.value_limit * unit)
 
     def with_settings(self, **changes: Any) -> "SearchPolicy":
         settings = self.settings.model_copy(update=changes)
@@ -105,33 +63,31 @@ class SearchPolicy:
 
     def plan(
         self,
-        weights: Weights,
+        weights: Weights | None,
         key: Array,
         positions: Position,
         training: Any = False,
         progress: Any = None,
-    ) -> tuple[Plan, Leaf]:
+    ) -> Plan:
         """Choose a move in each of B positions. `progress` goes from 0 to 1 over a training run."""
-        root, step = self.dynamics.leaf(weights, positions), self.dynamics.model(weights)
-        model = PlanningModel(
-            step,
-            self.network.distribution,
-            self.settings,
-            training,
-            progress,
-            self.dynamics.identity,
-        )
-        return (self.planner or self.searcher_for(weights))(key, root, model), root
-
-    def search(self, weights: Weights, key: Array, positions: Position, *when: Any) -> Searched:
-        return Searched.of(*self.plan(weights, key, positions, *when))
+        dynamics, time = self.dynamics, positions.time
+        root, env = dynamics.leaf(weights, positions), dynamics.simulator
+        left = env.max_steps - jnp.max(time) if env and time is not None else None
+        rest = (self.settings, training, progress, dynamics.identity, left)
+        model = PlanningModel(dynamics.model(weights), self.searcher.distribution, *rest)
+        plan = (self.planner or self.searcher_for(weights))(key, root, model)
+        if isinstance(plan, Plan) and plan.prior is None and plan.candidates is None:
+            return plan._replace(prior=prior_of(root) if model.actions.num_discrete else None)
+        return plan
 
     def blank_position(self) -> Position:
-        """A batch of one, for tracing."""
+        """A batch of one, for tracing. Only an agent with no network is told the time."""
         env, network = self.dynamics.simulator, self.network
-        state = env.reset(jax.random.key(0)) if env else None
         one = Position(
-            state, jnp.zeros(network.inputs.shape), jnp.ones(network.actions.mask_size, bool)
+            env.reset(jax.random.key(0)) if env else None,
+            network and jnp.zeros(network.inputs.shape),
+            jnp.ones(self.searcher.distribution.actions.mask_size, bool),
+            time=None if network else 0,
         )
         return jax.tree.map(lambda x: jnp.asarray(x)[None], one)
 
@@ -139,13 +95,14 @@ class SearchPolicy:
 @functools.lru_cache(64)
 def node_bytes(policy: SearchPolicy) -> int:
     def root(key: Array) -> Leaf:
-        leaf = policy.dynamics.leaf(policy.network.init(key), policy.blank_position())
-        return policy.searcher.root(key, leaf)
+        weights = policy.network and policy.network.init(key)
+        return policy.searcher.root(key, policy.dynamics.leaf(weights, policy.blank_position()))
 
     return tree_bytes(jax.eval_shape(root, jax.ShapeDtypeStruct((2,), jnp.uint32)), 1)
 
 
 def require_tree_memory(policy: SearchPolicy, batch: int, simulations: int = 0) -> None:
     needed = 2 * batch * node_bytes(policy) * ((simulations or policy.settings.simulations) + 1)
-    what = f"a search from {batch:,} positions"
-    require_memory(needed, what, "the number of simulations", jax.local_devices()[0])
+    what = f"a search from {batch:,} positions" if batch > 1 else "the search tree"
+    device = jax.local_devices()[0] if policy.network else None
+    require_memory(needed, what, "the number of simulations", device)

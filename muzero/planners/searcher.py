@@ -21,7 +21,11 @@ from muzero.search.rules import qscale
 from muzero.search.rules.gumbel import Gumbel
 from muzero.search.rules.puct import Puct
 from muzero.search.rules.rule import Rule
-from muzero.search.tree import Tree, mask_logits
+from muzero.search.tree import ROOT, Tree, mask_logits
+
+
+def prior_of(root: Leaf) -> Any:
+    return None if root.logits is None else jax.nn.softmax(mask_logits(root.logits, root.legal))
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class Searcher:
     best_return: float = math.inf
     identity: Identity | None = field(default=None, compare=False)  # in graph search
     films: bool = False
+    trees: int = 1  # for each position
+    stops_anywhere = False  # or only after all of its `simulations`
 
     def __hash__(self) -> int:
         # jit needs a hash, and a user's part may have none.
@@ -88,10 +94,12 @@ class Searcher:
     def __call__(self, key: Array, leaf: Leaf, model: PlanningModel) -> Plan:
         root = self.root(key, leaf)
         found, tree = self.search(key, root, model.step, model.training, model.progress)
+        return self.as_plan(root, found, tree)
+
+    def as_plan(self, root: Leaf, found: loop.Result, tree: Tree | None) -> Plan:
         candidates = root.state.actions if isinstance(root.state, Drawn) else None
-        action, value = in_slot(root.state, found.action), self.value(found)
-        details = (root, found, tree)
-        return Plan(action, found.weights, value, candidates, found.visits, found.q, details)
+        move = (in_slot(root.state, found.action), found.weights, self.value(found), candidates)
+        return Plan(*move, found.visits, found.q, prior_of(root), found.proved, found.solved, tree)
 
     def value(self, found: loop.Result) -> Array:
         """[B] The value to report."""
@@ -119,8 +127,7 @@ class Searcher:
         """
         s = self.settings
         if s.rule == "none":
-            prior = jax.nn.softmax(mask_logits(root.logits, root.legal))
-            zeros = jnp.zeros_like(prior)
+            zeros = jnp.zeros_like(prior := prior_of(root))
             return loop.Result(prior.argmax(-1), prior, root.value, zeros.astype(int), zeros), None
         if self.own_rule is not None and not isinstance(training, bool):
             # A user's rule is promised a plain bool.
@@ -153,9 +160,9 @@ class Searcher:
         root = self._rule(False).start(key, root, self.settings.simulations)[0]
         return loop.plant(key, root, model, capacity, self._limits())
 
-    def resume(
-        self, key: Array, tree: Tree, first_row: Array, model: SearchModel
-    ) -> tuple[loop.Result, Tree]:
+    def resume(self, key: Array, tree: Tree, row: Array, model: SearchModel, rounds: Any) -> Plan:
+        """Search on, from the first free `row`. It stops early after `rounds`, if that is given."""
         model = self.sampling.wrap(model) if self.sampling else model
-        rule, count = self._rule(False), self.settings.simulations
-        return loop.resume(key, tree, first_row, model, rule, count, self._limits(), self.backup)
+        parts = (model, self._rule(False), self.settings.simulations, self._limits(), self.backup)
+        found, tree = loop.resume(key, tree, row, *parts, rounds=rounds)
+        return self.as_plan(jax.tree.map(lambda x: x[ROOT], tree.leaf), found, tree)

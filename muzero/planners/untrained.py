@@ -1,30 +1,24 @@
-"""A planner part on the true simulator, with no network."""
+"""MPPI and A* as agents on the true simulator, with no network."""
 
 import math
-from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-from jax import Array
 from pydantic import Field
 
 from muzero.core.distributions import distribution_for
-from muzero.core.errors import UserError, require_memory
-from muzero.core.kernel import using_cpu
-from muzero.core.types import Env, Leaf, Position, Task, offers
-from muzero.dynamics.simulator import simulator_identity, simulator_model
+from muzero.core.types import Env, Task, offers
+from muzero.dynamics.plain import HeuristicDynamics
 from muzero.envs.builtin.puzzles import puzzle
 from muzero.envs.host.copied import CopiedEnv
 from muzero.envs.simulators import to_plan_on
+from muzero.planners.agent import Agent
 from muzero.planners.astar import AStar, require_plain_task
-from muzero.planners.base import Decision, OnSimulatorSettings, Planner
-from muzero.planners.contract import PlannerPart, PlanningModel
-from muzero.planners.mppi import Mppi, budget, require_one_player
-from muzero.planners.policy import Searched
-from muzero.planners.table import decision_of
+from muzero.planners.base import OnSimulatorSettings
+from muzero.planners.contract import PlannerPart
+from muzero.planners.mppi import Mppi, require_one_player
+from muzero.planners.policy import SearchPolicy
+from muzero.planners.searcher import Searcher
+from muzero.planners.settings import SearchSettings
 
 _SEQUENCES, _UNDER_CHANCE = 128, 512  # over all iterations, unless `simulations` says otherwise
 
@@ -52,59 +46,23 @@ class AStarSettings(OnSimulatorSettings):
     """γ. By default 1, and 0.99 on the built-in puzzles, whose reward does not count moves."""
 
 
-class _Budget(NamedTuple):
-    simulations: int
+def _agent(task: Task, env: Env, planner: PlannerPart, simulations: int, gamma: float) -> Agent:
+    settings = SearchSettings.model_construct(simulations=simulations)
+    searcher = Searcher(settings, distribution_for(task.actions), math.inf)
+    parts: Any = {"planner": planner, "copies": env if isinstance(env, CopiedEnv) else None}
+    return Agent(task, SearchPolicy(HeuristicDynamics(env, gamma), searcher, **parts), None)
 
 
-def _by_heuristic(env: Env, seeds: Array, states: Any, terminal: Array) -> tuple[None, Array]:
-    return None, jnp.where(terminal, 0, jax.vmap(env.heuristic)(states)).astype(float)
-
-
-class OnSimulator(Planner):
-    """States are valued by the environment's `heuristic`, which is 0 unless it has one."""
-
-    def __init__(self, task: Task, env: Env, part: PlannerPart, calls: int, gamma: float) -> None:
-        super().__init__(task)
-        self.copies = env if isinstance(env, CopiedEnv) else None
-        step = simulator_model(env, partial(_by_heuristic, env), gamma)
-        model = PlanningModel(
-            step, distribution_for(task.actions), _Budget(calls), identity=simulator_identity(env)
-        )
-
-        def table(key: Array, state: Any, legal: Array, left: Array) -> Any:
-            root = jax.tree.map(lambda x: x[None], Leaf(state, None, jnp.zeros(()), legal))
-            return Searched.of(part(key, root, replace(model, steps_left=left)), root).table()
-
-        self._table = jax.jit(table)
-
-    @using_cpu()
-    def plan(self, position: Position) -> Decision:
-        key, state = self.next_key(), position.state
-        if self.copies:
-            self.copies.forget()
-            state = self.copies.adopt(position, key)
-        left = np.int32(self.task.max_steps - (position.time or 0))
-        found = self._table(key, state, position.legal, left)
-        table, drawn = jax.tree.map(lambda x: np.asarray(x)[0], found)
-        if self.copies:
-            self.copies.raise_failure()
-        decision = decision_of(table, drawn, f"{self.task.name} returned a NaN or infinite reward")
-        return decision._replace(moves={k: v for k, v in decision.moves.items() if k != "prior"})
-
-
-def mppi(task: Task, s: MppiSettings) -> Planner:
+def mppi(task: Task, s: MppiSettings) -> Agent:
     require_one_player(task)
-    env = to_plan_on(task, s.oracle)
-    is_random, horizon = not env.deterministic, min(s.horizon, task.max_steps)
+    is_random = not (env := to_plan_on(task, s.oracle)).deterministic
     allowed = s.simulations or (_UNDER_CHANCE if is_random else _SEQUENCES) * s.horizon
-    if (calls := math.prod(budget(allowed, horizon, s.iterations, 0, is_random))) > allowed:
-        raise UserError(f"with this horizon and these iterations, mppi needs simulations={calls}")
-    require_memory(64 * calls * max(1, task.num_actions), "mppi", "simulations")
-    part = Mppi(horizon, s.iterations, s.temperature)
-    return OnSimulator(task, env, part, allowed, s.discount)
+    planner = Mppi(min(s.horizon, task.max_steps), s.iterations, s.temperature)
+    planner.require_budget(allowed, is_random)
+    return _agent(task, env, planner, allowed, s.discount)
 
 
-def astar(task: Task, s: AStarSettings) -> Planner:
+def astar(task: Task, s: AStarSettings) -> Agent:
     require_plain_task(task, not (env := to_plan_on(task, s.oracle, doubts=False)).deterministic)
     gamma = s.discount or (puzzle.DISCOUNT if isinstance(task.simulator, puzzle.Puzzle) else 1.0)
-    return OnSimulator(task, env, AStar(s.weight, offers(env, "heuristic")), s.nodes, gamma)
+    return _agent(task, env, AStar(s.weight, offers(env, "heuristic")), s.nodes, gamma)

@@ -13,9 +13,9 @@ from muzero.assembly.policy import make_policy, plain
 from muzero.config.loading import read_stored
 from muzero.config.schema import PART_KEYS, Config
 from muzero.core import trust
-from muzero.core.errors import UserError, unknown
+from muzero.core.errors import SettingError, UserError, about, unknown
 from muzero.core.progress import warn
-from muzero.core.settings import OBJECT, SettingError, is_users
+from muzero.core.settings import OBJECT, is_users
 from muzero.core.types import Env, Position, Task
 from muzero.envs.spaces import Spaces, read_spaces, require_same_keys, spaces_of
 from muzero.networks.moments import RewardSizes
@@ -85,11 +85,9 @@ def stored(
         raise unknown("part", odd[0], PART_KEYS)
     config = read_stored(folder.config, parts)
     trust.grant(options)
-    try:
+    with about(name):
         playing = with_options(config, options).require_all_apply()
         return Source(name, playing, folder.weights_at(options.get("at")), read_spaces(folder.path))
-    except UserError as error:
-        raise UserError(f"{name}: {error}") from None
 
 
 def require_plain(agent: Agent) -> None:

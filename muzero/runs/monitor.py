@@ -7,8 +7,7 @@ import time
 import numpy as np
 
 from muzero.config.schema import MonitorSettings
-from muzero.core.errors import UserError
-from muzero.core.settings import SettingError
+from muzero.core.errors import SettingError, about
 from muzero.core.types import offers
 from muzero.envs.datasets import PREFIX
 from muzero.evaluation.episodes import Player, play_episodes, usual_opening
@@ -40,10 +39,8 @@ class Monitor:
             raise SettingError("monitor.times", "monitor.times needs an env to evaluate in")
         if self.games:
             name = settings.opponent
-            try:
+            with about("monitor.opponent"):
                 self.opponent = make_player(name, self.task)
-            except UserError as error:
-                raise SettingError("monitor.opponent", f"monitor.opponent: {error}") from None
 
     def is_due(self, env_steps: int) -> bool:
         times, iterations = self.times, self.trainer.iterations

@@ -3,14 +3,14 @@
 import hashlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from muzero.assembly.parts import task_of
 from muzero.config.loading import read_stored
 from muzero.config.schema import Config
-from muzero.core.errors import UserError
+from muzero.core.errors import UserError, about
 from muzero.core.settings import Settings, parse_options
 from muzero.core.trust import takes_trust
 from muzero.core.types import Task
@@ -28,15 +28,16 @@ from muzero.runs import agents
 from muzero.runs.storage.folder import RunFolder
 
 PlannerSpec = str | Path | Agent
-PLANNERS: dict[str, tuple[type[Settings], str]] = {
-    "random": (Settings, "A uniformly random legal move"),
-    "minimax": (MinimaxSettings, "Every line, to the end or to a depth or time limit"),
-    "alphabeta": (AlphaBetaSettings, "Minimax with pruning, move ordering and a table"),
-    "expectimax": (ExpectimaxSettings, "Every move and outcome, exactly or to a depth"),
-    "uct": (UctSettings, "Monte Carlo tree search with random rollouts"),
-    "mppi": (MppiSettings, "Weighted random sequences of actions on the simulator"),
-    "astar": (AStarSettings, "Best-first search by the environment's heuristic"),
-    "mctsbot": (MctsBotSettings, "OpenSpiel's own MCTSBot, on its games"),
+# Each one's settings, its description, and what makes it from a task and those settings.
+PLANNERS: dict[str, tuple[type[Settings], str, Callable[[Task, Any], Planner]]] = {
+    "random": (Settings, "A uniformly random legal move", lambda task, _: RandomPlanner(task)),
+    "minimax": (MinimaxSettings, "Every line, to the end or to a depth or time limit", AlphaBeta),
+    "alphabeta": (AlphaBetaSettings, "Minimax with pruning, move ordering and a table", AlphaBeta),
+    "expectimax": (ExpectimaxSettings, "Every move and outcome, exactly or to a depth", Expectimax),
+    "uct": (UctSettings, "Monte Carlo tree search with random rollouts", Uct),
+    "mppi": (MppiSettings, "Weighted random sequences of actions on the simulator", mppi),
+    "astar": (AStarSettings, "Best-first search by the environment's heuristic", astar),
+    "mctsbot": (MctsBotSettings, "OpenSpiel's own MCTSBot, on its games", MctsBot),
 }
 
 
@@ -121,21 +122,10 @@ def make_planner(spec: PlannerSpec, task: Task) -> Planner:
     if source := trained_source(spec):
         return agents.make_agent(source, task)
     name, options = split(str(spec))
-    try:
-        settings = PLANNERS[name.lower()][0].parse(options)
-    except UserError as error:
-        raise UserError(f"{spec}: {error}") from None
-    if isinstance(settings, MinimaxSettings):
-        return AlphaBeta(task, settings)
-    if isinstance(settings, ExpectimaxSettings):
-        return Expectimax(task, settings)
-    if isinstance(settings, MppiSettings):
-        return mppi(task, settings)
-    if isinstance(settings, AStarSettings):
-        return astar(task, settings)
-    if isinstance(settings, MctsBotSettings):
-        return MctsBot(task, settings)
-    return Uct(task, settings) if isinstance(settings, UctSettings) else RandomPlanner(task)
+    kind, _, make = PLANNERS[name.lower()]
+    with about(spec):
+        settings = kind.parse(options)
+    return make(task, settings)
 
 
 def make_player(spec: PlannerSpec, task: Task) -> Player:

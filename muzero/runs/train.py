@@ -15,11 +15,11 @@ from muzero.assembly.parts import Parts, given_object
 from muzero.assembly.policy import require_turn_shown
 from muzero.config.loading import load_config
 from muzero.config.schema import Config
-from muzero.core.errors import UserError
+from muzero.core.errors import UserError, about
 from muzero.core.files import locked, write_atomically, write_json
 from muzero.core.formatting import UNTRAINED
 from muzero.core.progress import Bar, progress_bar, say, warn
-from muzero.core.settings import OBJECT, SettingError
+from muzero.core.settings import OBJECT
 from muzero.core.trust import require, takes_trust
 from muzero.core.types import Task
 from muzero.envs.host.contract import HostTask
@@ -116,15 +116,13 @@ def first_weights(config: Config, trainer: Trainer) -> Weights | None:
     """Those that `init` names, if it is set."""
     if not (spec := config.init):
         return None
-    try:
+    with about("init"):
         source = trained_source(
             given_object(config, "init", spec) if spec.startswith(OBJECT) else spec
         )
         if source is None:
             raise UserError(f"{spec} has no weights")
         return agents.initial_weights(source, config, trainer.task, trainer.policy.network)
-    except UserError as error:
-        raise SettingError("init", f"init: {error}") from None
 
 
 class _Run:
@@ -163,7 +161,7 @@ class _Run:
                 ]
                 self.monitor.best = max(scores, default=-np.inf)
             bar = stack.enter_context(progress_bar("train", trainer.iterations * size, self.writes))
-            bar.update(int(state.iteration) * size, "compiling")
+            bar(int(state.iteration) * size, "compiling")
             saved_at, signalled, ended = time.monotonic(), 0, False
 
             while state.iteration < trainer.iterations and not (signalled or ended):
@@ -188,7 +186,7 @@ class _Run:
 
     def _report(self, state: TrainState, row: Row, bar: Bar) -> tuple[TrainState, bool]:
         """Show the row, and at intervals log it. Callbacks may set weights, or end the run."""
-        bar.update(row["env_steps"], f"return {row['return']:.3g}" if "return" in row else "")
+        bar(row["env_steps"], f"return {row['return']:.3g}" if "return" in row else "")
         done, iterations = int(state.iteration), self.trainer.iterations
         is_logged = done % max(1, iterations // LOGGED_ROWS) == 0 or done == iterations
         if not (is_logged or self.monitor.is_due(row["env_steps"])):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from muzero.core import turns
 from muzero.core.kernel import read, update_lanes, write
 from muzero.search import chance, rowwise, solver
 from muzero.search.tree import ROOT, Node, Range, Statistics, Tree
@@ -61,8 +62,11 @@ class _Lane(NamedTuple):
                 read(x, at.node, self.lane)
                 for x in (tree.edge.reward, tree.edge.discount, tree.parent, tree.action)
             )
-            stats, q = self.update_edge(at, parent, action, reward + discount * at.value)
-            gain, parent = reward + discount * at.gain, self.after_outcomes(stats, parent, action)
+            stats, q = self.update_edge(
+                at, parent, action, turns.backed_up(reward, discount, at.value)
+            )
+            gain = turns.backed_up(reward, discount, at.gain)
+            parent = self.after_outcomes(stats, parent, action)
             return self.update_node(stats, parent, gain, at.q_range.including(q, q), False)
 
         bottom = self.update_node(self.linked(stats, leaf), leaf, value, Range.empty(()), True)

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from muzero.core import turns
 from muzero.core.chance import ChanceModel, pick
 from muzero.core.kernel import random_below, random_word, read, scramble
 from muzero.search.tree import NO_NODE, Outcomes, Statistics, Tree
@@ -80,8 +81,8 @@ def expectation(tree: Tree, stats: Statistics, lane: Any, first: Array) -> tuple
         count = weight = read(stats.visits, node, lane)
         if edge.odds is not None:
             weight = read(edge.odds, node, lane, read(outcomes.label, node, lane))
-        q = read(edge.reward, node, lane) + read(edge.discount, node, lane) * read(
-            stats.value, node, lane
+        q = turns.backed_up(
+            *(read(x, node, lane) for x in (edge.reward, edge.discount, stats.value))
         )
         return read(outcomes.sibling, node, lane), visits + count, mass + weight, total + weight * q
 

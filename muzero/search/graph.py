@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from muzero.core import turns
 from muzero.core.kernel import read, scramble, update_lanes, write
 from muzero.core.types import SearchModel
 from muzero.search import rowwise
@@ -61,7 +62,7 @@ class _Walker(Walker):
             edge = read(tree.stats.children, node.index, lane, action)
             met, row = self.node_of(edge), jnp.maximum(edge, ROOT)
             is_back = (edge != NO_NODE) & self.is_on_path(met) & _is_unpaid(tree, lane, row, met)
-            is_own = read(tree.edge.discount, row, lane) > 0
+            is_own = turns.moves_again(read(tree.edge.discount, row, lane))
             return is_back & is_own & (read(tree.stats.value, met, lane) >= 0)
 
         return lax.map(is_idle, jnp.arange(node.legal.shape[0], dtype=jnp.int32))
@@ -154,7 +155,9 @@ def back_up(tree: Tree, row: Array, edges: Array, values: Array, backup: Backup)
         rest = rest.without_lane_axes()
 
         def q_of(edge: Array, value: Array) -> Array:
-            return read(rest.edge.reward, edge, lane) + read(rest.edge.discount, edge, lane) * value
+            return turns.backed_up(
+                read(rest.edge.reward, edge, lane), read(rest.edge.discount, edge, lane), value
+            )
 
         def to_parent(at: _Return) -> _Return:
             stats, parent = at.stats, read(rest.parent, at.edge, lane)

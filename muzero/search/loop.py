@@ -73,12 +73,17 @@ def resume(
     simulations: int,
     limits: Limits = NO_LIMITS,
     backup: Backup = mean,
+    rounds: Any = None,
 ) -> tuple[Result, Tree]:
-    """As `search`, on a tree that has nodes in the rows before `first_row`."""
+    """As `search`, on a tree that has nodes in the rows before `first_row`.
+
+    `rounds` may be traced, and cuts it short after so many.
+    """
     noise_key, model_key = jax.random.split(key)
     _, noise = rule.start(noise_key, jax.tree.map(lambda x: x[ROOT], tree.leaf), simulations)
     noise = rule.resume(noise, tree.stats.child_visits[ROOT])
-    tree = simulate(tree, model_key, simulations, model, rule, noise, limits, backup, first_row)
+    parts = (model, rule, noise, limits, backup)
+    tree = simulate(tree, model_key, simulations, *parts, first_row, rounds)
     return decide(tree, rule, noise, limits), tree
 
 
@@ -109,11 +114,17 @@ def simulate(
     limits: Limits,
     backup: Backup,
     first_row: Any = 1,
+    most_rounds: Any = None,
 ) -> Tree:
     """`count` simulations: whole rounds of `limits.leaves`, and then one of those left over."""
     rounds, rest = divmod(count, limits.leaves)
     keys = jax.random.split(key, rounds + bool(rest))
-    tree = grow(tree, keys[:rounds], model, rule, noise, limits, backup, first_row=first_row)
+    parts = (model, rule, noise, limits, backup)
+
+    def loop(first: int, last: int, *rest: Any) -> Tree:
+        return lax.fori_loop(first, last if most_rounds is None else most_rounds, *rest)
+
+    tree = grow(tree, keys[:rounds], *parts, first_row=first_row, loop=loop)
     last, row = limits._replace(leaves=rest), first_row + count - rest
     return grow(tree, keys[rounds:], model, rule, noise, last, backup, first_row=row)
 

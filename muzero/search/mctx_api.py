@@ -12,27 +12,7 @@ import jax
 import jax.numpy as jnp
 import mctx
 from jax import Array, lax
-from mctx import (
-    ChanceRecurrentFnOutput,
-    DecisionRecurrentFnOutput,
-    GumbelMuZeroExtraData,
-    InteriorActionSelectionFn,
-    LoopFn,
-    PolicyOutput,
-    RecurrentFn,
-    RecurrentFnOutput,
-    RecurrentState,
-    RootActionSelectionFn,
-    RootFnOutput,
-    Tree,
-    gumbel_muzero_interior_action_selection,
-    gumbel_muzero_root_action_selection,
-    muzero_action_selection,
-    qtransform_by_min_max,
-    qtransform_by_parent_and_siblings,
-    qtransform_completed_by_mix_value,
-    search,
-)
+from mctx import GumbelMuZeroExtraData, PolicyOutput, RootFnOutput, Tree
 
 from muzero.core.types import Edge, Leaf
 from muzero.search import loop
@@ -44,30 +24,13 @@ from muzero.search.rules.gumbel import Gumbel
 from muzero.search.rules.puct import Puct
 from muzero.search.rules.rule import Rule
 
-__all__ = [
-    "ChanceRecurrentFnOutput",
-    "DecisionRecurrentFnOutput",
-    "GumbelMuZeroExtraData",
-    "InteriorActionSelectionFn",
-    "LoopFn",
-    "PolicyOutput",
-    "RecurrentFn",
-    "RecurrentFnOutput",
-    "RecurrentState",
-    "RootActionSelectionFn",
-    "RootFnOutput",
-    "Tree",
-    "gumbel_muzero_interior_action_selection",
-    "gumbel_muzero_policy",
-    "gumbel_muzero_root_action_selection",
-    "muzero_action_selection",
-    "muzero_policy",
-    "qtransform_by_min_max",
-    "qtransform_by_parent_and_siblings",
-    "qtransform_completed_by_mix_value",
-    "search",
-    "stochastic_muzero_policy",
-]
+__all__ = list(mctx.__all__)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(mctx, name)
 
 
 def muzero_policy(
@@ -80,7 +43,7 @@ def muzero_policy(
     max_depth: int | None = None,
     loop_fn: Callable[..., Any] = lax.fori_loop,
     *,
-    qtransform: Callable[..., Any] = qtransform_by_parent_and_siblings,
+    qtransform: Callable[..., Any] = mctx.qtransform_by_parent_and_siblings,
     dirichlet_fraction: Any = 0.25,
     dirichlet_alpha: Any = 0.3,
     pb_c_init: Any = 1.25,
@@ -107,7 +70,7 @@ def gumbel_muzero_policy(
     max_depth: int | None = None,
     loop_fn: Callable[..., Any] = lax.fori_loop,
     *,
-    qtransform: Callable[..., Any] = qtransform_completed_by_mix_value,
+    qtransform: Callable[..., Any] = mctx.qtransform_completed_by_mix_value,
     max_num_considered_actions: int = 16,
     gumbel_scale: Any = 1.0,
 ) -> PolicyOutput:
@@ -134,7 +97,7 @@ def stochastic_muzero_policy(
     max_depth: int | None = None,
     loop_fn: Callable[..., Any] = lax.fori_loop,
     *,
-    qtransform: Callable[..., Any] = qtransform_by_parent_and_siblings,
+    qtransform: Callable[..., Any] = mctx.qtransform_by_parent_and_siblings,
     dirichlet_fraction: Any = 0.25,
     dirichlet_alpha: Any = 0.3,
     pb_c_init: Any = 1.25,

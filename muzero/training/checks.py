@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from muzero.core import turns
 from muzero.core.errors import UserError, memory_of, require_memory
 from muzero.core.types import Task
 from muzero.envs.jax_task import no_legal_action
@@ -92,17 +93,17 @@ def experience(outcome: Outcome, task: Task, network: Network) -> None:
             f"{task.name} returned an observation that is not all 0s and 1s. "
             "Set network.layout=vector"
         )
-    model = network.model
+    model, moves_again = network.model, turns.moves_again(outcome.discount).any()
     always_swaps = (
         isinstance(model, GridModel) and model.flips_sides and not model.settings.extra_turns
     )
-    if always_swaps and network.learns_discount and (outcome.discount > 0).any():
+    if always_swaps and network.learns_discount and moves_again:
         raise UserError(
             f"{task.name} let a player move twice running, and the grid layout swaps sides at "
             "every step. Set network.extra_turns=true"
         )
     assumes_turns = network.has_dynamics and not network.learns_discount
-    if assumes_turns and task.num_players == 2 and (outcome.discount > 0).any():
+    if assumes_turns and task.num_players == 2 and moves_again:
         raise UserError(
             f"{task.name} let a player move twice running, but the learned model assumes "
             "that the players alternate. Set network.learned_discount=true, or model=simulator"

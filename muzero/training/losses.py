@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from muzero.networks.heads import DISCOUNTS
+from muzero.core.turns import DISCOUNTS
 from muzero.networks.network import Network
 from muzero.training.settings import LearnSettings
 from muzero.training.unroll import Unroll

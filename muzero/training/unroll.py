@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
+from muzero.core import turns
 from muzero.core.distributions import Distribution
 from muzero.networks.chance import Happened
 from muzero.networks.network import Network, State, Weights, over_steps
@@ -124,7 +125,8 @@ def action_values(
     d: Any = discount
     if network.learns_discount:
         d = abs(discount) * expected_discount(reached)
-    return (reward + d * network.policy_and_value(weights, reached)[1]).reshape(batch, count)
+    value = network.policy_and_value(weights, reached)[1]
+    return turns.backed_up(reward, d, value).reshape(batch, count)
 
 
 def _halved_gradient(x: Array) -> Any:

@@ -2,6 +2,7 @@ import json
 import shutil
 from dataclasses import dataclass, replace
 from html.parser import HTMLParser
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +11,11 @@ import pytest
 
 import muzero
 from muzero.api.diagnose import Scope, _by_search_depth, examine
-from muzero.core.types import Edge, Leaf
+from muzero.core.types import Edge, Leaf, Position
 from muzero.diagnosis.calibration import calibration
 from muzero.diagnosis.model_errors import Play
-from muzero.diagnosis.paired import BEYOND, ENDED, GOING, ILLEGAL, PARTS, Pairing
 from muzero.dynamics.networked import SimulatedDynamics
+from muzero.dynamics.paired import BEYOND, ENDED, GOING, ILLEGAL, PARTS, PairedDynamics
 from muzero.evaluation.statistics import paired_lead
 from tests import toys
 from tests.helpers import ROOT
@@ -68,7 +69,7 @@ def test_an_ensembles_spread_is_shown_at_each_depth():
     assert rows[0]["predicted"] != rows[1]["predicted"]
 
 
-def walk(parts, actions):
+def walk(truth, actions):
     """Nim from 3 stones taken, beside a model that always says reward 7 and value 5."""
     env = toys.nim()
 
@@ -76,11 +77,16 @@ def walk(parts, actions):
         leaf = Leaf(state + 100, jnp.zeros((1, 2)), jnp.full(1, 5.0), jnp.ones((1, 2), bool))
         return Edge(jnp.full(1, 7.0), -jnp.ones(1), jnp.zeros(1, bool)), leaf
 
-    def encode(states):
-        return Leaf(states, jnp.zeros((1, 2)), states / 10, jax.vmap(env.legal)(states))
+    def leaf(weights, at):
+        return Leaf(at.state, jnp.zeros((1, 2)), at.state / 10, jax.vmap(env.legal)(at.state))
 
-    pairing, start, steps = Pairing(model, encode, env, parts), jnp.array([3]), []
-    leaf, step = pairing.root(encode(start), start), jax.jit(pairing)
+    network = SimpleNamespace(prepare=lambda weights: weights)
+    inner = SimpleNamespace(network=network, leaf=leaf, model=lambda weights: model)
+    paired, steps = PairedDynamics(inner, env, truth, 1.0, False), []
+    leaf, step = (
+        paired.leaf(None, Position(jnp.array([3]), None, None)),
+        jax.jit(paired.model(None)),
+    )
     for action in actions:
         edge, leaf = step(jax.random.key(0), leaf.state, jnp.array([action]))
         figures = (leaf.state.status, edge.reward, leaf.value, edge.terminal, leaf.legal.sum())
@@ -89,23 +95,23 @@ def walk(parts, actions):
 
 
 @pytest.mark.parametrize(
-    ("parts", "wanted"),
+    ("truth", "wanted"),
     [
-        ((), [(7, 5, 0, 2), (7, 5, 0, 2), (7, 5, 0, 2)]),
-        (("dynamics",), [(7, 0.4, 0, 2), (7, 5, 0, 2), (7, 5, 0, 2)]),
-        (("rewards",), [(0, 5, 0, 2), (1, 5, 0, 2), (0, 5, 0, 2)]),
-        (("legal",), [(7, 5, 0, 1), (7, 5, 0, 2), (7, 5, 0, 2)]),
-        (("terminals",), [(7, 5, 0, 2), (7, 5, 1, 2), (7, 5, 0, 2)]),
+        ("none", [(7, 5, 0, 2), (7, 5, 0, 2), (7, 5, 0, 2)]),
+        ("dynamics", [(7, 0.4, 0, 2), (7, 5, 0, 2), (7, 5, 0, 2)]),
+        ("rewards", [(0, 5, 0, 2), (1, 5, 0, 2), (0, 5, 0, 2)]),
+        ("legal", [(7, 5, 0, 1), (7, 5, 0, 2), (7, 5, 0, 2)]),
+        ("terminals", [(7, 5, 0, 2), (7, 5, 1, 2), (7, 5, 0, 2)]),
     ],
 )
-def test_each_swap_changes_its_own_part_alone(parts, wanted):
-    steps = walk(parts, [0, 0, 0])
+def test_each_swap_changes_its_own_part_alone(truth, wanted):
+    steps = walk(truth, [0, 0, 0])
     assert [step[0] for step in steps] == [GOING, ENDED, BEYOND]
     assert [step[1:] for step in steps] == wanted
 
 
 def test_below_an_illegal_move_nothing_is_swapped():
-    assert walk(PARTS, [0, 1, 0])[1:] == [(ILLEGAL, 7, 5, 0, 2)] * 2
+    assert walk("all", [0, 1, 0])[1:] == [(ILLEGAL, 7, 5, 0, 2)] * 2
 
 
 def test_all_swaps_together_are_alphazeros_search_and_none_is_muzeros():

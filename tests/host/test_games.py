@@ -132,7 +132,7 @@ def test_one_call_steps_and_plays_out_as_openspiel_does():
     step, key, state = jax.jit(env.step), jax.random.key(0), env.reset(jax.random.key(0))
     for action in (0, 1, 2, 3, 4, 5, 7):
         state = step(state, action, key).state
-    states = jax.tree.map(lambda x: np.stack([x, x]), cloned.Playouts(env).root(state))
+    states = cloned.Playouts(env).root(jax.tree.map(lambda x: np.stack([x, x]), state))
     edge, leaf = jax.jit(cloned.Playouts(env).model)(key, states, np.array([6, 8]))
     # Whichever corner O takes, X wins with the other.
     assert [x.tolist() for x in (edge.reward, edge.discount, leaf.value)] == [

@@ -125,8 +125,8 @@ def test_uct_samples_a_random_gymnasium_step_afresh(own):
 def test_a_deterministic_gymnasium_task_keeps_its_plain_tree():
     task = make_task("gym:CartPole-v1")
     planner = make_planner("uct:simulations=8,horizon=5", task)
-    planner.plan(task.open().reset(0))
-    assert planner.tree.outcomes is None
+    tree = planner.watch(task.open().reset(0))[1]
+    assert tree.outcomes is None
 
 
 @pytest.mark.parametrize("planner", ["alphabeta", "alphabeta:depth=5", "minimax", "expectimax"])

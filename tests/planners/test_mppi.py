@@ -8,7 +8,7 @@ import muzero
 from muzero.core.actions import Choice
 from muzero.core.distributions import distribution_for
 from muzero.core.types import Edge, Leaf
-from muzero.planners.mppi import budget
+from muzero.planners.mppi import Mppi
 from tests.helpers import TINY
 
 
@@ -42,7 +42,7 @@ def test_returns_stop_at_the_end_flip_sides_and_replace_illegal_moves():
 
 @pytest.mark.parametrize("simulations", [2, 7, 16, 100, 999, 5000])
 def test_the_budget_is_nearly_used_and_never_passed(simulations):
-    assert 0.85 * simulations <= np.prod(budget(simulations, 0, 0, 5)) <= simulations
+    assert 0.85 * simulations <= np.prod(Mppi(0, 0, 0.3).budget(simulations)) <= simulations
 
 
 def test_it_finds_the_best_continuous_action():

@@ -15,6 +15,7 @@ from muzero.dynamics.simulator import simulator_model
 from muzero.envs.builtin.explicit_tree import ExplicitTree
 from muzero.envs.names import make_task
 from muzero.evaluation.grading import Judge
+from muzero.planners import lasting
 from muzero.runs.planner_names import make_planner
 from muzero.search import loop
 from muzero.search.rules.gumbel import Gumbel
@@ -146,8 +147,9 @@ def test_the_reported_value_is_that_of_best_play_and_not_of_the_moves_tried():
 )
 def test_no_simulation_copies_an_array_of_the_whole_tree(env, option):
     planner = make_planner(f"uct:simulations=3500,{option}=true", task := make_task(env))
-    program, tree, _ = planner._start(task.open().reset(0))
-    inputs = (program, tree, planner.next_key(), np.int32(1), np.int32(1))
-    text = type(program).grow.lower(*inputs).compile().as_text()
-    assert f"[{program.capacity},1" in text
-    assert not re.findall(rf"\[{program.capacity},1.* copy\(.*while", text)
+    search, key, one = planner._lasting, planner.next_key(), np.int32(1)
+    at = planner._batch([task.open().reset(0)], key)
+    tree, _ = lasting._start.eval_shape(search.policy, search.rows, None, key, at, None, one)
+    text = lasting._grow.lower(search.policy, None, key, tree, one, one).compile().as_text()
+    assert f"[{search.rows},1" in text
+    assert not re.findall(rf"\[{search.rows},1.* copy\(.*while", text)

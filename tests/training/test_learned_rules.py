@@ -32,8 +32,7 @@ def test_muzero_makes_no_mistake_in_a_game_with_extra_turns(tmp_path):
     episode = agent.task.open()
     episode.reset(0)
     position = [episode.step(line) for line in (0, 1, 2, 4, 5)][-1].position
-    policy, weights, key, batch = agent._inputs([position])
-    tree = jax.jit(lambda: policy.search(weights, key, batch).tree)()
+    tree = agent.watch(position)[1]
     assert (tree.stats.visits > 0).sum() == 5
 
 

@@ -178,15 +178,15 @@ def test_every_kind_of_part_trains_loads_and_acts(preset, tmp_path):
         return
     # `act` sees only its own turns' observations, yet must see the position as `plan` does.
     episode, planned, task = agent.task.open(), [], agent.task
-    position, plan = episode.reset(0), agent._plan_all
-    agent._plan_all = lambda batch: planned.extend(batch) or plan(batch)
+    position, plan = episode.reset(0), agent._plans
+    agent._plans = lambda batch: planned.extend(batch) or plan(batch)
     for _ in range(2):
         masked = preset in ("2048", "minatar", "pig", "sokoban")
         action = agent.act(position.observation, position.legal if masked else None)
         assert (
             type(action) is int and position.legal[action] if task.num_actions else abs(action) <= 2
         )
-        inputs = [agent._inputs([p])[-1] for p in (planned[-1], position)]
+        inputs = [agent._batch([p], 0) for p in (planned[-1], position)]
         if preset == "pig-alphazero":  # the seat and the last die are only for display
             inputs = [(state[:3], *rest) for state, *rest in inputs]
         np.testing.assert_equal(*jax.device_get(inputs))
@@ -227,7 +227,7 @@ def test_muzeros_search_never_touches_the_simulator(monkeypatch):
 
     def search(key):
         weights = policy.network.init(key)
-        return policy.search(weights, key, position._replace(state=None)).tree
+        return policy.plan(weights, key, position._replace(state=None)).tree
 
     tree = jax.jit(search)(jax.random.key(0))
     assert tree.leaf.legal.all() and not tree.edge.terminal.any()

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from muzero.core import turns
 from muzero.core.errors import UserError, require_extra, unknown
 from muzero.core.progress import say
 from muzero.envs.host.cloned import Cloneable, ClonedEnv, ListedClonedEnv
@@ -95,7 +96,7 @@ class OpenSpielEnv(Cloneable):
             return state.player_return(mover) - before, 0.0
         self.player = player
         reward = 0.0 if self.pays_at_end else state.player_return(mover) - before
-        return reward, 1.0 if player == mover else -1.0
+        return reward, turns.discount(mover, player)
 
     def _follow_chance(self, draw: int) -> None:
         if not self.lists_outcomes:

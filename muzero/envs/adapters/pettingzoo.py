@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from gymnasium import spaces
 
+from muzero.core import turns
 from muzero.core.errors import UserError, cause_of, require_extra, unknown
 from muzero.envs.builtin.board import stones_text
 from muzero.envs.host.contract import EnvError, HostEnv, HostTask, TimeStep, mask_in
@@ -98,10 +99,9 @@ class PettingZooEnv(HostEnv):
             )
         if len(env.possible_agents) == 2 and abs(sum(env.rewards.values())) > 1e-6:
             raise EnvError(f"the rewards {env.rewards}, and a game must be zero-sum")
-        discount = 1.0 if env.agent_selection == mover else -1.0
         return self._seen()._replace(
             reward=env.rewards[mover],
-            discount=0.0 if any(env.terminations.values()) else discount,
+            discount=turns.discount(mover, env.agent_selection, any(env.terminations.values())),
             truncated=any(env.truncations.values()),
         )
 
@@ -170,12 +170,7 @@ class PettingZooTask(HostTask):
                 first, second = (self.encode(env.observe(x)) for x in env.possible_agents)
                 if not np.array_equal(first, second):
                     return False
-                shares = random.random(self.actions.shape)
-                move = (
-                    random.choice(np.flatnonzero(position.legal))
-                    if self.num_actions
-                    else self.actions.spread(shares)
-                )
+                move = self.actions.any_legal(random, position.legal)
                 if (outcome := episode.step(move)).over:
                     break
                 position = outcome.position

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from muzero.core import turns
 from muzero.core.errors import UserError, unknown
 from muzero.core.types import Env, Step
 from muzero.envs.builtin.board import stones_text
@@ -43,8 +44,8 @@ class PgxEnv(Env):
 
     def step(self, state: Any, action: Array, key: Array) -> Step:
         after = self.game.step(state, action, key)
-        sign = jnp.where(after.current_player == state.current_player, 1.0, -1.0)
-        return Step(after, after.rewards[state.current_player], sign * ~after.terminated)
+        discount = turns.discount(state.current_player, after.current_player, after.terminated)
+        return Step(after, after.rewards[state.current_player], discount)
 
     def observe(self, state: Any) -> Array:
         return state.observation.astype(jnp.float32)

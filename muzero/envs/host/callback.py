@@ -6,53 +6,31 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
-from jax.experimental import io_callback
 from jax.experimental.buffer_callback import buffer_callback
 
 from muzero.core.kernel import on_cpu
 
 
-def call_host(
-    function: Callable[..., Any], shapes: Any, *inputs: Array, vmap_method: str | None = None
-) -> Any:
-    """`function(*inputs)` on NumPy arrays, which it must not keep.
+def by_batch(function: Callable[..., None], size: int, dtype: Any, *inputs: Array) -> Array:
+    """Call `function(rows, *inputs)` to fill [N, size] zeros, with all lanes of a vmap at once.
 
-    Without a `vmap_method` the call has side effects, and is never dropped or merged.
+    It gets each vector of `inputs` as a NumPy array [N, n], which it must not keep.
     """
 
-    def on_arrays(*values: Any) -> Any:
-        return function(*map(np.asarray, values))
+    def in_place(context: Any, output: Any, *given: Any) -> None:
+        (rows := np.asarray(output).reshape(-1, size)).fill(0)
+        function(rows, *(np.asarray(x).reshape(len(rows), -1) for x in given))
 
-    def in_place(context: Any, outputs: Any, *buffers: Any) -> None:
-        jax.tree.map(lambda out, x: np.copyto(np.asarray(out), x), outputs, on_arrays(*buffers))
-
-    # The other callbacks queue a copy of their inputs behind the program that waits for them,
-    # which can hang on one core. They are also slower.
-    if on_cpu():
-        effect = vmap_method is None
-        call = buffer_callback(in_place, shapes, has_side_effect=effect, vmap_method=vmap_method)
-        return call(*inputs)
-    if vmap_method is None:
-        return io_callback(on_arrays, shapes, *inputs)
-    return jax.pure_callback(on_arrays, shapes, *inputs, vmap_method=vmap_method)
-
-
-def by_batch(function: Callable[..., None], size: int, dtype: Any, inputs: Array) -> Array:
-    """Call `function(rows, inputs)` on [N, size] zeros, with all lanes of a vmap at once."""
-    shape, width = jax.ShapeDtypeStruct((size,), dtype), len(inputs)
-
-    def in_place(context: Any, output: Any, given: Any) -> None:
-        rows = np.asarray(output).reshape(-1, size)
-        rows.fill(0)
-        function(rows, np.asarray(given).reshape(-1, width))
-
-    def anew(given: np.ndarray) -> np.ndarray:
-        in_place(None, rows := np.empty((*given.shape[:-1], size), dtype), given)
+    def anew(*given: np.ndarray) -> np.ndarray:
+        in_place(None, rows := np.empty((*given[0].shape[:-1], size), dtype), *given)
         return rows
 
+    shape = jax.ShapeDtypeStruct((size,), dtype)
+    # The other callback queues a copy of its inputs behind the program that waits for it, which
+    # can hang on one core. It is also slower.
     if on_cpu():
-        return buffer_callback(in_place, shape, vmap_method="broadcast_all")(inputs)
-    return call_host(anew, shape, inputs, vmap_method="broadcast_all")
+        return buffer_callback(in_place, shape, vmap_method="broadcast_all")(*inputs)
+    return jax.pure_callback(anew, shape, *inputs, vmap_method="broadcast_all")
 
 
 def from_cpu(function: Callable[..., None], size: int, dtype: Any, inputs: Array) -> Array:
@@ -66,13 +44,10 @@ def from_cpu(function: Callable[..., None], size: int, dtype: Any, inputs: Array
 
 
 def by_lane(function: Callable[..., None], size: int, dtype: Any, *inputs: Array) -> Array:
-    """Call `function(row, *inputs)` to fill a row of zeros. Under vmap, one callback serves all."""
+    """As `by_batch`, for a function of one row and its inputs."""
 
-    def each(*arrays: np.ndarray) -> np.ndarray:
-        rows = np.zeros((*arrays[0].shape[:-1], size), dtype)
-        for lane in zip(*(x.reshape(-1, x.shape[-1]) for x in (rows, *arrays)), strict=True):
+    def each(*arrays: np.ndarray) -> None:
+        for lane in zip(*arrays, strict=True):
             function(*lane)
-        return rows
 
-    shape = jax.ShapeDtypeStruct((size,), dtype)
-    return call_host(each, shape, *inputs, vmap_method="broadcast_all")
+    return by_batch(each, size, dtype, *inputs)

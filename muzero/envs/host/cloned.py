@@ -17,7 +17,7 @@ from jax import Array
 
 from muzero.core.chance import pick
 from muzero.core.kernel import map_lanes, random_word, read, write
-from muzero.core.types import Edge, Env, Leaf, Step
+from muzero.core.types import Edge, Env, Leaf, Position, Step
 from muzero.envs.host.callback import by_batch, by_lane, from_cpu
 
 _KEPT = 30_000  # objects in each of two generations
@@ -231,14 +231,19 @@ class Playouts:
 
     def __init__(self, env: ClonedEnv) -> None:
         self.env = env
-        self.seed(np.zeros(2, np.uint32))
+        self.with_states([], 0)
 
-    def seed(self, key: np.ndarray) -> None:
+    def with_states(self, positions: Sequence[Position], key: Any) -> list[Position]:
+        """They have their states already, so this only seeds the playouts."""
         self._play = self.env.make().playouts(int(np.random.default_rng(key).integers(2**31)))
+        return list(positions)
 
-    def root(self, state: State) -> State:
-        """Nothing is observed."""
-        return state._replace(observation=jnp.zeros(0))
+    def raise_failure(self) -> None:
+        """OpenSpiel's own steps do not fail."""
+
+    def root(self, states: State) -> State:
+        """[B] Nothing is observed."""
+        return states._replace(observation=jnp.zeros((len(states.legal), 0)))
 
     def _expand(self, rows: np.ndarray, requests: np.ndarray) -> None:
         for lane, head in enumerate(requests[:, :6].tolist()):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from muzero.core import turns
 from muzero.core.actions import from_space
 from muzero.core.errors import UserError, cause_of
 from muzero.core.types import Env, Outcome, Position
@@ -162,7 +163,7 @@ class HostTask:
             observation = self.encode(seen.observation) if observes else np.zeros(0)
             if not np.isfinite(observation).all():
                 raise ValueError("a NaN or infinite observation")
-            if seen.discount not in ((0, 1), (-1, 0, 1))[self.num_players - 1]:
+            if seen.discount not in turns.discounts(self.num_players):
                 raise ValueError(
                     f"the discount {seen.discount!r:.20}, with {self.num_players} player(s)"
                 )

@@ -5,6 +5,8 @@ of one comes from `adopt`.
 """
 
 import zlib
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +15,7 @@ import numpy as np
 from jax import Array
 
 from muzero.core.chance import wide_hash
-from muzero.core.kernel import random_word
+from muzero.core.kernel import fused
 from muzero.core.types import Env, Position, Step
 from muzero.envs.host.callback import by_lane
 from muzero.envs.host.contract import HostEnv, HostTask
@@ -45,6 +47,7 @@ class CopiedEnv(Env):
         self.action_space, self.max_steps = task.action_space, task.max_steps
         self._copies, self._drawing_steps = dict[bytes, _Copy](), 0
         self._failure: BaseException | None = None
+        self.checks_chance = not is_random  # whether meeting it is an error
 
     def forget(self) -> None:
         """Drop all copies. States made so far may not be used again."""
@@ -58,6 +61,14 @@ class CopiedEnv(Env):
             copier, copier.first, position.legal, position.time or 0
         )
         return State(name, position.observation, position.legal)
+
+    def with_states(self, positions: Sequence[Position], key: Any) -> list[Position]:
+        self.forget()
+        return [x._replace(state=self.adopt(x, key)) for x in positions]
+
+    def has_drawn(self) -> bool:
+        """Whether any copy has drawn a random number since the first position was adopted."""
+        return next(iter(self._copies.values())).copier.has_drawn()
 
     def raise_failure(self) -> None:
         """An exception cannot cross a compiled search, so it waits for this call."""
@@ -85,9 +96,9 @@ class CopiedEnv(Env):
         )
         return _Copy(before.copier, None if is_over else live, seen.mask, time, row)
 
-    def _certainly_stepped(self, before: _Copy, action: np.ndarray) -> _Copy:
+    def _outcome(self, before: _Copy, action: np.ndarray) -> _Copy:
         after = self._stepped(before, action)
-        if self._drawing_steps < _TRIES and before.copier.has_drawn():
+        if self.checks_chance and self._drawing_steps < _TRIES and before.copier.has_drawn():
             self._drawing_steps += 1
             shown = slice(None if after.live else 2)
             for _ in range(_TRIES // self._drawing_steps):
@@ -96,30 +107,55 @@ class CopiedEnv(Env):
             before.copier.has_drawn()
         return after
 
-    def _fill(self, row: np.ndarray, names: np.ndarray, action: np.ndarray) -> None:
-        before, name = self._copies.get(names[:2].tobytes()), names[2:].tobytes()
-        action = action.reshape(self.task.actions.shape)
-        if self._failure or not (before and before.live):
-            return
-        if not self.task.actions.allowed(action[None], before.legal[None])[0]:
-            return
-        try:
-            # A step that is asked for again must give the same result.
-            if name not in self._copies:
-                step = self._certainly_stepped if self.deterministic else self._stepped
-                self._copies[name] = step(before, action)
-            row[:] = self._copies[name].row
-        except BaseException as error:
-            self._failure = error
+    def _on_host(self, function: Callable[..., Any], size: int, state: State, *given: Any) -> Array:
+        """[size] `function(the state's copy, *given)`, or zeros after the end or a failure."""
+
+        def fill(row: np.ndarray, name: np.ndarray, *given: np.ndarray) -> None:
+            try:
+                if (copy := self._copies.get(name.tobytes())) and copy.live and not self._failure:
+                    row[:] = function(copy, *given)
+            except BaseException as error:
+                self._failure = error
+
+        return by_lane(fill, size, np.float32, state.name, *given)
 
     def step(self, state: State, action: Array, key: Array) -> Step:
-        action, masks = jnp.asarray(action, self.task.actions.dtype), len(state.legal)
-        draw = jnp.uint32(0) if self.deterministic else jax.random.bits(key, (), jnp.uint32)
-        name = wide_hash((state.name, action, random_word(draw, 1)))
-        size, names = 2 + masks + state.observation.size, jnp.concatenate([state.name, name])
-        row = by_lane(self._fill, size, np.float32, names, action.reshape(-1))
+        actions, masks = self.task.actions, len(state.legal)
+
+        def stepped(before: _Copy, name: np.ndarray, action: np.ndarray) -> Any:
+            action = action.reshape(actions.shape)
+            if not actions.allowed(action[None], before.legal[None])[0]:
+                return 0
+            # A step that is asked for again must give the same result.
+            if name.tobytes() not in self._copies:
+                self._copies[name.tobytes()] = self._outcome(before, action)
+            return self._copies[name.tobytes()].row
+
+        action = jnp.asarray(action, actions.dtype)
+        draw = jnp.uint32(0) if self.deterministic else jax.random.key_data(key)
+        name = fused(lambda: wide_hash((state.name, action, draw)))
+        size = 2 + masks + state.observation.size
+        row = self._on_host(stepped, size, state, name, action.reshape(-1))
         observation = row[2 + masks :].reshape(state.observation.shape)
         return Step(State(name, observation, row[2 : 2 + masks] > 0), row[0], row[1])
+
+    def rollout(self, state: State, seed: Array, horizon: int, gamma: float) -> Array:
+        """The return of random play. It steps one copy to the end, which is quicker."""
+        task = self.task
+
+        def played(start: _Copy, seed: np.ndarray) -> float:
+            live: Any = start.copier.copy(start.live)
+            random, legal, total, weight = np.random.default_rng(seed), start.legal, 0.0, 1.0
+            for time in range(start.time, min(start.time + horizon, task.max_steps)):
+                step = partial(live.step, task.decode(task.actions.any_legal(random, legal)))
+                seen = task.checked(step, time + 1, observes=False)
+                total += weight * seen.reward
+                legal, weight = seen.mask, weight * gamma * seen.discount
+                if seen.truncated or not seen.discount:
+                    break
+            return total
+
+        return self._on_host(played, 1, state, seed[None])[0]
 
     def observe(self, state: State) -> Array:
         return state.observation

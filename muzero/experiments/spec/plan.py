@@ -13,18 +13,10 @@ from pydantic import BeforeValidator, Field, PlainSerializer
 
 from muzero.config.loading import read_stored
 from muzero.config.schema import Config
-from muzero.core.errors import UserError, assumed_memory, unknown
+from muzero.core.errors import SettingError, UserError, about, assumed_memory, unknown
 from muzero.core.files import LARGEST_TEXT, check_version, read_toml
 from muzero.core.formatting import HEADINGS
-from muzero.core.settings import (
-    AnyCase,
-    OneOrMore,
-    Seed,
-    SettingError,
-    Settings,
-    Share,
-    parse_value,
-)
+from muzero.core.settings import AnyCase, OneOrMore, Seed, Settings, Share, parse_value
 from muzero.planners.settings import SearchSettings
 from muzero.runs.planner_names import PLANNERS, find_run, join
 
@@ -298,10 +290,8 @@ def _with_oracle(variant: Variant) -> Variant:
 def read_plan(path: Path) -> Plan:
     values = read_toml(path, LARGEST_TEXT)
     version = check_version(values.get("format_version"), FORMAT_VERSION, path)
-    try:
+    with about(path):
         plan = Plan.parse(values)
-    except UserError as error:
-        raise UserError(f"{path}: {error}") from None
     if not (plan.variants and plan.seeds) or any(
         v.run and v.run not in plan.runs for v in plan.variants
     ):

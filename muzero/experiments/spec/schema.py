@@ -9,8 +9,8 @@ from typing import Any
 from pydantic import Field
 
 from muzero.config.loading import dotted
-from muzero.core.errors import UserError
-from muzero.core.settings import Seed, SettingError, Settings
+from muzero.core.errors import SettingError, UserError
+from muzero.core.settings import Seed, Settings
 from muzero.experiments.spec.plan import Recipe, Report, Slurm
 
 SOURCE_VERSION = 1

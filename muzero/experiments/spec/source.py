@@ -1,7 +1,7 @@
 """From the TOML that a person writes to a checked plan."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterable
+from contextlib import closing
 from pathlib import Path
 
 from muzero.assembly.build import doubts, make_trainer
@@ -10,10 +10,10 @@ from muzero.assembly.policy import make_policy
 from muzero.config.loading import dotted, load_config
 from muzero.config.schema import Config
 from muzero.core import trust
-from muzero.core.errors import UserError
+from muzero.core.errors import SettingError, UserError, about
 from muzero.core.files import LARGEST_TEXT, check_version, read_toml
 from muzero.core.progress import warn_once
-from muzero.core.settings import SettingError, is_users
+from muzero.core.settings import is_users
 from muzero.envs.builtin.puzzles.puzzle import Puzzle
 from muzero.envs.names import make_task
 from muzero.evaluation.grading import every_case, make_judge
@@ -55,16 +55,6 @@ class _Resolver:
         # For each key: why and where it does not apply, or None if it does.
         self.idle: dict[str, tuple[str, str] | None] = {}
 
-    @contextmanager
-    def place(self, within: str = "") -> Iterator[None]:
-        """Add the file and the variant to an error."""
-        try:
-            yield
-        except UserError as error:
-            if str(error).startswith(str(self.path)):
-                raise
-            raise UserError(f"{self.path}{within}: {error}") from None
-
     def beside(self, name: str) -> str:
         """A file next to the experiment, if there is one, else the name as it is."""
         return str(nearby) if (nearby := self.path.parent / name).is_file() else name
@@ -103,7 +93,7 @@ class _Resolver:
     def add(self, choice: Choice, point: Table, play: Table, default_env: str, within: str) -> None:
         values, names = choice.set | point, names_of(choice, point, play)
         env = str(values.pop("env", choice.env))
-        with self.place(within):
+        with about(self.path, within):
             if "seed" in values:
                 raise SettingError("seed", "seeds are set by `seeds`, at the top of the file")
             if any(v.name == names["name"] for v in self.variants):
@@ -121,7 +111,7 @@ class _Resolver:
             if choice.planner:
                 chosen = _fixed(choice.planner, values, measure.env)
             elif measure.env != env:
-                with _about("measure.env"):
+                with about("measure.env"):
                     agents.fitted_policy(config, make_task(measure.env), "this variant", True)
         self.variants.append(Variant(**names, **chosen, measure=measure))
 
@@ -136,7 +126,7 @@ class _Resolver:
     def require_all_apply(self) -> None:
         for key, found in self.idle.items():
             if found:
-                with self.place(found[1]):
+                with about(self.path, found[1]):
                     raise SettingError(key, found[0])
 
     def _trained(self, config: Config, name: str, play: Table) -> Table:
@@ -168,19 +158,19 @@ class _Resolver:
                 "positions": [text for _, text in position_lines(Path(self.beside(file)))]
             }
         measure = Measure.parse(table)
-        with _about("env"):
+        with about("env"):
             task = planner_names.choose_task(measure.env or env or None, planner)
-        with _about("opponent"):
+        with about("opponent"):
             opponent_for(task, measure.opponent)
         opponent = measure.opponent and planner_names.resolved_spec(measure.opponent)
-        with _about("what"):
+        with about("what"):
             if measure.what == "elo" and task.num_players != 2:
                 raise UserError(f"Elo needs a two-player game, not {task.name}")
             if measure.what == "solved" and not isinstance(task.simulator, Puzzle):
                 raise UserError(f"what = 'solved' needs a built-in puzzle, not {task.name}")
             if measure.what == "mistakes" and not measure.positions and not self.variants:
                 every_case(make_judge(task))
-        with _about("positions"):
+        with about("positions"):
             list(map(Notation(task).line, measure.positions))
         return measure.model_copy(
             update={"env": measure.env or env or task.name, "opponent": opponent}
@@ -202,14 +192,6 @@ def check_run(config: Config, gpus: int = 0) -> set[str]:
         for message in doubts(parts, trainer):
             warn_once(message)
     return {f"user.{name}" for name in parts.unused}
-
-
-@contextmanager
-def _about(key: str) -> Iterator[None]:
-    try:
-        yield
-    except UserError as error:
-        raise SettingError(key, f"{key}: {error}") from None
 
 
 def _fixed(planner: str, values: Table, env: str) -> Table:
@@ -249,7 +231,7 @@ def load_plan(path: Path, executor: str = "local") -> Plan:
 def resolve(values: Table, path: Path, executor: str) -> Plan:
     """The plan for the keys of an experiment file at `path`."""
     resolver = _Resolver(path)
-    with resolver.place():
+    with about(path):
         values = lowered(values)
         check_version(values.get("format_version", SOURCE_VERSION), SOURCE_VERSION, path)
         source = Source.parse(values)
@@ -259,11 +241,11 @@ def resolve(values: Table, path: Path, executor: str) -> Plan:
     work = []
     for number, table in enumerate(source.variant or [{}]):
         within = f", in variant {table.get('name', number + 1)!r}" if source.variant else ""
-        with resolver.place(within):
+        with about(path, within):
             work += [(*item, within) for item in resolver.expand(source, Choice.parse(table))]
             seeds = _seeds(source, len(work))
     resolver.gpus, variants = source.slurm.gpus * (executor.lower() == "slurm"), resolver.variants
-    with resolver.place(), as_on_a_node(executor, source.slurm):
+    with about(path), as_on_a_node(executor, source.slurm):
         top = source.preset and resolver.beside(source.preset)
         default_env = source.env or (top and load_config(top, dotted(source.set), False).env)
         for choice, point, play, within in work:

@@ -11,9 +11,9 @@ from pydantic import Field, model_validator
 
 from muzero.config.loading import dotted, load_config
 from muzero.config.schema import Config
-from muzero.core.errors import UserError, unknown
+from muzero.core.errors import SettingError, UserError, about, unknown
 from muzero.core.files import check_version, read_toml
-from muzero.core.settings import AnyCase, OneOrMore, Seed, SettingError, Settings, nest
+from muzero.core.settings import AnyCase, OneOrMore, Seed, Settings, nest
 from muzero.envs.names import make_task
 from muzero.experiments.spec.plan import Slurm, as_on_a_node
 from muzero.experiments.spec.schema import Table, lowered
@@ -89,10 +89,8 @@ def _ranges(
         elif not isinstance(value, dict):
             raise SettingError(key, f"give {key} a list or {{low, high}}, or move it to [set]")
         else:
-            try:
+            with about(f"the range of {key}"):
                 found = Interval.parse(value)
-            except UserError as error:
-                raise SettingError(key, f"the range of {key}: {error}") from None
             if found.low >= found.high:
                 raise SettingError(key, f"the range of {key} is empty: low must be below high")
             if found.log and found.low <= 0:
@@ -111,7 +109,7 @@ class Space:
 
     def __init__(self, path: Path, executor: str = "local") -> None:
         self.name, values = path.stem, read_toml(path)
-        try:
+        with about(path):
             values = lowered(values)
             check_version(values.get("format_version", FORMAT_VERSION), FORMAT_VERSION, path)
             self.settings = settings = Tuning.parse(values)
@@ -121,10 +119,6 @@ class Space:
             self.envs = settings.env or [load_config(self.preset, settings.set, False).env]
             with as_on_a_node(executor, settings.slurm):
                 self._check(settings.slurm.gpus * (executor.lower() == "slurm"))
-        except UserError as error:
-            if str(error).startswith(str(path)):
-                raise
-            raise UserError(f"{path}: {error}") from None
 
     def _check(self, gpus: int) -> None:
         if not self.ranges:
@@ -163,7 +157,7 @@ class Space:
             reasons = [x.origin.refused[key] for x in tried if key in x.origin.refused]
             if reasons and all(key in config.idle() for config in tried):
                 raise SettingError(key, reasons[0])
-        if all(config.may(lambda task: task.num_players == 1) for config in tried):
+        if tried and all(config.may(lambda task: task.num_players == 1) for config in tried):
             in_play = {"search.seconds", "search.reuse"}
             in_play |= (
                 {"search.simulations"} if all(x.collect.simulations for x in tried) else set()

@@ -7,17 +7,20 @@ from typing import Any
 import jax
 import numpy as np
 
+from muzero.core import turns
 from muzero.core.errors import UserError
 from muzero.core.types import Position, Task
 from muzero.dynamics.sampled import Drawn
-from muzero.planners.base import Decision, proof_text
+from muzero.planners.agent import Agent
+from muzero.planners.base import Branch, Decision, proof_text
 from muzero.reports.viewer.states import Real, Replayer
 from muzero.search.tree import NO_NODE, ROOT, Tree
 
 Row = dict[str, Any]
-MOST_NODES = 400
+MOST_NODES, MOST_DRAWN = 400, 50
 # The model and the truth part where their Q or reward differ by this share of the values at hand.
 _PARTED = 0.2
+_SEEN_BEFORE = "Another path reached this state first, and has its moves."
 
 
 def rounded(number: Any) -> float | None:
@@ -126,7 +129,7 @@ class Nodes:
             if target == child:
                 self._offer_moves(child, real)
             else:
-                row["note"] = "Another path reached this state first, and has its moves."
+                row["note"] = _SEEN_BEFORE
         if has_chance:
             row["note"] = "Chance decides what follows. The outcomes are listed under this move."
         while has_chance and child != NO_NODE:
@@ -136,10 +139,8 @@ class Nodes:
 
     def _add_outcome(self, parent: int, node: int, real: Real | None, action: Any) -> None:
         edge, value, env = self.tree.edge, self.frames.value[:, node], self.replayer.env
-        label, q = (
-            int(self.tree.outcomes.label[node]),
-            edge.reward[node] + edge.discount[node] * value,
-        )
+        label = int(self.tree.outcomes.label[node])
+        q = turns.backed_up(edge.reward[node], edge.discount[node], value)
         name = f"code {label}" if self.replayer.is_imagined else "an outcome"
         if edge.odds is not None and env is not None and not self.replayer.is_imagined:
             name = env.outcome_name(label)
@@ -175,7 +176,7 @@ class Nodes:
         if replayer.is_imagined:
             value = replayer.value(real)
             # An ended episode is worth 0, whatever the model says of the state after it.
-            imagined = reward + tree.edge.discount[node] * estimate
+            imagined = turns.backed_up(reward, tree.edge.discount[node], estimate)
             true = real.reward + np.copysign(self._gamma, tree.edge.discount[node]) * value
             size = max(abs(true), abs(imagined), abs(tree.leaf.value[ROOT]))
             row["real"] = {"reward": rounded(real.reward), "value": rounded(value)}
@@ -188,3 +189,26 @@ class Nodes:
     def _gamma(self) -> float:
         assert self.replayer.agent is not None
         return float(self.replayer.agent.config.discount)
+
+
+def outline(agent: Agent, position: Position) -> tuple[Decision, Branch]:
+    """Plan, and give the most visited nodes to draw. Q is for the player who made the move."""
+    decision, tree = agent.watch(position)
+    if tree is None:
+        raise UserError("drawing a tree needs planner=mcts with a search, on backend=native")
+    rows = Nodes(agent.task, tree, Replayer(agent), False).listed(None)[0]
+    ends = {number: row["history"][-1] for number, row in enumerate(rows) if row["history"]}
+    _, visits, _, value = ends.pop(0)
+    branches = {0: Branch("", [f"N {visits}", f"V {value:.3g}"], chosen=True)}
+    for number in sorted(ends, key=lambda number: -ends[number][1])[:MOST_DRAWN]:
+        row, (_, visits, q, _, *proof) = rows[number], ends[number]
+        if parent := branches.get(row["parent"]):
+            prior = [] if row["prior"] is None else [f"P {row['prior']:.2f}"]
+            lines = [f"N {visits}", f"Q {q:.3g}", *prior, *proof]
+            lines += ["seen before"] * (row.get("note") == _SEEN_BEFORE)
+            is_played = row["move"] == agent.task.action_name(decision.action)
+            is_best = not parent.children if row["parent"] else is_played
+            branch = Branch(row["move"], lines, is_outcome="is_outcome" in row)
+            branch.chosen = parent.chosen and is_best and not branch.is_outcome
+            parent.children.append(branches.setdefault(number, branch))
+    return decision, branches[0]

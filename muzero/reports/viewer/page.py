@@ -37,7 +37,8 @@ class Watched(Planner):
         if len(self.moves) >= MOST_MOVES:
             self.moves[-1]["is_last_shown"] = True
             return self.planner.plan(position)
-        (decision, tree), real = self.planner.watch(position), self.replayer.root(position)
+        agent, real = self.replayer.agent, self.replayer.root(position)
+        decision, tree = agent.watch(position) if agent else (self.planner.plan(position), None)
         rows, cut, frames = nodes.of_decision(self.task, position, decision), 0, [decision.nodes]
         if tree is not None:
             found = nodes.Nodes(self.task, tree, self.replayer, self.is_alone)

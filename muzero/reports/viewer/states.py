@@ -58,7 +58,9 @@ class Replayer:
 
     def __init__(self, planner: Planner) -> None:
         self.agent = planner if isinstance(planner, Agent) else None
-        self.is_imagined = bool(self.agent and self.agent.policy.network.has_dynamics)
+        self.is_imagined = bool(
+            self.agent and self.agent.weights and self.agent.policy.network.has_dynamics
+        )
         self.env = simulator_of(planner.task) if can_simulate(planner.task) else None
 
     def root(self, position: Position) -> Real | None:

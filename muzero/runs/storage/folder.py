@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -37,41 +36,17 @@ def differences(stored: Mapping[str, Any], config: Config) -> str:
     return "; ".join(f"{key} was {shown(old, key)}, not {shown(new, key)}" for key in changed[:3])
 
 
-@dataclass(frozen=True)
 class RunFolder:
-    path: Path
-
-    @property
-    def config(self) -> Path:
-        return self.path / "config.toml"
-
-    @property
-    def weights(self) -> Path:
-        return self.path / "weights.safetensors"
-
-    @property
-    def checkpoint(self) -> Path:
-        return self.path / "checkpoint.safetensors"
-
-    @property
-    def previous_checkpoint(self) -> Path:
-        return self.path / "checkpoint.previous.safetensors"
-
-    @property
-    def metrics(self) -> Path:
-        return self.path / "metrics.jsonl"
-
-    @property
-    def summary(self) -> Path:
-        return self.path / "summary.json"
-
-    @property
-    def curves(self) -> Path:
-        return self.path / "curves.png"
-
-    @property
-    def best(self) -> Path:
-        return self.path / "best.safetensors"
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config.toml"
+        self.weights = path / "weights.safetensors"
+        self.best = path / "best.safetensors"
+        self.checkpoint = path / "checkpoint.safetensors"
+        self.previous_checkpoint = path / "checkpoint.previous.safetensors"
+        self.metrics = path / "metrics.jsonl"
+        self.summary = path / "summary.json"
+        self.curves = path / "curves.png"
 
     def snapshot(self, env_steps: int) -> Path:
         return self.path / "snapshots" / f"{env_steps}.safetensors"

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from muzero.core.actions import Actions
 from muzero.core.types import Leaf, Position
-from muzero.dynamics.sampled import by_action, in_slot
+from muzero.dynamics.sampled import Drawn, by_action, in_slot
 from muzero.networks.network import Weights
 from muzero.planners.contract import per_action
 from muzero.planners.policy import SearchPolicy
@@ -137,12 +137,12 @@ class SearchActor:
 
     def __call__(self, weights: Weights, key: Array, turn: Turn, phase: Phase) -> Move:
         search_key, visits_key, explore_key = jax.random.split(key, 3)
-        plan, _ = self.policy.plan(
-            weights, search_key, turn.position, phase.training, phase.progress
-        )
-        root, found, _ = plan.details
+        dynamics, searcher = self.policy.dynamics, self.policy.searcher_for(weights)
+        root = searcher.root(search_key, dynamics.leaf(weights, turn.position))
+        model = dynamics.model(weights)
+        found, _ = searcher.search(search_key, root, model, phase.training, phase.progress)
         action = found.action
-        if not self.policy.searcher.chooses_moves:
+        if not searcher.chooses_moves:
             temperature = self.temperature(turn.time, phase.progress) * phase.training
             noise, visited = jax.random.gumbel(visits_key, found.visits.shape), found.visits > 0
             drawn = draw_by_visits(found.visits, temperature[:, None], noise, visited)
@@ -152,8 +152,8 @@ class SearchActor:
         target = self.policy_target(root, found) if "policy" in self.reads else found.weights
         move = Move(in_slot(root.state, action), target, value, jnp.zeros(value.shape, bool))
         if not actions.num_discrete:
-            move = move._replace(candidates=plan.candidates)
-        elif plan.candidates is not None:
+            move = move._replace(candidates=root.state.actions)
+        elif isinstance(root.state, Drawn):
             move = move._replace(policy=by_action(root.state, target, actions.num_discrete))
         return explore(explore_key, move, turn, phase, self.settings, actions)
 
@@ -191,7 +191,7 @@ class PlanActor:
 
     def __call__(self, weights: Weights, key: Array, turn: Turn, phase: Phase) -> Move:
         key, explore_key = jax.random.split(key)
-        plan, _ = self.policy.plan(weights, key, turn.position, phase.training, phase.progress)
+        plan = self.policy.plan(weights, key, turn.position, phase.training, phase.progress)
         actions, no = self.policy.network.actions, jnp.zeros(plan.value.shape, bool)
         move = Move(plan.action.astype(actions.dtype), plan.policy, plan.value, no)
         if actions.num_discrete:

@@ -260,12 +260,13 @@ class HostCollector(Collector):
         positions, time, seeds = zip(*turns, strict=True)
         seen = given = self._positions(positions)
         if self.policy.copies:
-            adopted = self.policy.with_states(positions, np.append(key, step))
+            adopted = self.policy.copies.with_states(positions, np.append(key, step))
             states = [self.policy.history.recalled(position).state for position in adopted]
             given = seen._replace(state=jax.tree.map(lambda *x: np.stack(x), *states))
         turn = Turn(given, np.int32(time), np.uint32(seeds))
         move = jax.tree.map(np.asarray, self._act(weights, key, np.int32(step), turn, phase))
-        self.policy.raise_failure()
+        if self.policy.copies:
+            self.policy.copies.raise_failure()
         return seen, move
 
     def _step(self, weights: Weights, key: Array, step: int, phase: Phase) -> Experience:

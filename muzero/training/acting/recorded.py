@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from muzero.core import turns
 from muzero.core.actions import OddAction
 from muzero.core.errors import UserError
 from muzero.core.types import Position, Task, Trajectory
@@ -75,7 +76,7 @@ class Log:
 
     def _gains(self, start: int, stop: int) -> np.ndarray:
         """The rewards of these steps, for the first player."""
-        return np.where(self._movers(start, stop), -1.0, 1.0) * self.rewards[start:stop]
+        return turns.for_seat(self.rewards[start:stop], self._movers(start, stop))
 
     def _returns(self, start: int, stop: int) -> np.ndarray:
         """For the first player, from each of these steps."""
@@ -126,7 +127,7 @@ class Log:
         """[T, ...] The policy is the move made, and the value the return that followed."""
         with self._naming(start):
             (action, legal), seen = self._moves(start, stop), self._observations(start, stop)
-        count, side = stop - start, np.where(self._movers(start, stop + 1), -1, 1)
+        count, seats = stop - start, self._movers(start, stop + 1)
         is_last = (np.arange(count) == count - 1) & is_cut
         ends = self.episode.terminated and stop == len(self)
         if self.task.actions.num_discrete:
@@ -138,11 +139,11 @@ class Log:
             "legal": legal,
             "action": action,
             "reward": self.rewards[start:stop].astype(np.float32),
-            "discount": (side[:-1] * side[1:] * ~(is_last & ends)).astype(np.float32),
+            "discount": turns.discount(seats[:-1], seats[1:], is_last & ends).astype(np.float32),
             "truncated": is_last & (not ends),
             "policy": policy.astype(np.float32),
             "candidates": candidates,
-            "value": (side[:-1] * self._returns(start, stop)).astype(np.float32),
+            "value": turns.for_seat(self._returns(start, stop), 0, seats[:-1]).astype(np.float32),
             "explored": np.zeros(count, bool),
             "next_value": np.zeros(count, np.float32),
         }

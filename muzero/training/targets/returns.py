@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from muzero.core import turns
 from muzero.core.actions import Actions
 from muzero.training.replay.ring import Record
 from muzero.training.unroll import Targets
@@ -25,7 +26,7 @@ def lambda_return(rewards: Array, discounts: Array, values: Array, lam: float = 
 
     def earlier(gain: Array, step: tuple[Array, Array, Array]) -> tuple[Array, None]:
         reward, discount, value = step
-        return reward + discount * ((1 - lam) * value + lam * gain), None
+        return turns.backed_up(reward, discount, (1 - lam) * value + lam * gain), None
 
     return lax.scan(earlier, values[-1], (rewards, discounts, values), reverse=True)[0]
 
@@ -40,9 +41,8 @@ def value_targets(
     """
     discounts = gamma * steps.discount[:-1]
     reached = jnp.where(steps.truncated[:-1], steps.next_value[:-1], values[1:])
-    stopped = jnp.where(
-        steps.explored[:-1], steps.value[:-1], steps.reward[:-1] + discounts * reached
-    )
+    one_step = turns.backed_up(steps.reward[:-1], discounts, reached)
+    stopped = jnp.where(steps.explored[:-1], steps.value[:-1], one_step)
     rows = np.arange(n)[:, None] + np.arange(len(values) - n)
     stops = (steps.truncated | steps.explored)[rows]
     if horizon is not None:
@@ -80,7 +80,7 @@ def unroll_targets(
         in_episode=in_episode,
         candidates=steps.candidates,
         discount=discount,
-        action_value=steps.reward[:-1] + discount * returns[1:],
+        action_value=turns.backed_up(steps.reward[:-1], discount, returns[1:]),
         legal=steps.legal,
     )
 

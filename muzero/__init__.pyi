@@ -1,0 +1,36 @@
+from .api.check import check_env as check_env
+from .api.commands import analyze as analyze
+from .api.commands import available as available
+from .api.commands import evaluate as evaluate
+from .api.commands import grade as grade
+from .api.commands import play as play
+from .api.commands import solve_tree as solve_tree
+from .api.compare import compare as compare
+from .api.diagnose import diagnose as diagnose
+from .api.record import record as record
+from .core.errors import UserError as UserError
+from .core.types import Env as Env
+from .core.types import Step as Step
+from .core.types import Trajectory as Trajectory
+from .envs.host.contract import HostEnv as HostEnv
+from .envs.host.contract import TimeStep as TimeStep
+from .envs.names import make_env as make_env
+from .experiments.report import report as report
+from .experiments.reproduce import reproduce as reproduce
+from .experiments.run import experiment as experiment
+from .experiments.tuning.tune import tune as tune
+from .networks.heads import Heads as Heads
+from .networks.model import Model as Model
+from .planners.agent import Agent as Agent
+from .planners.contract import Plan as Plan
+from .planners.contract import PlanningModel as PlanningModel
+from .runs.planner_names import load as load
+from .runs.train import train as train
+from .search.rules.rule import Rule as Rule
+from .search.tree import Node as Node
+from .training.losses import Loss as Loss
+from .training.targets.bonus import Bonus as Bonus
+from .training.targets.maker import TargetMaker as TargetMaker
+from .training.unroll import Unroll as Unroll
+
+__version__: str
