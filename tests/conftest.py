@@ -2,26 +2,37 @@ import gc
 import os
 import signal
 import tomllib
+from contextlib import redirect_stderr
+from types import SimpleNamespace
 
 import jax
+import psutil
 import pytest
 
 import muzero
 from muzero.core import trust
+from muzero.experiments.execution import worker
 from tests.helpers import CORES, ROOT, TINY
+
+QUICK_FLAGS = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
 
 
 def pytest_configure(config):
     # A shell starts background jobs with Ctrl-C ignored, which the commands would inherit.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     # A core for each pytest-xdist worker: XLA's small programs run faster that way.
-    worker = os.environ.get("PYTEST_XDIST_WORKER")
-    if worker and CORES:
-        os.sched_setaffinity(0, {CORES[int(worker.removeprefix("gw")) % len(CORES)]})
-    # Half of the time goes into compiling, which a second run of the tests is spared.
+    if CORES and (name := os.environ.get("PYTEST_XDIST_WORKER")):
+        os.sched_setaffinity(0, {CORES[int(name.removeprefix("gw")) % len(CORES)]})
+    # The older code generator compiles three times as fast. Later XLAs may not know the flag.
+    if jax.__version__.startswith("0.10."):
+        os.environ.setdefault("XLA_FLAGS", QUICK_FLAGS)
+    # Much of the time goes into compiling, which a second run of the tests is spared.
     folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(config.cache.mkdir("jax")))
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    jax.devices()  # XLA reads its flags once, here.
+    # Tracing makes so many objects that collecting them would take a tenth of the time.
+    gc.set_threshold(100_000, 20, 100)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -43,16 +54,34 @@ def tiny_run(tmp_path_factory):
 
 @pytest.fixture(scope="module", autouse=True)
 def little_to_keep():
-    """Compiled programs would add up to gigabytes, and slow every collection of garbage."""
-    jax.clear_caches()
-    gc.collect()
+    """Compiled programs would add up to many gigabytes."""
+    if psutil.Process().memory_info().rss > 3e9:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(autouse=True)
 def quick_compilation(request, monkeypatch):
-    """Tiny training runs spend their time compiling, so they skip most optimisation."""
-    # The search and the games are tested as users run them.
-    quick = request.path.parent.name not in ("search", "envs", "planners")
-    quick &= "two_processes" not in request.node.name
+    """Most tests spend their time compiling, so they skip most optimisation.
+
+    Those marked `optimised` do not, and the processes that they start compile as a user's do.
+    """
+    quick = not request.node.get_closest_marker("optimised")
     monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(quick))
     jax.config.update("jax_disable_most_optimizations", quick)
+    if not quick:
+        monkeypatch.delenv("XLA_FLAGS", raising=False)
+
+
+@pytest.fixture
+def jobs_in_this_process(monkeypatch):
+    """An experiment's jobs need not start Python and JAX anew, unless that is what is tested."""
+
+    def start(plan_file, core=None, gpu=None):
+        with plan_file.with_suffix(".log").open("a") as log, redirect_stderr(log):
+            code = worker._work(plan_file)
+        return SimpleNamespace(returncode=code, poll=lambda: code, communicate=lambda: None)
+
+    monkeypatch.setattr(worker, "start", start)
+    monkeypatch.setattr("sys.addaudithook", lambda hook: None)  # It could never be removed.
+    monkeypatch.setattr("muzero.runs.process.cache_compilations", lambda: None)

@@ -51,7 +51,11 @@ class Judge:
         reached, reward, discount = self.task.compiled_step(
             position.state, np.int32(action), np.uint32(0), np.int32(0)
         )
-        return position.then(action, jax.device_get(reached)), float(reward), float(discount)
+        return (
+            position.then(action, jax.tree.map(np.asarray, reached)),
+            float(reward),
+            float(discount),
+        )
 
     def value(self, position: Position, most_nodes: float = math.inf) -> float:
         """NaN if solving takes more than `most_nodes`."""

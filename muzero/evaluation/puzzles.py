@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from scipy.stats import binomtest
 
 from muzero.core.progress import progress_bar
 from muzero.core.types import Episode, Task
@@ -55,6 +54,8 @@ def solve_puzzles(player: Player, episodes: int | None, seed: int) -> dict[str, 
                 with suppress(TooLarge):
                     excess.append(player.moves - before - env.shortest(jax.device_get(first.state)))
             bar(number + 1, f"solved {solved}")
+    from scipy.stats import binomtest  # It takes half a second, which other jobs need not pay.
+
     interval = binomtest(solved, episodes).proportion_ci(method="wilson")
     return {
         "episodes": episodes,

@@ -120,7 +120,7 @@ def test_all_swaps_together_are_alphazeros_search_and_none_is_muzeros():
     simulated = SimulatedDynamics(plain.policy.network, task.simulator, 1.0, 2.0)
     zero, unswapped = (
         muzero.Agent(task, replace(plain.policy, dynamics=dynamics), agent.weights)
-        for dynamics in (simulated, replace(agent.policy.dynamics, parts=()))
+        for dynamics in (simulated, replace(agent.policy.dynamics, truth="none"))
     )
     episode = task.open()
     episode.reset(0)

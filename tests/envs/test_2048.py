@@ -4,9 +4,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pgx
+import pytest
 from PIL import Image
 
 import muzero
+
+pytestmark = pytest.mark.optimised
 
 ENV = muzero.make_env("2048")
 KEY = jax.random.key(0)

@@ -11,6 +11,8 @@ from muzero.dynamics.rollout import random_rollout
 from muzero.envs.names import make_task
 from tests import toys
 
+pytestmark = pytest.mark.optimised
+
 KEY = jax.random.key(0)
 BOARDS = ["tictactoe", "connect-four", "hex:size=4", "hex:size=3,swap=true"]
 

@@ -7,6 +7,8 @@ from muzero.envs.builtin.puzzles import cube
 from muzero.envs.builtin.puzzles.puzzle import TooLarge
 from muzero.envs.builtin.puzzles.sokoban import Sokoban
 
+pytestmark = pytest.mark.optimised
+
 KEYS = jax.random.split(jax.random.key(0), 64)
 CORRIDOR = "#######\n#@ $ .#\n#######\n"
 

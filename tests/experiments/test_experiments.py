@@ -77,6 +77,7 @@ def test_results_are_not_overwritten_unasked(stored):
 
 
 @pytest.mark.long
+@pytest.mark.usefixtures("jobs_in_this_process")
 def test_reproduce_agrees_from_the_folder_alone_and_disagrees_once_it_is_tampered_with(
     stored, tmp_path
 ):
@@ -127,6 +128,7 @@ def test_a_killed_experiment_goes_on_and_a_failed_run_stops_no_other(tmp_path):
 
 
 @pytest.mark.long
+@pytest.mark.usefixtures("jobs_in_this_process")
 def test_an_experiments_own_runs_play_a_round_robin(tmp_path):
     rest = """seeds = 1
 measure = {what = "elo", episodes = 6}

@@ -2,13 +2,15 @@
 
 import json
 import shutil
+import sys
 from importlib import metadata
 
 import pytest
 
+import muzero
 from muzero.experiments.execution import inputs, slurm
 from muzero.experiments.execution.inputs import Recorder
-from tests.helpers import ROOT, TINY, command
+from tests.helpers import ROOT, TINY
 
 ENV = """import pathlib, gymnasium
 from helper import FACTOR
@@ -26,18 +28,19 @@ FILE = 'question = "?"\nenv = "py:mine:Once"\nseeds = 1\nmeasure.episodes = 1\n'
 
 
 @pytest.fixture
-def project(tmp_path):
+def project(tmp_path, monkeypatch, capsys):
     for name, text in {"mine.py": ENV, "helper.py": "FACTOR = 1", "prize.txt": "2"}.items():
         (tmp_path / name).write_text(text)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
 
-    def run(*flags):
-        code, out, err = command(
-            "experiment", "a.toml", "--overwrite", "--json", *flags, cwd=tmp_path
-        )
-        assert code == 0, err
-        return json.loads(out), err
+    def run(**options):
+        return muzero.experiment("a.toml", overwrite=True, **options), capsys.readouterr().err
 
-    return run
+    sys.modules.pop("mine", None), sys.modules.pop("helper", None)
+    yield run
+    sys.modules.pop("mine", None), sys.modules.pop("helper", None)
 
 
 @pytest.mark.long
@@ -49,7 +52,7 @@ def test_an_imported_module_and_a_data_file_count(project, tmp_path):
         f"the file {x}" for x in ("helper.py", "mine.py", "prize.txt")
     ]
     (tmp_path / "helper.py").write_text("FACTOR = 100")
-    summary, _ = project("--keep-stale")
+    summary, _ = project(keep_stale=True)
     assert (summary["table"][0]["return"][0], summary["stale"]) == (
         2,
         ["the file helper.py has changed"],

@@ -11,6 +11,8 @@ from muzero.envs.names import make_task
 from muzero.runs.planner_names import make_planner
 from tests.generated import InJax, Listed, Tasks, in_gymnasium
 
+pytestmark = pytest.mark.optimised
+
 # Planners that sample get the shorter tasks, so that their budgets stay small.
 LONG, CERTAIN, RANDOM = Tasks(0, 60, 9, False), Tasks(1, 60, 3, False), Tasks(2, 60, 3, True)
 

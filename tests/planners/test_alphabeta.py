@@ -12,6 +12,8 @@ from muzero.evaluation.positions import Notation
 from muzero.runs.planner_names import make_planner
 from tests import toys
 
+pytestmark = pytest.mark.optimised
+
 
 def at(planner, env, moves=""):
     return muzero.analyze(planner, env, moves=moves)[0]

@@ -9,7 +9,6 @@ from muzero.core.actions import Choice
 from muzero.core.distributions import distribution_for
 from muzero.core.types import Edge, Leaf
 from muzero.planners.mppi import Mppi
-from tests.helpers import TINY
 
 
 class Target(muzero.Env):
@@ -63,10 +62,20 @@ def test_it_plays_on_a_trained_model_with_the_calls_that_tree_search_has():
     assert (found["nodes_per_move"], found["mean_return"] > 400) == (40, True)
 
 
-@pytest.mark.parametrize("preset", ["cartpole-alphazero", "pendulum"])
-def test_it_trains_with_the_optimisations_that_users_have(preset, tmp_path):
-    changes = {"search.planner": "mppi", "search.simulations": 16, "replay.reanalyse": 0.5}
-    changes["targets.lookahead"] = 0
-    rows = []
-    muzero.train(preset, tmp_path, overrides=TINY | changes, callbacks=rows.append)
+TRAINS = """
+import tempfile, muzero
+from tests.helpers import TINY, python
+
+changes = {"search.planner": "mppi", "search.simulations": 16, "replay.reanalyse": 0.5}
+changes["targets.lookahead"] = 0
+for preset in ("cartpole-alphazero", "pendulum"):
+    with tempfile.TemporaryDirectory() as out:
+        muzero.train(preset, out, overrides=TINY | changes, callbacks=(rows := []).append)
     assert rows[-1]["value_loss"] < rows[0]["value_loss"]
+"""
+
+
+@pytest.mark.long
+@pytest.mark.optimised
+def test_it_trains_with_the_compiler_that_users_have():
+    python(TRAINS)

@@ -22,6 +22,8 @@ from muzero.search.rules.gumbel import Gumbel
 from muzero.search.rules.puct import Puct
 from muzero.search.rules.ucb import Ucb
 
+pytestmark = pytest.mark.optimised
+
 AGENT = "pretrained/connect-four"
 
 

@@ -5,6 +5,8 @@ import muzero
 from muzero.envs.names import make_task
 from muzero.runs.planner_names import make_planner
 
+pytestmark = pytest.mark.optimised
+
 
 def visits(report):
     return sum(move["visits"] for move in report["moves"])

@@ -216,6 +216,7 @@ def test_a_second_recording_into_one_folder_is_refused(tmp_path):
     assert muzero.record("random", Meddles, episodes=2, out=tmp_path)["steps"] == 2
 
 
+@pytest.mark.usefixtures("jobs_in_this_process")
 def test_an_experiment_makes_its_missing_dataset_again(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     recipe = {"preset": "cartpole", "set": TINY, "episodes": 3, "random_moves": 0.5}

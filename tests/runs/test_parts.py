@@ -157,6 +157,7 @@ def test_the_three_ideas_are_short():
 
 
 @pytest.mark.long
+@pytest.mark.usefixtures("jobs_in_this_process")
 def test_the_example_ablation_runs(tmp_path, monkeypatch):
     # With 4 simulations no node below the root has two children for the exponent to weigh.
     changes = TINY | {"search.simulations": 8}

@@ -96,6 +96,7 @@ def test_renamed_parameters_keep_their_place_in_the_optimisers_vector(name):
 
 @pytest.mark.parametrize("version", [VERSION_1, VERSION_2], ids=lambda folder: folder.name)
 @pytest.mark.long
+@pytest.mark.usefixtures("jobs_in_this_process")
 def test_stored_results_reproduce(version, tmp_path):
     assert muzero.reproduce(version / "results", tmp_path / "new")["agrees"]
     stored = read_plan(version / "results/config.toml").variants
@@ -173,7 +174,13 @@ def test_every_experiment_file_has_its_results():
     assert {path.stem for path in ROOT.glob("experiments/*.toml")} == {f.name for f in RESULTS}
 
 
-@pytest.mark.parametrize("run", muzero.available()["pretrained"])
+@pytest.mark.parametrize(
+    "run",
+    [
+        pytest.param(run, marks=[pytest.mark.optimised] * run.endswith(("hex7", "cube")))
+        for run in muzero.available()["pretrained"]
+    ],
+)
 @pytest.mark.long
 def test_pretrained_runs_are_small_and_play_well(run):
     assert sum(path.stat().st_size for path in (ROOT / "muzero" / run).iterdir()) < 3e6

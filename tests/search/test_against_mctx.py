@@ -10,6 +10,8 @@ from muzero.core.kernel import fused
 from muzero.search import mctx_api
 from tests.helpers import python
 
+pytestmark = pytest.mark.optimised
+
 QUIET = {
     "muzero_policy": {"dirichlet_fraction": 0.0},
     "gumbel_muzero_policy": {"gumbel_scale": 0.0},

@@ -13,6 +13,8 @@ import pytest
 
 from muzero.search import mctx_api
 
+pytestmark = pytest.mark.optimised
+
 KEY = jax.random.key(0)
 WEIGHTS = [jax.random.normal(k, (8, 8)) for k in jax.random.split(KEY, 3)]
 

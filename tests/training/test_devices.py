@@ -48,6 +48,7 @@ assert np.abs(before - after).max() > 1e-3
 
 
 @pytest.mark.long
+@pytest.mark.optimised
 def test_two_processes_learn_cartpole(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

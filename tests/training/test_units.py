@@ -54,7 +54,7 @@ def test_weights_for_another_spacing_of_values_give_a_warning(tiny_run, capsys):
 def test_search_in_the_simulator_clips_rewards_as_the_targets_do(is_clipped):
     changes = {"env": "py:tests.training.test_units:Lavish", "targets.clip_rewards": is_clipped}
     policy = make_trainer(load_config("cartpole-alphazero", TINY | changes)).policy
-    plan, _ = jax.jit(policy.plan)(policy.network.init(KEY), KEY, policy.blank_position())
+    plan = jax.jit(policy.plan)(policy.network.init(KEY), KEY, policy.blank_position())
     assert plan.q.max() == pytest.approx(1 if is_clipped else 50)
 
 
