@@ -77,7 +77,6 @@ def test_results_are_not_overwritten_unasked(stored):
 
 
 @pytest.mark.long
-@pytest.mark.usefixtures("jobs_in_this_process")
 def test_reproduce_agrees_from_the_folder_alone_and_disagrees_once_it_is_tampered_with(
     stored, tmp_path
 ):

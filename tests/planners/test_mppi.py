@@ -9,6 +9,7 @@ from muzero.core.actions import Choice
 from muzero.core.distributions import distribution_for
 from muzero.core.types import Edge, Leaf
 from muzero.planners.mppi import Mppi
+from tests.helpers import python
 
 
 class Target(muzero.Env):
@@ -64,7 +65,7 @@ def test_it_plays_on_a_trained_model_with_the_calls_that_tree_search_has():
 
 TRAINS = """
 import tempfile, muzero
-from tests.helpers import TINY, python
+from tests.helpers import TINY
 
 changes = {"search.planner": "mppi", "search.simulations": 16, "replay.reanalyse": 0.5}
 changes["targets.lookahead"] = 0
