@@ -224,6 +224,7 @@ def make_network(parts: Parts, task: Task, history: History) -> Network:
         _transition(config, model, heads) if learned else None,
         size.learned_legality,
         size.largest_reward if size.scale_rewards else 0.0,
+        config.search.fading,
     )
     if size.model:
         with parts.blaming("network.model"):

@@ -16,7 +16,7 @@ from muzero.networks.heads import Heads
 from muzero.networks.inputs import Inputs
 from muzero.networks.memory import recalled
 from muzero.networks.model import Model
-from muzero.networks.moments import Moments, RewardSizes
+from muzero.networks.moments import ModelErrors, Moments, RewardSizes
 from muzero.networks.support import Support
 from muzero.networks.transitions import Call, State, Transition
 
@@ -55,6 +55,7 @@ class Network:
     transition: Transition | None = None  # none where search has the simulator
     learns_legality: bool = False
     largest_reward: float = 0.0  # in units, where those follow the rewards
+    keeps_errors: bool = False
 
     def __hash__(self) -> int:
         # jit needs a hash, and a user's model may have a field with none, such as a list.
@@ -141,6 +142,8 @@ class Network:
         call(self.model, "embedding", state.latent)
         if self.largest_reward:
             moments = moments._replace(rewards=RewardSizes(*jnp.zeros(3)))
+        if self.keeps_errors:
+            moments = moments._replace(errors=ModelErrors(*jnp.zeros(2)))
         return Weights(params, moments)
 
     def prepare(self, weights: Weights) -> Weights:

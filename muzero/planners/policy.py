@@ -17,6 +17,7 @@ from muzero.networks.network import Network, Weights
 from muzero.planners.contract import Plan, PlannerPart, PlanningModel
 from muzero.planners.searcher import Searcher, prior_of
 from muzero.planners.settings import SearchSettings
+from muzero.search.backup import fading
 from muzero.search.tree import tree_bytes
 
 
@@ -53,9 +54,14 @@ class SearchPolicy:
         return self.planner is None and bool(s.reuse or s.seconds or self.searcher.stops_anywhere)
 
     def searcher_for(self, weights: Weights | None) -> Searcher:
-        """Search sees true values, so its limits are in the unit that the weights have found."""
-        unit = self.network.support_of(weights).unit if weights else 1
-        return replace(self.searcher, value_limit=self.searcher.value_limit * unit)
+        """With what the weights have found: the unit of values, and how reliable the model is."""
+        searcher, s = self.searcher, self.settings
+        if weights is None:
+            return searcher
+        if s.fading and weights.moments.errors and s.truth != "all":
+            searcher = replace(searcher, backup=fading(weights.moments.errors.reliability))
+        unit = self.network.support_of(weights).unit
+        return replace(searcher, value_limit=searcher.value_limit * unit)
 
     def with_settings(self, **changes: Any) -> "SearchPolicy":
         settings = self.settings.model_copy(update=changes)

@@ -103,7 +103,7 @@ class Searcher:
 
     def value(self, found: loop.Result) -> Array:
         """[B] The value to report."""
-        if (self.settings.rule, self.backup) != ("gumbel", mean):
+        if (self.settings.rule, self.settings.backup) != ("gumbel", "mean"):
             return found.value
         # Halving spends most simulations on moves that it drops, so their mean is far too low.
         is_exact = False if found.solved is None else found.solved

@@ -52,6 +52,22 @@ class NativeSettings(Settings):
     """In play: search again on the same tree, `simulations` at a time, for this long. 0: once."""
 
 
+class FadingSettings(Settings):
+    part = Part(
+        "tree search in a learned model",
+        "model = 'learned', and our own tree search with backup = 'mean'",
+        lambda c: (
+            c.is_learned
+            and (c.search.backend, c.search.backup) == ("native", "mean")
+            and (plans_by(c, "mcts") or not c.is_playing)
+        ),
+    )
+
+    fading: bool = False
+    """Training measures how reliable the model is, as λ from 0 to 1. In search, what lies d steps
+    deeper then counts λ^d."""
+
+
 class ExactSettings(Settings):
     part = Part(
         "search on exact states",
@@ -187,6 +203,7 @@ class SearchSettings(
     PuctSettings,
     GumbelSettings,
     ExactSettings,
+    FadingSettings,
     NativeSettings,
     TreeSettings,
     _AnyPlanner,

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -141,11 +142,15 @@ def fitted_policy(
 def _fitting(source: Source, network: Network, task: Task, ignored: re.Pattern[str]) -> Weights:
     require_same_keys(task, source.spaces, source.name)
     like = jax.eval_shape(network.init, jax.random.key(0))
+    if not network.keeps_errors:
+        ignored = re.compile(f"{ignored.pattern}|^moments/errors/")
     try:
         if isinstance(source.weights, Path):
             return arrays.load(source.weights, like, ignored=ignored)
         return arrays.fitted(arrays.named(source.weights), like, source.name, ignored)
     except arrays.Misfit as error:
+        if error.detail.startswith("moments/errors/"):
+            raise UserError(f"{source.name} was trained without search.fading") from None
         raise UserError(f"{_misfit(source.config, task, source.name)}: {error.detail}") from None
 
 
@@ -181,7 +186,7 @@ def initial_weights(source: Source, config: Config, task: Task, network: Network
     for key in _MEANINGS:
         if (was := getattr(source.config.network, key)) != getattr(config.network, key):
             warn(f"{source.name} was trained with network.{key} = {was!r}, so its outputs change")
-    weights = _fitting(source, plain(network), task, _NOT_THE_NETWORK)
+    weights = _fitting(source, replace(plain(network), keeps_errors=False), task, _NOT_THE_NETWORK)
     # Two objects may have one name.
     is_same = config.env == source.config.env and not config.env.startswith(OBJECT)
     if not is_same and (old := weights.moments.rewards) is not None:

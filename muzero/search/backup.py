@@ -29,6 +29,21 @@ def highest(node: Node, gain: Array) -> Array:
     return rowwise.highest(jnp.where(node.child_visits > 0, node.q, -jnp.inf))
 
 
+def from_children(node: Node, gain: Array) -> Array:
+    """`mean` again, but worked out from the actions' Q as they are now."""
+    visits = node.child_visits
+    return (node.raw_value + rowwise.total(visits * node.q)) / (1 + rowwise.total(visits))
+
+
+def fading(reliability: Array) -> Backup:
+    """(1 − λ) · the node's own estimate + λ · the mean, so what lies d deeper counts λ^d."""
+
+    def backup(node: Node, gain: Array) -> Array:
+        return node.raw_value + reliability * (from_children(node, gain) - node.raw_value)
+
+    return backup
+
+
 BUILT_IN: dict[str, Backup] = {"mean": mean, "max": highest}
 
 

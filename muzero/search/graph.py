@@ -19,7 +19,7 @@ from muzero.core import turns
 from muzero.core.kernel import read, scramble, update_lanes, write
 from muzero.core.types import SearchModel
 from muzero.search import rowwise
-from muzero.search.backup import Backup, mean
+from muzero.search.backup import Backup, from_children, mean
 from muzero.search.rules.rule import Rule
 from muzero.search.select import Walks
 from muzero.search.tree import NO_NODE, ROOT, Graph, Node, Path, Range, Statistics, Tree, WaitedNode
@@ -180,7 +180,7 @@ def back_up(tree: Tree, row: Array, edges: Array, values: Array, backup: Backup)
             visits = WaitedNode(rest._replace(stats=stats), lane, parent).visits
             stats = stats._replace(visits=write(stats.visits, visits, parent, lane))
             node = Node(rest._replace(stats=stats), lane, parent)
-            value = (_from_children if backup is mean else backup)(node, gain)
+            value = (from_children if backup is mean else backup)(node, gain)
             stats = stats._replace(value=write(stats.value, value, parent, lane))
             above, value = read(rest.path.edge, parent, lane), read(stats.value, parent, lane)
             return _Return(stats, above, value, gain, at.q_range.including(taken, taken))
@@ -207,7 +207,3 @@ def back_up(tree: Tree, row: Array, edges: Array, values: Array, backup: Backup)
     )
     returns, q_range = tree.returns.including(gains, gains), tree.q_range.including(*seen)
     return tree._replace(stats=stats, returns=returns, q_range=q_range)
-
-
-def _from_children(node: Node, gain: Array) -> Array:
-    return (node.raw_value + rowwise.total(node.child_visits * node.q)) / node.visits

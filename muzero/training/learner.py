@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from muzero.networks.moments import Moments, RewardSizes
+from muzero.core import turns
+from muzero.networks.moments import ModelErrors, Moments, RewardSizes
 from muzero.networks.network import AUXILIARY, BoundNetwork, Network, Weights, over_steps
 from muzero.training import losses
 from muzero.training.devices import Devices
@@ -29,9 +31,10 @@ from muzero.training.targets.returns import (
     later_moves,
     unroll_targets,
 )
-from muzero.training.unroll import Batch, Unroll, unroll
+from muzero.training.unroll import Batch, Unroll, action_values, unroll
 
 Metrics = dict[str, Array]
+_MOST_MEASURED = 128  # steps of an iteration on which the model's errors are measured
 
 
 class LearnerState(NamedTuple):
@@ -120,7 +123,7 @@ class Learner:
     def store(
         self, weights: Weights, replay: Replay, written: Array, experience: Experience
     ) -> tuple[Moments, Replay]:
-        """Add experience to the replay, and its observations to the running moments."""
+        """Add experience to the replay, and to the running statistics."""
         records, reached = experience
         # Only a truncated step needs the value of what it reached, and most iterations have none.
         next_value = lax.cond(
@@ -141,7 +144,21 @@ class Learner:
         if moments.rewards is not None:
             sizes = RewardSizes.of(self.devices.gathered(records.reward))
             moments = moments._replace(rewards=moments.rewards.merged(sizes))
+        if moments.errors is not None:
+            errors = self._errors(weights, records._replace(observation=seen), reached)
+            moments = moments._replace(errors=moments.errors.merged(average(errors)))
         return moments, replay
+
+    def _errors(self, weights: Weights, records: Record, reached: Array) -> ModelErrors:
+        network, size = self.network, records.reward.size
+        some = np.random.default_rng(0).permutation(size)[:_MOST_MEASURED]
+        given = (records.observation, records.action, records.reward, records.discount, reached)
+        seen, action, reward, discount, reached = (lax.collapse(x, 0, 2)[some] for x in given)
+        state = network.represent(weights, seen)
+        real = turns.backed_up(reward, self.gamma * discount, network(weights, reached)[1])
+        imagined = action_values(network, weights, state, action[:, None], self.discount)[:, 0]
+        before = network.policy_and_value(weights, state)[1]
+        return ModelErrors(*(jnp.abs(real - x).mean() for x in (before, imagined)))
 
     def count(self, bonus: Any, experience: Experience) -> Any:
         """The state of the bonus, once it has seen this experience."""

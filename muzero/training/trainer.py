@@ -106,6 +106,8 @@ class Trainer:
         self._range.check(losses, learner.weights)
         stats = state.episode_stats.after(outcome, self.collector.ended)
         report = {"env_steps": (done + 1) * self.steps_per_iteration, **stats.report(), **losses}
+        if moments.errors is not None:
+            report["model_reliability"] = float(fetch(moments.errors).reliability)
         after = TrainState(np.array(done + 1), state.planned, learner, replay, episodes, stats)
         return after, report
 
@@ -185,6 +187,7 @@ class Trainer:
         learner = self._init(self._key(_INIT))
         if initial is not None:
             params, moments = self.devices.put((initial.params, initial.moments), WHOLE)
+            moments = moments._replace(errors=learner.weights.moments.errors)
             learner = learner._replace(weights=learner.weights._replace(moments=moments))
             learner = self.with_params(learner, learner.weights.params | params)
         replay = jax.tree.map(zeros, self._replay)

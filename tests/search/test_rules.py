@@ -147,6 +147,31 @@ def test_the_max_backup_gives_minimax_values_and_the_tree_knows_its_range(kernel
     assert (tree.q_range.low <= -2).all() and (tree.q_range.high >= 4).all()
 
 
+@pytest.mark.parametrize("reliability", [0.0, 0.6, 1.0])
+def test_fading_values_follow_their_recursion(reliability):
+    def estimate(terminal):
+        return 0.5 * ~terminal
+
+    game, faded = toys.nim(), backups.fading(jnp.float32(reliability))
+    _, tree = search(game, Ucb(), 60, estimate, backup=faded)
+    stats, edge = jax.tree.map(lambda x: np.asarray(x)[:, 0], (tree.stats, tree.edge))
+
+    def value(row):
+        own = float(tree.leaf.value[row, 0])
+        below = [
+            visits * (edge.reward[child] + edge.discount[child] * value(child))
+            for child, visits in zip(stats.children[row], stats.child_visits[row], strict=True)
+            if visits
+        ]
+        mean = (own + sum(below)) / (1 + stats.child_visits[row].sum())
+        return (1 - reliability) * own + reliability * mean
+
+    assert stats.value[0] == pytest.approx(value(0), abs=1e-5)
+    if reliability == 1:
+        plain = search(game, Ucb(), 60, estimate)[1]
+        assert stats.value[0] == pytest.approx(float(plain.stats.value[0, 0]), abs=1e-5)
+
+
 def test_q_is_scaled_by_the_whole_tree_once_two_values_differ():
     np.testing.assert_allclose(qscale.by_tree(node(q_range=[-1.0, 3])), [0.375, 0.2, 0])
     np.testing.assert_allclose(qscale.by_tree(node(q_range=[0.5, 0.5])), [0.5, -0.2, 0])
