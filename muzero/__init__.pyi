@@ -20,6 +20,7 @@ from .experiments.reproduce import reproduce as reproduce
 from .experiments.run import experiment as experiment
 from .experiments.tuning.tune import tune as tune
 from .networks.heads import Heads as Heads
+from .networks.memory import Memory as Memory
 from .networks.model import Model as Model
 from .planners.agent import Agent as Agent
 from .planners.contract import Plan as Plan

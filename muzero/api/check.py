@@ -17,8 +17,10 @@ def _command(survey: Survey, name: str) -> str:
     preset, keys = "game" if task.num_players == 2 else "gym", [f"env={name}"]
     if preset == "gym" and is_plain and not task.image and (survey.is_binary or survey.has_masks):
         preset = "puzzle-binary" if survey.is_binary else "puzzle"
-    if survey.hides_state:
-        keys.append("model=learned" if preset == "game" else "network.history=4")
+    if survey.hides_state and preset == "game":
+        keys.append("model=learned")
+    elif survey.hides_state:
+        preset = "memory"
     return f"muzero train {preset}" + "".join(f" --set {shlex.quote(key)}" for key in keys)
 
 

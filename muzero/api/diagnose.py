@@ -64,13 +64,20 @@ class Scope(Settings):
     most_simulations: int = Field(default=1000, ge=1, le=100_000)
 
 
+def _obstacle(agent: Agent) -> str:
+    """Why the simulator cannot be stepped beside the model, if it cannot."""
+    if agent.policy.network.recall:
+        return "A search tree holds no memory with which to read real states"
+    return "" if can_simulate(agent.task) else survey_of(agent.task).copying.obstacle
+
+
 def _strengths(
     agent: Agent, scope: Scope, opponent: PlannerSpec | None, episodes: int, moves: float
 ) -> Row:
     """The swaps and the scaling curves. All play the same starts, so their gains are paired."""
     task, own = agent.task, agent.policy.settings.simulations
     ladder = [*(n for n in LADDER if n < scope.most_simulations), scope.most_simulations]
-    has_truth = can_simulate(task)
+    has_truth = not _obstacle(agent)
     truths = ("none", "all") if has_truth else ("none",)
     parts = () if agent.policy.network.chance else PARTS
     swaps = [(truth, own) for truth in ("none", *parts, "all") if has_truth]
@@ -136,14 +143,14 @@ def _by_search_depth(agent: Agent, scope: Scope, episodes: int) -> list[Row]:
         changes = {"max_depth": depth, "planner": "mcts"} if depth else {"rule": "none"}
         limited = make_agent(Source("", agent.config.playing(changes), agent.weights), agent.task)
         play = _own_play(limited, None, scope, episodes)
-        rows.append({"depth": depth} | calibration(agent.policy, agent.weights, play))
+        rows.append({"depth": depth} | calibration(agent.policy, limited.weights, play))
     return rows
 
 
 def examine(agent: Agent, scope: Scope, episodes: int) -> Row:
     """The errors of an agent's model, and examples of them."""
     task, policy, weights = agent.task, agent.policy, agent.weights
-    env = simulator_of(task) if can_simulate(task) else None
+    env = None if _obstacle(agent) else simulator_of(task)
     play = _own_play(agent, env, scope, episodes)
     if isinstance(env, CopiedEnv):
         task = copy.copy(task)
@@ -160,11 +167,11 @@ def examine(agent: Agent, scope: Scope, episodes: int) -> Row:
         "tree": None,
         "outcomes": None,
     }
-    if task.simulator is not None and policy.network.chance:
+    if env and policy.network.chance:
         found["outcomes"] = outcome_distributions(task, policy, weights, play)
-    elif task.simulator is not None:
+    elif env:
         # The errors are measured along a tree, whichever planner the run has.
-        true, clips = policy.history.wrap(task.simulator), agent.config.targets.clip_rewards
+        true, clips = policy.history.wrap(env), agent.config.targets.clip_rewards
         paired = PairedDynamics(policy.dynamics, true, "none", agent.config.discount, clips, True)
         searcher = replace(policy.searcher, identity=None)
         probe = replace(policy, dynamics=paired, searcher=searcher, planner=None)
@@ -223,7 +230,7 @@ def diagnose(
     say("Replaying the model's predictions")
     found = examine(agent, scope, episodes)
     moves = found["steps_per_episode"] / task.num_players
-    simulator = simulator_of(task) if can_simulate(task) else None
+    simulator = None if _obstacle(agent) else simulator_of(task)
     report = {
         "format_version": FORMAT_VERSION,
         "run": str(run),
@@ -233,7 +240,7 @@ def diagnose(
         "opponent": opponent and str(opponent),
         "simulations": search.simulations,
         "trained_unroll": config.targets.unroll,
-        "notes": [_NO_SIMULATOR.format(survey_of(task).copying.obstacle)]
+        "notes": [_NO_SIMULATOR.format(_obstacle(agent))]
         if simulator is None
         else [_STOCHASTIC]
         if config.model == "stochastic"

@@ -68,7 +68,7 @@ def _player(
     parts, history = (actor, config.shortened, learner.devices), policy.history
     if task.simulator is not None:
         keeps_states = learner.step.state is not None
-        return JaxCollector(history.wrap(task.simulator), keeps_states, *parts)
+        return JaxCollector(history.wrap(task.simulator), keeps_states, policy.network, *parts)
     if jax.process_count() > 1:
         raise UserError("a run across several processes needs a JAX environment")
     return HostCollector(task, policy, *parts)

@@ -49,7 +49,7 @@ def _frames(config: Config, task: Task) -> int:
 def _stored_step(config: Config, task: Task, policy: SearchPolicy) -> Record:
     is_bytes = (task.image and task.image.is_whole) or isinstance(task.simulator, BoardGame)
     is_bytes = is_bytes and not isinstance(policy.history.actions, Box)
-    shape, sampling = policy.network.inputs.shape, policy.searcher.sampling
+    shape, sampling = policy.network.observed.shape, policy.searcher.sampling
     if _frames(config, task) > 1:
         shape = (*shape[:-1], 1)
     observation = jax.ShapeDtypeStruct(shape, np.uint8 if is_bytes else np.float32)
@@ -146,5 +146,7 @@ def make_learner(parts: Parts, task: Task, policy: SearchPolicy) -> Learner:
         _frames(config, task),
         maker,
         TargetNetwork(config.learn.target_rate, maker.lags),
+        sequence=config.learn.sequence if network.recall else 1,
+        stride=config.shortened.steps if network.recall else 1,
     )
     return _with_own_learning(learner, parts)

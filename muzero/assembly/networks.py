@@ -27,9 +27,11 @@ from muzero.networks.chance import ChanceCodes
 from muzero.networks.encoding import BoardEncoding
 from muzero.networks.heads import Ensemble, Heads
 from muzero.networks.inputs import Inputs
+from muzero.networks.memory import Gru, Memory, Recall
 from muzero.networks.model import Model, TorsoModel, VectorModel
 from muzero.networks.network import Network
 from muzero.networks.prefix import ValuePrefix
+from muzero.networks.settings import learns_memory
 from muzero.networks.support import SquashedSupport, Support
 from muzero.networks.torsos import Flattened, ImageEncoder, ResidualMlp, ResNet, Windows
 from muzero.networks.transitions import ByChance, LearnedDiscount, SummedRewards, Transition
@@ -176,6 +178,23 @@ def _transition(config: Config, model: Model, heads: Heads) -> Transition:
     return step
 
 
+def _recall(parts: Parts, task: Task, torso: nn.Module, inputs: Inputs) -> tuple[Recall, Inputs]:
+    """Also the inputs that it makes for h."""
+    size = parts.config.network
+    if task.num_players > 1:
+        raise SettingError(
+            "network.memory",
+            f"a learned memory would pass between the players of {task.name}. Use network.history",
+        )
+    if is_users(size.memory):
+        memory = parts.make("network.memory", size, Memory)
+    else:
+        memory = Gru(size.memory_size, parts.config.learn.sequence)
+    recall = Recall(torso, memory, inputs)
+    with parts.blaming("network.memory"):
+        return recall, Inputs(part_checks.try_memory(recall))
+
+
 def make_network(parts: Parts, task: Task, history: History) -> Network:
     config, size = parts.config, parts.config.network
     shape, learned = history.shape(task.observation_shape), config.is_learned
@@ -187,6 +206,11 @@ def make_network(parts: Parts, task: Task, history: History) -> Network:
     if task.image and task.image.is_whole and (kind == "conv" or size.model or is_spatial):
         pixels = math.prod(task.image.shape) * size.history
         image = {"pixels": pixels, "brightest": task.image.brightest}
+
+    inputs, recall = Inputs(shape, size.normalize_observations, encoding, **image), None
+    if learns_memory(config):
+        recall, inputs = _recall(parts, task, _torso(kind, parts, task, history), inputs)
+        kind = "mlp"
 
     model: Model
     if size.layout in ("spatial", "lines"):
@@ -217,7 +241,7 @@ def make_network(parts: Parts, task: Task, history: History) -> Network:
     support = SquashedSupport if size.squashed_mean else Support
     network = Network(
         model,
-        Inputs(shape, size.normalize_observations, encoding, history.is_kept, **image),
+        inputs,
         distribution,
         support(size.value_limit, size.value_bins, is_log=size.value_spacing == "log"),
         heads,
@@ -225,6 +249,7 @@ def make_network(parts: Parts, task: Task, history: History) -> Network:
         size.learned_legality,
         size.largest_reward if size.scale_rewards else 0.0,
         config.search.fading,
+        recall,
     )
     if size.model:
         with parts.blaming("network.model"):

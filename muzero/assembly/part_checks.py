@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 from muzero.assembly.parts import of_kind
 from muzero.core.errors import UserError, cause_of
+from muzero.networks.memory import Recall
 from muzero.networks.network import AUXILIARY, RESERVED_NAMES, Network
 from muzero.planners.contract import Plan
 from muzero.planners.policy import SearchPolicy
@@ -19,7 +20,7 @@ from muzero.training.losses import Loss, term_value
 from muzero.training.targets.maker import Improved
 
 _BATCH = 3  # unlike any other axis is likely to be
-_FUNCTIONS = ("remember", "represent", "dynamics", "predict")
+_FUNCTIONS = ("represent", "dynamics", "predict")
 
 
 def _trace(function: Callable[[Any], Any]) -> Any:
@@ -63,7 +64,7 @@ def try_model(network: Network) -> None:
             params.update(made["params"])
             return result
 
-        state = call("represent", network.blank_input(lambda _, *given: call(*given), _BATCH))
+        state = call("represent", network.inputs.blank(_BATCH))
         _require_batch("the state from represent()", state)
         if network.has_dynamics:
             actions = network.actions
@@ -84,6 +85,24 @@ def try_model(network: Network) -> None:
 
     _trace(run)
     _trace(lambda key: network(network.init(key), jnp.zeros((1, *network.inputs.shape))))
+
+
+def try_memory(recall: Recall) -> tuple[int, ...]:
+    """Gives the shape of what is recalled."""
+
+    def run(key: Any) -> Any:
+        features = recall.torso.init_with_output(key, recall.inputs.blank(_BATCH))[0]
+        features, first = features.reshape(_BATCH, -1), recall.memory.first(_BATCH)
+        _require_batch("first()", first)
+        result = recall.memory.init_with_output(key, first, features)[0]
+        if not (type(result) is tuple and len(result) == 2):
+            raise UserError("it must return what it carries on, and its output")
+        if _layout(result[0]) != _layout(first):
+            raise UserError(f"it turns {_layout(first)} into {_layout(result[0])}")
+        _require_batch("its output", result[1], 2)
+        return jnp.concatenate([features[0], result[1][0]])
+
+    return _trace(run).shape
 
 
 def try_heads(network: Network) -> None:
@@ -133,7 +152,7 @@ def try_planner(policy: SearchPolicy) -> None:
 
 
 def try_maker(learner: Learner) -> None:
-    maker, rows, actions = learner.maker, learner.unroll + 1, learner.network.actions
+    maker, rows, actions = learner.maker, learner.rows, learner.network.actions
     if odd := set(maker.reads) - {"policy", "value"}:
         raise UserError(f"reads may name 'policy' and 'value', not {odd.pop()!r}")
 
@@ -148,7 +167,7 @@ def try_maker(learner: Learner) -> None:
 
     def run(key: Any) -> None:
         weights, watched = learner.network.init(key), replace(learner, maker=cast(Any, checked))
-        watched.make_batch(weights, key, learner.blank_window(_BATCH))
+        watched.blank_batch(weights, key, _BATCH)
         _require_shape("policy_loss()", maker.policy_loss(learner.blank_unroll(weights, key)), ())
 
     _trace(run)

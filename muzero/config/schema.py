@@ -14,7 +14,7 @@ from muzero.config.migrations import FORMAT_VERSION, migrated
 from muzero.core.errors import SettingError
 from muzero.core.settings import AnyCase, Part, Seed, Settings, flatten, is_users, nest, parse_value
 from muzero.core.types import Task
-from muzero.networks.settings import NetworkSettings
+from muzero.networks.settings import NetworkSettings, layout_of, learns_memory
 from muzero.planners.settings import SearchSettings
 from muzero.training.settings import (
     AlphaGoSettings,
@@ -28,6 +28,7 @@ PART_KEYS = (
     "network.model",
     "network.torso",
     "network.heads",
+    "network.memory",
     "search.planner",
     "search.rule",
     "search.backup",
@@ -231,6 +232,31 @@ class Config(Settings):
             )
         if self.model == "stochastic" and search.truth not in ("none", "all"):
             yield "search.truth", "imagined and real outcomes differ, so only truth = 'all' applies"
+        if learns_memory(self):
+            yield from self._memory_misfits(window)
+
+    def _memory_misfits(self, window: int) -> Iterator[tuple[str, str]]:
+        length, steps = self.learn.sequence, self.collect.steps
+        for key, is_refused, reason in (
+            ("model", not self.is_learned, "the simulator shows search what is hidden"),
+            ("search.truth", self.search.truth != "none", "a search tree holds no memory"),
+            ("network.layout", layout_of(self) not in ("vector", "own"), "it recalls a vector"),
+            ("data", self.data, "logs are learned from in shuffled pieces"),
+            ("collect.source", self.collect.source, "logs are learned from in shuffled pieces"),
+            ("replay.priority", self.replay.priority, "it learns from whole sequences"),
+            ("learn.symmetries", self.learn.symmetries, "a stored memory has no mirror image"),
+            ("targets.bonus", self.targets.bonus, "search is not shown the observations to count"),
+        ):
+            if is_refused:
+                value = attrgetter(key)(self)
+                yield key, f"{key} = {value!r} cannot go with a learned memory, since {reason}"
+        if self.learn.batch_size % (length * self.devices):
+            wanted = f"a multiple of devices · learn.sequence = {self.devices * length}"
+            yield "learn.batch_size", f"learn.batch_size must be {wanted}"
+        if steps > length:
+            yield "collect.steps", f"collect.steps must be at most learn.sequence = {length}"
+        if self.replay.capacity < (least := self.collect.envs * (window + length + steps)):
+            yield "replay.capacity", f"for learn.sequence, replay.capacity must be at least {least}"
 
     def playing(self, options: Mapping[str, Any]) -> Self:
         """As it plays with other keys of `search`, and other `user.` keys.

@@ -197,12 +197,22 @@ class Position(NamedTuple):
     past: tuple[Any, ...] = ()  # earlier observations, newest first
     actions: tuple[Any, ...] = ()  # those that led here, newest first
     time: int | None = None  # moves made so far, where that is known
+    # For this position and those before, less an episode's first: what memories made of it.
+    notes: tuple[dict[int, Any], ...] = ()
 
     def then(self, action: Any, later: "Position") -> "Position":
         return later._replace(
             past=(self.observation, *self.past)[: LONGEST_HISTORY - 1],
             actions=(action, *self.actions)[:LONGEST_HISTORY],
             time=(self.time or 0) + 1,
+            notes=({}, *self.notes)[:LONGEST_HISTORY],
+        )
+
+    def before(self) -> "Position":
+        """What is still known of the last position."""
+        observation, *past = self.past
+        return Position(
+            None, observation, None, tuple(past), self.actions[1:], None, self.notes[1:]
         )
 
 

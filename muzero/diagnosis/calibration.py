@@ -33,7 +33,7 @@ def calibration(policy: SearchPolicy, weights: Weights, play: Play) -> Row:
     excess = estimate(by_episode(gaps))
     starts = evenly(len(gaps), MOST_STARTS)
     members = np.asarray(
-        _members(policy, weights, stacked(policy, [play.before[i] for i in starts]))
+        _members(policy, weights, stacked(policy, weights, [play.before[i] for i in starts]))
     )
     spread, errors = members.std(-1), np.abs(gaps[starts])
     varies = spread.std() > 0 and errors.std() > 0

@@ -82,11 +82,11 @@ def own_play(
     )
 
 
-def stacked(policy: SearchPolicy, positions: Sequence[Position]) -> Position:
+def stacked(policy: SearchPolicy, weights: Weights, positions: Sequence[Position]) -> Position:
     """One batch, as the policy takes it."""
     stateless = policy.dynamics.simulator is None
     seen = (p._replace(state=None) if stateless else p for p in positions)
-    return jax.tree.map(lambda *x: np.stack(x), *map(policy.history.recalled, seen))
+    return jax.tree.map(lambda *x: np.stack(x), *(policy.recalled(weights, x) for x in seen))
 
 
 def evenly(count: int, most: int) -> np.ndarray:
@@ -145,9 +145,10 @@ def unroll(policy: SearchPolicy, weights: Weights, play: Play, depth: int) -> Un
     edges = Edge(*(x[steps] for x in (play.reward, play.discount, play.discount == 0)))
     needed, places = np.unique(steps, return_inverse=True)
     reached = jax.tree.map(
-        lambda x: x[places.reshape(steps.shape)], stacked(policy, [play.after[i] for i in needed])
+        lambda x: x[places.reshape(steps.shape)],
+        stacked(policy, weights, [play.after[i] for i in needed]),
     )
-    first = stacked(policy, [play.before[i] for i in starts])
+    first = stacked(policy, weights, [play.before[i] for i in starts])
     found = _unroll(policy, weights, first, play.action[steps], edges, reached)
     happened = ahead <= play.left[starts]
     return Unrolled(steps, happened, happened & (play.discount[steps] != 0), *jax.device_get(found))
@@ -162,7 +163,9 @@ _values = jax.jit(
 def real_returns(policy: SearchPolicy, weights: Weights, play: Play) -> np.ndarray:
     """[T] Discounted. At a time limit they go on with the network's own value, as in training."""
     lasts = np.flatnonzero(play.left == 0)
-    final = np.asarray(_values(policy, weights, stacked(policy, [play.after[i] for i in lasts])))
+    final = np.asarray(
+        _values(policy, weights, stacked(policy, weights, [play.after[i] for i in lasts]))
+    )
     returns, onward = np.zeros(len(play.reward)), dict(zip(lasts, final, strict=True))
     for t in reversed(range(len(returns))):
         later = onward[t] if t in onward else returns[t + 1]
@@ -173,7 +176,7 @@ def real_returns(policy: SearchPolicy, weights: Weights, play: Play) -> np.ndarr
 def value_function(policy: SearchPolicy, weights: Weights, play: Play) -> Row:
     """The values of real positions against the returns that followed."""
     starts, returns = evenly(len(play.reward), MOST_STARTS), real_returns(policy, weights, play)
-    values = _values(policy, weights, stacked(policy, [play.before[i] for i in starts]))
+    values = _values(policy, weights, stacked(policy, weights, [play.before[i] for i in starts]))
     gaps = np.asarray(values) - returns[starts]
     return {
         "positions": len(starts),
@@ -217,7 +220,7 @@ def search_trees(
 ) -> Tree:
     """The agent's own searches, with every simulation replayed in the simulator."""
     count = np.clip(MOST_NODES // policy.settings.simulations, 1, MOST_ROOTS)
-    roots = stacked(policy, [positions[i] for i in evenly(len(positions), count)])
+    roots = stacked(policy, weights, [positions[i] for i in evenly(len(positions), count)])
     return jax.device_get(_search(policy, weights, np.array([seed, 0], np.uint32), roots))
 
 

@@ -60,7 +60,7 @@ class History:
             )
             position = position._replace(observation=now, past=tuple(past))
         if not self.is_kept:
-            return position._replace(past=(), actions=(), time=None)
+            return Position(*position[:3])
         seen = [position.observation, *position.past][: self.length]
         actions = [*map(np.asarray, position.actions[: self.length]), None]
         frames: Any = None

@@ -269,20 +269,20 @@ class Survey:
         except UserError:
             return None
 
-    def against_learning(self, history: int = 1) -> Iterator[str]:
-        """Why no network could learn the task rightly, if it sees `history` observations."""
+    def against_learning(self, remembers: bool = False) -> Iterator[str]:
+        """Why no network could learn the task rightly."""
         task, name = self.task, self.task.name
         for wrapper, key in self.statistics.items():
             yield (
                 f"{name} has the wrapper {wrapper}, whose statistics are not stored with a run, so "
                 f"a loaded agent would see other numbers. Remove it, and set {key}=true"
             )
-        if self.hides_legality and history == 1:
+        if self.hides_legality and not remembers:
             is_openspiel = name.startswith("openspiel:")
             remedy = "Add the option show_legal=true" if is_openspiel else "Observe the mask too"
             yield (
                 f"{name} shows one observation with different legal moves, so a network cannot "
-                f"see all of its state. {remedy}, or raise network.history"
+                f"see all of its state. {remedy}, or set network.memory or network.history"
             )
         if isinstance(task, HostTask) and (loss := task.observations.loss):
             yield loss
@@ -312,7 +312,7 @@ def needs_survey(task: Task) -> bool:
     return env is None or bool(env.hides_state) or not type(env).__module__.startswith("muzero.")
 
 
-def require_learnable(task: Task, history: int) -> None:
+def require_learnable(task: Task, remembers: bool) -> None:
     if needs_survey(task) or task.name.startswith("openspiel:"):
-        for reason in survey_of(task).against_learning(history):
+        for reason in survey_of(task).against_learning(remembers):
             raise UserError(reason)

@@ -16,7 +16,6 @@ class Inputs:
     shape: tuple[int, ...]  # of one observation, with the axis of past ones if there is a history
     standardizes: bool = False
     encoding: BoardEncoding | None = None
-    is_stacked: bool = False  # the last axis is that of a history
     pixels: int = 0  # how many of the leading numbers are scaled to [0, 1], from 0 to `brightest`
     brightest: int = 1
 

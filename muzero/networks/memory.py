@@ -1,33 +1,112 @@
-"""What h is shown of an episode so far."""
+"""A learned memory, which turns an episode so far into what h is shown."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from muzero.core.errors import UserError
 from muzero.networks.inputs import Inputs
-from muzero.networks.model import Model
+from muzero.networks.moments import Moments
 from muzero.networks.transitions import Call
 
 
-def recalled(call: Call, model: Model, inputs: Inputs, seen: Array, raw: Array) -> Any:
-    """The stacked frames `seen`, or the model's own memory of them. `raw` are not normalised."""
-    if type(model).remember is Model.remember:
-        return seen
-    if inputs.encoding and inputs.is_stacked:
-        raise UserError("remember() takes one observation at a time, unlike network.encoding")
-    seen, raw = (
-        jnp.moveaxis(x, -1, 0)[::-1] if inputs.is_stacked else x[None] for x in (seen, raw)
-    )
-    # Frames from before the start of the episode are zeros.
-    has_begun = (raw.reshape(*raw.shape[:2], -1).any(-1).cumsum(0) > 0).at[-1].set(True)
+class Memory(nn.Module):
+    """One step of B episodes. What it carries is any pytree of [B, ...]."""
 
-    def step(memory: Any, given: tuple[Array, Array]) -> tuple[Any, None]:
-        later = call(model, "remember", memory, given[0])
-        return jax.tree.map(lambda *both: jax.vmap(jnp.where)(given[1], *both), later, memory), None
+    @nn.nowrap
+    def first(self, batch: int) -> Any:
+        """What it carries into an episode. This uses no parameters."""
+        raise NotImplementedError("a memory needs first()")
 
-    # The first is outside the scan, since it may make parameters.
-    memory, _ = step(call(model, "first_memory", seen.shape[1]), (seen[0], has_begun[0]))
-    return lax.scan(step, memory, (seen[1:], has_begun[1:]))[0]
+    def __call__(self, carried: Any, features: Array) -> tuple[Any, Array]:
+        """One observation's features [B, n] -> what it carries on, and an output [B, m]."""
+        raise NotImplementedError("a memory needs __call__()")
+
+
+class Gru(Memory):
+    """A gated recurrent unit (Cho et al., 2014), whose three gates share two matrix products."""
+
+    size: int
+    longest: int  # steps
+
+    @nn.nowrap
+    def first(self, batch: int) -> Array:
+        return jnp.zeros((batch, self.size))
+
+    @nn.compact
+    def __call__(self, carried: Array, features: Array) -> tuple[Array, Array]:
+        new = jnp.split(nn.Dense(3 * self.size)(features), 3, -1)
+        old = jnp.split(nn.Dense(3 * self.size, use_bias=False)(carried), 3, -1)
+        # The units start out keeping things for 1 to `longest` steps (Tallec and Ollivier, 2018).
+        # If all forgot quickly, no gradient would reach an early cue.
+        keep = nn.sigmoid(new[0] + old[0] + jnp.linspace(-2, jnp.log(self.longest), self.size))
+        written = jnp.tanh(new[1] + nn.sigmoid(new[2] + old[2]) * old[1])
+        carried = keep * carried + (1 - keep) * written
+        return carried, carried
+
+
+class _Layers(nn.Module):
+    memory_torso: nn.Module
+    memory_cell: Memory
+
+    def read(self, seen: Array) -> Array:
+        return self.memory_torso(seen).reshape(len(seen), -1)
+
+    def step(self, carried: Any, features: Array) -> tuple[Any, Array]:
+        carried, output = self.memory_cell(carried, features)
+        return carried, jnp.concatenate([features, output], -1)
+
+
+class Sequences(NamedTuple):
+    """T consecutive steps of each of S environments."""
+
+    carried: Any  # [S, ...] into the first step
+    observation: Array  # [T, S, ...]
+    ends: Array  # [T, S] the episode ended with this step, in either way
+
+
+@dataclass(frozen=True)
+class Recall:
+    """A torso and a memory. What they recall is the torso's features beside the memory's output."""
+
+    torso: nn.Module
+    memory: Memory
+    inputs: Inputs
+
+    def forgotten(self, carried: Any, is_new: Array) -> Any:
+        """With a first memory in the episodes that are new [B]."""
+        first = self.memory.first(len(is_new))
+        return jax.tree.map(lambda *both: jax.vmap(jnp.where)(is_new, *both), first, carried)
+
+    def _read(self, call: Call, moments: Moments, observation: Array) -> Array:
+        seen = self.inputs.prepare(moments, observation)[0]
+        return call(_Layers(self.torso, self.memory), "read", seen)
+
+    def _step(self, call: Call, carried: Any, features: Array) -> tuple[Any, Array]:
+        return call(_Layers(self.torso, self.memory), "step", carried, features)
+
+    def step(self, call: Call, moments: Moments, carried: Any, seen: Array) -> tuple[Any, Array]:
+        """Observations [B, ...] -> what is carried on, and [B, m] what is recalled."""
+        return self._step(call, carried, self._read(call, moments, seen))
+
+    def along(
+        self, call: Call, moments: Moments, sequences: Sequences, reached: Array | None
+    ) -> tuple[Array, Any]:
+        """[T, S, m] What is recalled at each step, and at the observation that it `reached`."""
+
+        def read(observations: Array) -> Array:
+            features = self._read(call, moments, lax.collapse(observations, 0, 2))
+            return features.reshape(*sequences.ends.shape, -1)
+
+        def step(carried: Any, given: Any) -> tuple[Any, Any]:
+            features, later, ends = given
+            carried, recalled = self._step(call, carried, features)
+            if later is not None:
+                later = self._step(call, carried, later)[1]
+            return self.forgotten(carried, ends), (recalled, later)
+
+        features = jax.tree.map(read, (sequences.observation, reached))
+        return lax.scan(step, sequences.carried, (*features, sequences.ends))[1]

@@ -17,7 +17,7 @@ class Model(nn.Module):
     """
 
     def represent(self, observation: Array) -> Any:
-        """h: observations [B, ...], already normalised, or the memory of them -> state."""
+        """h: observations [B, ...], already normalised, or what a memory recalls -> state."""
         raise NotImplementedError("a model needs represent()")
 
     def dynamics(self, state: Any, action: Array) -> tuple[Any, Array]:
@@ -30,18 +30,6 @@ class Model(nn.Module):
     def predict(self, state: Any) -> Array | tuple[Array, Array]:
         """f: state -> features [B, n] for policy and value, or a pair with one for each."""
         raise NotImplementedError("a model needs predict()")
-
-    def remember(self, memory: Any, observation: Array) -> Any:
-        """Optional: the memory after one more observation [B, ...]. h then gets the memory.
-
-        It goes over the last `network.history` observations of the episode, the oldest first.
-        Without it, the memory is those observations, stacked on a last axis.
-        """
-        raise NotImplementedError
-
-    def first_memory(self, batch: int) -> Any:
-        """With `remember`: the memory before any observation, a pytree of [B, ...]."""
-        raise NotImplementedError("a model with remember() needs first_memory()")
 
     def embedding(self, state: Any) -> Array:
         """[B, n] The state as losses compare it. By default all of its real numbers."""

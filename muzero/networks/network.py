@@ -14,7 +14,7 @@ from muzero.core.distributions import Distribution
 from muzero.networks.chance import ChanceCodes, Happened
 from muzero.networks.heads import Heads
 from muzero.networks.inputs import Inputs
-from muzero.networks.memory import recalled
+from muzero.networks.memory import Recall, Sequences
 from muzero.networks.model import Model
 from muzero.networks.moments import ModelErrors, Moments, RewardSizes
 from muzero.networks.support import Support
@@ -33,6 +33,8 @@ RESERVED_NAMES = (
     "chance_odds",
     "chance_value",
     "chance_encoder",
+    "memory_torso",
+    "memory_cell",
 )
 
 
@@ -56,6 +58,7 @@ class Network:
     learns_legality: bool = False
     largest_reward: float = 0.0  # in units, where those follow the rewards
     keeps_errors: bool = False
+    recall: Recall | None = None  # with a learned memory. `inputs` are then what that recalls
 
     def __hash__(self) -> int:
         # jit needs a hash, and a user's model may have a field with none, such as a list.
@@ -64,6 +67,11 @@ class Network:
     @property
     def actions(self) -> Actions:
         return self.distribution.actions
+
+    @property
+    def observed(self) -> Inputs:
+        """What environments give, and the replay holds."""
+        return self.recall.inputs if self.recall else self.inputs
 
     @property
     def has_dynamics(self) -> bool:
@@ -84,14 +92,8 @@ class Network:
 
     def _represent(self, call: Call, moments: Moments, observation: Array) -> State:
         seen, transposed = self.inputs.prepare(moments, observation)
-        memory = recalled(call, self.model, self.inputs, seen, observation)
-        state = State(call(self.model, "represent", memory), transposed, step={})
+        state = State(call(self.model, "represent", seen), transposed, step={})
         return self.transition.start(state, len(seen)) if self.transition else state
-
-    def blank_input(self, call: Call, batch: int) -> Any:
-        """Something with the shape of what h gets."""
-        blank = self.inputs.blank(batch)
-        return recalled(call, self.model, self.inputs, blank, blank)
 
     def _dynamics(
         self, call: Call, state: State, action: Array, draws: Any, happened: Any
@@ -129,12 +131,14 @@ class Network:
             params.update(made["params"])
             return result
 
-        moments = Moments.empty(self.inputs.shape)
+        moments = Moments.empty(self.observed.shape)
+        if self.recall:
+            self.recall.step(call, moments, self.first_memory(1), moments.mean[None])
         state = self._represent(call, moments, jnp.zeros((1, *self.inputs.shape)))
         if self.has_dynamics:
             action = jnp.zeros((1, *self.actions.shape), self.actions.dtype)
             embedding = call(self.model, "embedding", state.latent)
-            happened = Happened.of(self.inputs.blank(1), embedding, *jnp.zeros((2, 1)))
+            happened = Happened.of(self.observed.blank(1), embedding, *jnp.zeros((2, 1)))
             self._dynamics(call, state, action, None, happened)
         if self.learns_legality:
             self._legality(call, state)
@@ -151,11 +155,28 @@ class Network:
 
         That is whatever h puts in the Flax collection "prepared".
         """
-        blank = self.blank_input(_applying(weights), 1)
         _, found = self.model.apply(
-            {"params": weights.params}, blank, method="represent", mutable="prepared"
+            {"params": weights.params}, self.inputs.blank(1), method="represent", mutable="prepared"
         )
         return weights._replace(prepared=found)
+
+    def first_memory(self, batch: int) -> Any:
+        return self.recall.memory.first(batch) if self.recall else ()
+
+    def forgotten(self, carried: Any, is_new: Array) -> Any:
+        return self.recall.forgotten(carried, is_new) if self.recall else ()
+
+    def remember(self, weights: Weights, carried: Any, observation: Array) -> tuple[Any, Array]:
+        """What a memory carries on, and what h is to be shown. With none, that is `observation`."""
+        if self.recall is None:
+            return (), observation
+        return self.recall.step(_applying(weights), weights.moments, carried, observation)
+
+    def recalled(self, weights: Weights, sequences: Sequences, reached: Any = None) -> Any:
+        """`remember` along [T, S] steps: what h is shown at each, and at what each `reached`."""
+        if self.recall is None:
+            return sequences.observation, reached
+        return self.recall.along(_applying(weights), weights.moments, sequences, reached)
 
     def represent(self, weights: Weights, observation: Array) -> State:
         state = self._represent(_applying(weights), weights.moments, observation)

@@ -19,8 +19,12 @@ def draws_by(c: Any, *policies: str) -> bool:
     return c.network.box_policy in policies and c.may(lambda t: isinstance(t.actions, Box))
 
 
+def learns_memory(c: Any) -> bool:
+    return c.network.memory != "frames"
+
+
 def _has_torso(c: Any) -> bool:
-    return layout_of(c) in ("vector", "binary")
+    return layout_of(c) in ("vector", "binary") or learns_memory(c)
 
 
 def _has_channels(c: Any) -> bool:
@@ -36,6 +40,20 @@ class TorsoSettings(Settings):
     torso: Annotated[str, part_name(*TORSOS)] = "mlp"
     """What reads the observation: `mlp`; `board`, `cells`, `resnet` or `windows` for boards; `conv`
     for images; `auto` for `conv` or `mlp` as fits; or your own as `py:MODULE:FACTORY`."""
+
+
+class FrameSettings(Settings):
+    part = Part("stacked frames", "network.memory = 'frames'", lambda c: not learns_memory(c))
+
+    history: int = Field(default=1, ge=1, le=LONGEST_HISTORY)
+    """Observations that the network sees, the current one included."""
+
+
+class GruSettings(Settings):
+    part = Part("the GRU", "network.memory = 'gru'", lambda c: c.network.memory == "gru")
+
+    memory_size: int = Field(default=64, ge=1, le=8192)
+    """The numbers that it carries."""
 
 
 class OwnTorsoSettings(Settings):
@@ -187,7 +205,7 @@ class OnePlayerSettings(Settings):
     )
 
     history_actions: bool = False
-    """With each observation of the history, also show the action that led to it."""
+    """With each observation, also show the action that led to it."""
 
 
 class BoxSettings(Settings):
@@ -222,8 +240,9 @@ class _AnyNetwork(Settings):
     """Units in each hidden layer."""
     blocks: int = Field(default=0, ge=0, le=64)
     """Residual blocks in the torso and, with a learned model, in dynamics and prediction."""
-    history: int = Field(default=1, ge=1, le=LONGEST_HISTORY)
-    """Observations that the network sees, the current one included."""
+    memory: Annotated[str, part_name("frames", "gru")] = "frames"
+    """What is kept of an episode: its last `frames`, the state of a `gru`, or your own as
+    `py:MODULE:FACTORY`."""
     normalize_observations: bool = True
     """Standardise each input by its running mean and variance. Not for an `encoding` or `conv`."""
     value_limit: float = Field(default=1000.0, gt=0, le=1e12)
@@ -261,6 +280,8 @@ class NetworkSettings(
     LayoutSettings,
     ImageSettings,
     ChannelSettings,
+    GruSettings,
+    FrameSettings,
     OwnTorsoSettings,
     TorsoSettings,
     _AnyNetwork,

@@ -135,7 +135,7 @@ class Agent(Planner):
             s.planner == "astar" or s.rule == "none" or (s.planner, s.rule) == ("mcts", "gumbel")
         )
         draws = s.samples or s.rollout_weight or not self.weights or self.policy.network.chance
-        return is_plain and not (draws or self._lasting or self.policy.history.is_kept)
+        return is_plain and not (draws or self._lasting or self.policy.remembers)
 
     def reset(self, seed: int = 0, *, ended: Any = None) -> None:
         """Forget the last episode, or in a batch those where `ended` [B] is true."""
@@ -146,7 +146,7 @@ class Agent(Planner):
         self._observer.forget(ended)
 
     def act(self, observation: Any, action_mask: Any = None, *, env: Any = None) -> Any:
-        """Search, and note the action as played, for agents that keep a history.
+        """Search, and note the action as played, for agents that remember.
 
         `action_mask` is nonzero for legal actions, like Gymnasium's `info["action_mask"]`.
         `env` is the running environment, for an agent that plans on copies of it, or that must
@@ -154,7 +154,8 @@ class Agent(Planner):
         """
         positions, is_batch = self._read(observation, action_mask, env)
         actions = [plan.action for plan in self._plans(positions)]
-        self._observer.remember(positions, actions)
+        if self.policy.remembers:
+            self._observer.remember(positions, actions)
         decoded = list(map(self.task.decode, actions))
         return np.array(decoded) if is_batch else decoded[0]
 
@@ -176,10 +177,12 @@ class Agent(Planner):
         the float array that the network sees, with any history stacked on its last axis.
         """
         if _is_traced(observation):
+            if self.policy.network.recall:
+                raise UserError("represent() reads this agent's memory, so call it outside jit")
             return self._network("represent", *self._observer.traced(observation))
         encoded, is_batch = self._observer.encoded(observation)
         positions = self._observer.positions(encoded, [None] * len(encoded))
-        seen = [self.policy.history.recalled(position).observation for position in positions]
+        seen = [self.policy.recalled(self.weights, position).observation for position in positions]
         return self._network("represent", is_batch, np.stack(seen) if is_batch else seen[0])
 
     def dynamics(self, state: State, action: Any, key: Array | None = None) -> tuple[State, Any]:
@@ -267,7 +270,7 @@ class Agent(Planner):
             state = self._observer.state if policy.dynamics.simulator else lambda _: None
             positions = [position._replace(state=state(position)) for position in positions]
         if self.weights:
-            return _stacked(list(map(policy.history.recalled, positions)))
+            return _stacked([policy.recalled(self.weights, x) for x in positions])
         # With no value to stand for what follows the time limit, it must know how near that is.
         times: Any = np.array([x.time or 0 for x in positions], np.int32)
         return _stacked([Position(x.state, None, x.legal) for x in positions])._replace(time=times)

@@ -118,8 +118,7 @@ class Observer:
         return [x._replace(state=task.live(env)) for x, env in zip(positions, envs, strict=True)]
 
     def remember(self, positions: list[Position], actions: Sequence[Any]) -> None:
-        if self.history.is_kept:
-            self.last = list(map(self._after, positions, actions))
+        self.last = list(map(self._after, positions, actions))
 
     def _after(self, position: Position, action: Any) -> tuple[Position, Any]:
         if self.task.num_players == 1:

@@ -7,10 +7,11 @@ from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from muzero.core.errors import require_memory
-from muzero.core.types import Leaf, Position
+from muzero.core.errors import UserError, require_memory
+from muzero.core.types import LONGEST_HISTORY, Leaf, Position
 from muzero.dynamics.networked import Dynamics
 from muzero.envs.history import History
 from muzero.networks.network import Network, Weights
@@ -29,6 +30,13 @@ class Copies(Protocol):
 
     def raise_failure(self) -> None:
         """Call it once a plan has been fetched."""
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _remember(network: Network, weights: Weights, carried: Any, seen: Array) -> tuple[Any, Array]:
+    carried = network.first_memory(1) if carried is None else carried
+    carried, recalled = network.remember(weights, carried, seen[None])
+    return carried, recalled[0]
 
 
 @dataclass(frozen=True)
@@ -52,6 +60,31 @@ class SearchPolicy:
         """Whether play takes several compiled calls on one tree."""
         s = self.settings
         return self.planner is None and bool(s.reuse or s.seconds or self.searcher.stops_anywhere)
+
+    @property
+    def remembers(self) -> bool:
+        return self.history.is_kept or bool(self.network and self.network.recall)
+
+    def recalled(self, weights: Weights, position: Position) -> Position:
+        """A position of a live episode, with what h is to be shown for its observation."""
+        seen = self.history.recalled(position)
+        if not self.network.recall:
+            return seen
+        return seen._replace(observation=np.asarray(self._remembered(weights, position)[1]))
+
+    def _remembered(self, weights: Weights, position: Position) -> tuple[Any, ...]:
+        """It is noted on the position itself, so it cannot reach any other episode."""
+        notes = position.notes[0] if position.notes else {}
+        if id(weights) not in notes:
+            if position.actions and not position.past:
+                raise UserError(
+                    f"a memory cannot catch up on over {LONGEST_HISTORY - 1} moves that it missed"
+                )
+            carried = self._remembered(weights, position.before())[0] if position.actions else None
+            seen = self.history.recalled(position).observation
+            # With the weights, so that nothing else can get their id.
+            notes[id(weights)] = (*_remember(self.network, weights, carried, seen), weights)
+        return notes[id(weights)]
 
     def searcher_for(self, weights: Weights | None) -> Searcher:
         """With what the weights have found: the unit of values, and how reliable the model is."""

@@ -23,8 +23,7 @@ from muzero.networks.network import Network, Weights
 from muzero.search import loop
 from muzero.search.rules.ucb import Ucb
 from muzero.training.acting.actors import Actor, Move, Phase, Turn, draw, explore
-from muzero.training.learner import Learner, LearnerState
-from muzero.training.replay.ring import Record
+from muzero.training.learner import Learner, LearnerState, Sample
 from muzero.training.settings import AlphaGoSettings, CollectSettings
 from muzero.training.trainer import Report, Trainer, TrainState
 from muzero.training.unroll import Batch
@@ -114,8 +113,8 @@ class _Keeping(Learner):
 class _Reinforce(_Keeping):
     """Cross-entropy towards z · (the move made) has the gradient −z · ∇log p(move)."""
 
-    def make_batch(self, weights: Weights, key: Array, steps: Record, age: Any = 0) -> Batch:
-        batch = super().make_batch(weights, key, steps, age)
+    def make_batch(self, weights: Weights, key: Array, sample: Sample, age: Any = 0) -> Batch:
+        batch = super().make_batch(weights, key, sample, age)
         targets = batch.targets
         return batch._replace(
             targets=targets._replace(policy=targets.policy * targets.value[..., None])
@@ -126,9 +125,11 @@ class _Reinforce(_Keeping):
 class _FitValue(_Keeping):
     """Only positions from which the reinforced policy played on count."""
 
-    def make_batch(self, weights: Weights, key: Array, steps: Record, age: Any = 0) -> Batch:
-        batch = super().make_batch(weights, key, steps, age)
-        return batch._replace(targets=batch.targets._replace(value_known=~steps.explored[:1]))
+    def make_batch(self, weights: Weights, key: Array, sample: Sample, age: Any = 0) -> Batch:
+        batch = super().make_batch(weights, key, sample, age)
+        return batch._replace(
+            targets=batch.targets._replace(value_known=~sample.steps.explored[:1])
+        )
 
 
 def _keep_reinforced(weights: AlphaGoWeights, progress: float) -> Any:

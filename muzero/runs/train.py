@@ -90,7 +90,7 @@ def train(
         if is_new:
             require_turn_shown(config, trainer.task)
         if is_new and not config.is_offline:
-            require_learnable(trainer.task, config.network.history)
+            require_learnable(trainer.task, trainer.policy.remembers)
             callbacks = [partial(_require_whole_observations, trainer.task), *callbacks]
         simulator = trainer.task.simulator
         if config.model == "learned" and simulator and not simulator.deterministic:

@@ -43,10 +43,13 @@ def update_memory(learner: Learner, state: LearnerState, replay: Replay) -> None
     # The question costs a compilation. It is skipped where there is room even if every layer is a
     # 3×3 convolution over all cells.
     units = sum(x.size for x in jax.tree.leaves(state.weights.params) if x.ndim == 1)
-    shape = learner.network.inputs.shape
+    shape = learner.network.observed.shape
     cells = math.prod(shape[:2]) if len(shape) > 1 else 1
     each = 4 * (9 * units * cells + 4 * math.prod(shape))
-    if learner.settings.batch_size * learner.observed * each < memory_of(device) / 2:
+    if (
+        learner.settings.batch_size * (learner.observed - learner.sequence + 1) * each
+        < memory_of(device) / 2
+    ):
         return
     given = np.zeros(2, np.int32), np.zeros(2, np.uint32), np.zeros(2, np.float32)
     if found := jax.jit(alone.learn).lower(state, replay, *given).compile().memory_analysis():
@@ -75,7 +78,7 @@ class Outcome(NamedTuple):
 
 @jax.jit
 def outcome_of(experience: Experience) -> Outcome:
-    records, reached = experience
+    records, reached, _ = experience
     are_finite = jnp.isfinite(records.observation).all() & jnp.isfinite(reached).all()
     flags = (are_finite, records.legal.any(-1).all(), ((reached == 0) | (reached == 1)).all())
     return Outcome(records.reward, records.discount, records.truncated, *flags)

@@ -18,7 +18,7 @@ from muzero.training import losses
 from muzero.training.devices import Devices
 from muzero.training.losses import Loss
 from muzero.training.optimizer import Optimizer, built_in, without_frozen
-from muzero.training.replay import ring
+from muzero.training.replay import ring, sequences
 from muzero.training.replay.final_observations import FinalObservations
 from muzero.training.replay.ring import Experience, Record, Replay, Starts, Symmetries
 from muzero.training.settings import LearnSettings, ReplaySettings, TargetSettings
@@ -35,6 +35,14 @@ from muzero.training.unroll import Batch, Unroll, action_values, unroll
 
 Metrics = dict[str, Array]
 _MOST_MEASURED = 128  # steps of an iteration on which the model's errors are measured
+
+
+class Sample(NamedTuple):
+    """[window, B] Stored steps. With a learned memory, B counts the sequences."""
+
+    steps: Record
+    carried: Any = ()  # [B, ...] by the memory, into the first
+    recalled: Any = None  # what h is shown, where that is not the observations
 
 
 class LearnerState(NamedTuple):
@@ -63,6 +71,8 @@ class Learner:
     own_losses: tuple[Loss, ...] = ()
     bonus: Bonus | None = None
     make_optimizer: Callable[[LearnSettings], Optimizer] = built_in
+    sequence: int = 1  # consecutive positions that are drawn together. More for a learned memory
+    stride: int = 1  # rows between the starts of such runs
 
     @cached_property
     def optimizer(self) -> Optimizer:
@@ -82,14 +92,19 @@ class Learner:
         return self.targets.unroll if self.network.has_dynamics else 0
 
     @property
+    def rows(self) -> int:
+        """Consecutive steps that need targets."""
+        return self.sequence + self.unroll
+
+    @property
     def window(self) -> int:
-        """Consecutive steps behind one training position."""
-        return self.unroll + self.targets.n_step + 1
+        """Consecutive steps behind those targets."""
+        return self.rows + self.targets.n_step
 
     @property
     def observed(self) -> int:
         """How many of their observations are needed."""
-        return self.window if self.targets.bootstrap == "network" or self.bonus else self.unroll + 1
+        return self.window if self.targets.bootstrap == "network" or self.bonus else self.rows
 
     def init(self, key: Array) -> LearnerState:
         weights = self.network.init(key)
@@ -106,29 +121,35 @@ class Learner:
 
     def empty_replay(self, envs: int, max_steps: int) -> Replay:
         steps = ring.empty_steps(self.replay.capacity // envs, envs, self.step)
-        if self.targets.bootstrap != "network":
-            return Replay(steps)
-        return Replay(steps, FinalObservations.empty(steps.observation, max_steps, self.frames))
+        final = FinalObservations.empty(steps.observation, max_steps, self.frames)
+        first = self.network.first_memory(envs)
+        slots = sequences.empty_slots(first, len(steps.reward), self.stride)
+        return Replay(steps, final if self.targets.bootstrap == "network" else None, slots)
 
-    def blank_window(self, batch: int) -> Record:
+    def blank_batch(self, weights: Weights, key: Array, size: int) -> Batch:
         """For tracing."""
-        steps = ring.empty_steps(self.window, batch, self.step._replace(state=None))
-        seen = jnp.zeros((self.window, batch, *self.network.inputs.shape))
-        return steps._replace(observation=seen, legal=steps.legal[: self.unroll + 1])
+        network, window = self.network, self.window
+        steps = ring.empty_steps(window, size, self.step._replace(state=None))
+        seen, recalled = (
+            jnp.zeros((window, size, *x.shape)) for x in (network.observed, network.inputs)
+        )
+        steps = steps._replace(observation=seen, legal=steps.legal[: self.rows])
+        return self.make_batch(weights, key, Sample(steps, network.first_memory(size), recalled))
 
     def blank_unroll(self, weights: Weights, key: Array) -> Unroll:
-        batch = self.make_batch(weights, key, self.blank_window(2))
-        return unroll(self.network, weights, batch, self.discount)
+        return unroll(self.network, weights, self.blank_batch(weights, key, 2), self.discount)
 
     def store(
         self, weights: Weights, replay: Replay, written: Array, experience: Experience
     ) -> tuple[Moments, Replay]:
         """Add experience to the replay, and to the running statistics."""
-        records, reached = experience
+        records, reached, carried = experience
+        carried = jax.tree.map(lambda x: x[0], carried)
+        shown, after = self.network.recalled(weights, sequences.of_steps(carried, records), reached)
         # Only a truncated step needs the value of what it reached, and most iterations have none.
         next_value = lax.cond(
             (records.truncated & (records.discount != 0)).any(),
-            lambda: over_steps(self.network, weights, reached)[1],
+            lambda: over_steps(self.network, weights, after)[1],
             lambda: jnp.zeros(records.reward.shape),
         )
         seen, average = records.observation, self.devices.mean
@@ -140,12 +161,13 @@ class Learner:
         if self.targets.clip_rewards:
             records = records._replace(reward=jnp.sign(records.reward))
         replay = ring.add(replay, written, records._replace(next_value=next_value), reached)
+        replay = sequences.with_carried(replay, written, self.stride, carried)
         moments = weights.moments.merged(moments)
         if moments.rewards is not None:
             sizes = RewardSizes.of(self.devices.gathered(records.reward))
             moments = moments._replace(rewards=moments.rewards.merged(sizes))
         if moments.errors is not None:
-            errors = self._errors(weights, records._replace(observation=seen), reached)
+            errors = self._errors(weights, records._replace(observation=shown), after)
             moments = moments._replace(errors=moments.errors.merged(average(errors)))
         return moments, replay
 
@@ -175,7 +197,8 @@ class Learner:
 
         `clock` holds the learning rate, and the run's progress from 0 to 1.
         """
-        updates, size = self.settings.updates, self.settings.batch_size // self.devices.count
+        updates = self.settings.updates
+        size = self.settings.batch_size // (self.devices.count * self.sequence)
         stored, follow, (rate, progress) = replay.steps, self.target_network, clock
         envs = stored.reward.shape[1] * self.devices.count
 
@@ -183,10 +206,13 @@ class Learner:
             state: LearnerState, given: tuple[Array, Starts | None]
         ) -> tuple[LearnerState, Any]:
             keys, starts = given
-            starts = starts or ring.uniform_starts(stored, usable, keys[0], size, self.window)
+            starts = starts or ring.uniform_starts(
+                stored, usable, keys[0], size, self.window, self.stride
+            )
             target = self.exploring(state, progress)._replace(params=state.target)
-            steps = self.with_bonus(state, self.sample(target, replay, starts), progress)
-            batch = self.make_batch(target, keys[1], steps, (usable[1] - starts.row) * envs)
+            sample = self.sample(target, replay, starts)
+            sample = sample._replace(steps=self.with_bonus(state, sample.steps, progress))
+            batch = self.make_batch(target, keys[1], sample, (usable[1] - starts.row) * envs)
             if starts.chance is not None:
                 weight = ring.importance(starts.chance, self.replay.priority_correction)
                 batch = batch._replace(weight=weight)
@@ -208,12 +234,15 @@ class Learner:
         state = state._replace(target=follow.at_rest(state.target))
         return state, means, ring.with_errors(stored, starts, errors) if starts else None
 
-    def sample(self, weights: Weights, replay: Replay, starts: Starts) -> Record:
-        """[window, B] Stored steps. The first truncation of each is valued by `weights`."""
-        steps = ring.runs_from(
-            replay.steps, starts, self.window, self.observed, self.unroll + 1, self.frames
-        )
-        return replay.revalued(steps, starts, lambda final: self.network(weights, final)[1])
+    def sample(self, weights: Weights, replay: Replay, starts: Starts) -> Sample:
+        """The truncations that matter are valued by `weights`."""
+        network, sizes = self.network, (self.window, self.observed, self.rows, self.frames)
+        steps = ring.runs_from(replay.steps, starts, *sizes)
+        if not network.recall:
+            return Sample(replay.revalued(steps, starts, lambda final: network(weights, final)[1]))
+        carried = sequences.carried_into(replay, starts, self.stride)
+        steps, recalled = sequences.recalled(network, weights, replay, starts, steps, carried)
+        return Sample(steps, carried, recalled)
 
     def with_bonus(self, state: LearnerState, steps: Record, progress: Array) -> Record:
         if self.bonus is None:
@@ -236,18 +265,20 @@ class Learner:
         bonus = jax.tree_util.Partial(self._bonus, state.bonus, state.weights, progress)
         return state.weights._replace(bonus=bonus)
 
-    def make_batch(self, weights: Weights, key: Array, steps: Record, age: Any = 0) -> Batch:
-        """[window, B] stored steps, `age` environment steps old -> inputs and targets."""
-        settings, network, rows = self.targets, self.network, self.unroll + 1
+    def make_batch(self, weights: Weights, key: Array, sample: Sample, age: Any = 0) -> Batch:
+        """Stored steps, `age` environment steps old -> inputs and targets."""
+        settings, network, rows, steps = self.targets, self.network, self.rows, sample.steps
         if self.symmetries:
             key, symmetry_key = jax.random.split(key)
             steps = self.symmetries.applied(symmetry_key, steps)
-        real, searched = over_steps(network.represent, weights, steps.observation), steps.value
+        shown = sample.recalled if network.recall else steps.observation
+        real, searched = over_steps(network.represent, weights, shown), steps.value
+        spread = partial(sequences.by_position, length=self.sequence)
         overestimated = None
         if network.has_dynamics:
             # Imagined rewards can add up to more than any real return, which is no cause to warn.
             support = network.support_of(weights)
-            overestimated = (steps.explored & support.outside(searched)).any(0, keepdims=True)
+            overestimated = spread(steps.explored & support.outside(searched)).any(0, keepdims=True)
             searched = jnp.clip(searched, *(x * support.limit * support.unit for x in (-1, 1)))
 
         values, horizon = searched, None
@@ -261,15 +292,17 @@ class Learner:
         window = Window(inputs, states, values, target, self.gamma, settings.n_step, horizon)
         bound = BoundNetwork(network, weights)
         wanted = Improved(*self.maker(bound, jax.random.fold_in(key, 2), window))
-        steps = steps._replace(policy=wanted.policy, candidates=wanted.candidates)
-        discrete = network.actions.num_discrete
+        learned = steps._replace(observation=steps.observation[: self.sequence])
+        steps = spread(inputs._replace(policy=wanted.policy, candidates=wanted.candidates))
+        value, discrete = spread(wanted.value), network.actions.num_discrete
         return Batch(
-            inputs.observation,
-            over_steps(network.embedding, weights, real)[1:rows],
-            unroll_targets(key, steps, wanted.value, network.actions, self.gamma),
+            steps.observation,
+            spread(over_steps(network.embedding, weights, real)[1:rows]),
+            unroll_targets(key, steps, value, network.actions, self.gamma),
             overestimated=overestimated,
-            draws=jax.random.bits(jax.random.fold_in(key, 1), wanted.value[1:].shape, jnp.uint32),
+            draws=jax.random.bits(jax.random.fold_in(key, 1), value[1:].shape, jnp.uint32),
             later_moves=later_moves(steps, discrete) if discrete else None,
+            sequences=sequences.of_steps(sample.carried, learned) if network.recall else None,
         )
 
     def loss(

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from muzero.core.settings import AnyCase, OneOrMore, Part, Settings, Share, part_name
 from muzero.core.types import offers
-from muzero.networks.settings import draws_by, layout_of
+from muzero.networks.settings import draws_by, layout_of, learns_memory
 from muzero.planners.settings import plans_by, selects_by
 
 _LEARNED = Part("a learned model", "model = 'learned'", lambda c: c.is_learned)
@@ -378,6 +378,14 @@ class TargetNetworkSettings(Settings):
     iteration began with."""
 
 
+class SequenceSettings(Settings):
+    part = Part("a learned memory", "network.memory = 'gru', or your own", learns_memory)
+
+    sequence: int = Field(default=64, ge=1, le=10_000)
+    """A batch is made of runs of this many consecutive positions, each with its loss. The gradient
+    goes back no further, so this must exceed the steps from a cue to its use."""
+
+
 class SymmetrySettings(Settings):
     part = Part(
         "symmetries",
@@ -415,6 +423,7 @@ class _AnyLearning(Settings):
 
 class LearnSettings(
     SymmetrySettings,
+    SequenceSettings,
     TargetNetworkSettings,
     EntropySettings,
     GradientSettings,

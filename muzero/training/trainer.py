@@ -124,6 +124,7 @@ class Trainer:
         oldest = max(span.start * rows, written - min(kept, self._length))
         if written > self._length:
             oldest += learner.frames - 1  # their earlier frames have been overwritten
+        oldest += -oldest % learner.stride
         if written - oldest < learner.window or written * self.collect.envs < learner.replay.warmup:
             if done == span[-1]:
                 warn("training ends with no update. Raise steps, or lower replay.warmup")
@@ -131,8 +132,7 @@ class Trainer:
         progress, usable = (done - span.start) / len(span), np.array([oldest, written], np.int32)
         if self._reanalysed:
             key, phase = self._key(_REANALYSE, done), Phase(np.float32(progress))
-            steps = self._reanalyse(self._acting(state, done), replay.steps, usable, key, phase)
-            replay = replay._replace(steps=steps)
+            replay = self._reanalyse(self._acting(state, done), replay, usable, key, phase)
         share = schedule(learner.settings, progress)
         clock = np.array([learner.optimizer.first_rate * share, done / self.iterations], np.float32)
         state, metrics, priority = self._learn(

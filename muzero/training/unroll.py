@@ -13,6 +13,7 @@ from jax import Array, lax
 from muzero.core import turns
 from muzero.core.distributions import Distribution
 from muzero.networks.chance import Happened
+from muzero.networks.memory import Sequences
 from muzero.networks.network import Network, State, Weights, over_steps
 from muzero.networks.support import Support
 from muzero.networks.transitions import expected_discount
@@ -35,7 +36,7 @@ class Targets(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Axis 1 of every field is the batch."""
+    """Axis 1 of every array is the batch."""
 
     observation: Array  # [K + 1, B, ...]
     real_embedding: Array  # [K, B, n] of the observations that follow
@@ -44,6 +45,7 @@ class Batch(NamedTuple):
     overestimated: Any = None  # [1, B] a search's value beyond the support went into the targets
     draws: Any = None  # [K, B] uint32, random numbers
     later_moves: Any = None  # [2, B, A]
+    sequences: Sequences | None = None  # with a learned memory: the B positions, as [T, S]
 
 
 @dataclass(frozen=True)
@@ -156,8 +158,11 @@ def _imagined(
 
 def unroll(network: Network, weights: Weights, batch: Batch, discount: float) -> Unroll:
     """`discount` is γ, negative for two players."""
-    first, targets = network.represent(weights, batch.observation[0]), batch.targets
-    seen = over_steps(network.inputs.prepare, weights.moments, batch.observation)[0]
+    shown = batch.observation[0]
+    if batch.sequences:
+        shown = lax.collapse(network.recalled(weights, batch.sequences)[0], 0, 2)
+    first, targets = network.represent(weights, shown), batch.targets
+    seen = over_steps(network.observed.prepare, weights.moments, batch.observation)[0]
     if network.has_dynamics:
         states, rewards, targets = _imagined(network, weights, first, seen, batch)
     else:

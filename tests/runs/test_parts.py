@@ -15,6 +15,7 @@ from examples import gru, power_mean
 from muzero.assembly.build import make_trainer
 from muzero.config.loading import load_config
 from muzero.core.files import read_csv
+from muzero.training.learner import Sample
 from tests.helpers import ROOT, TINY
 
 
@@ -89,7 +90,7 @@ def test_a_value_target_gets_the_steps_that_follow():
     no = ~steps.truncated
     steps = steps._replace(reward=jnp.array([[1.0], [2], [4], [8]]), truncated=no, explored=no)
     key = jax.random.key(0)
-    assert learner.make_batch(learner.network.init(key), key, steps).targets.value == 57
+    assert learner.make_batch(learner.network.init(key), key, Sample(steps)).targets.value == 57
 
 
 class Forgetful(gru.Gru):

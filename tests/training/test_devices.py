@@ -16,6 +16,7 @@ def test_an_update_on_two_devices_equals_that_on_one():
 import jax, numpy as np
 from muzero.assembly.build import make_trainer
 from muzero.config.loading import load_config
+from muzero.training.learner import Sample
 from muzero.training.replay import ring
 from muzero.training.devices import FIRST_AXIS, SECOND_AXIS, WHOLE
 from tests.helpers import TINY
@@ -29,7 +30,7 @@ assert len(state.replay.steps.reward.sharding.device_set) == 2
 state = two.to_host(state)
 assert not np.array_equal(*np.split(state.replay.steps.observation, 2, 1))
 steps = ring.runs_from(state.replay.steps, ring.Starts(np.arange(8), np.arange(8) % 4), 6, 6)
-batch = jax.device_get(jax.jit(one.learner.make_batch)(state.learner.weights, key, steps))
+batch = jax.device_get(jax.jit(one.learner.make_batch)(state.learner.weights, key, Sample(steps)))
 splits = (WHOLE, SECOND_AXIS, WHOLE)
 outputs = (WHOLE, (WHOLE, FIRST_AXIS))
 results = [

@@ -16,6 +16,7 @@ from muzero.core.distributions import SquashedGaussian
 from muzero.core.types import Position
 from muzero.networks.support import SquashedSupport
 from muzero.training.acting.actors import Move, Phase, Turn, explore
+from muzero.training.learner import Sample
 from muzero.training.losses import actor_loss
 from muzero.training.settings import CollectSettings
 from muzero.training.targets.lookahead import Lookahead, soft_greedy
@@ -70,7 +71,7 @@ def test_the_value_target_mixes_lookahead_and_return_but_not_at_a_random_move():
     one = learner(**{"targets.lookahead": 0.25})
     steps = window(one, reward=[[4.0]] * 4, explored=[[False], [True], [False], [False]])
     steps = steps._replace(legal=jnp.ones((3, 1, 2), bool))
-    targets = one.make_batch(one.init(KEY).weights, KEY, steps).targets
+    targets = one.make_batch(one.init(KEY).weights, KEY, Sample(steps)).targets
     np.testing.assert_allclose(targets.value[:, 0], [3, 0, 3], atol=1e-5)
     np.testing.assert_allclose(targets.policy, 0.5)
 

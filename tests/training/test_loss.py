@@ -11,6 +11,7 @@ import pytest
 import muzero
 from muzero.assembly.build import make_trainer
 from muzero.config.loading import load_config
+from muzero.training.learner import Sample
 from muzero.training.replay import ring
 from tests.helpers import TINY
 
@@ -58,7 +59,7 @@ def metrics_and_gradient(one, steps, of="loss", weight=None):
     def run(params):
         # The batch is made inside, so that a gradient through a target would show.
         weights = first._replace(params=params)
-        batch = one.make_batch(weights, KEY, steps)._replace(weight=weight)
+        batch = one.make_batch(weights, KEY, Sample(steps))._replace(weight=weight)
         metrics = one.loss(weights, batch)[1][0]
         return metrics[of], metrics
 
@@ -106,7 +107,7 @@ def test_no_gradient_flows_into_the_value_target():
 
     def target_sum(params):
         now = weights._replace(params=params)
-        return one.loss(now, one.make_batch(now, KEY, window(one)))[1][0]["target_loss"]
+        return one.loss(now, one.make_batch(now, KEY, Sample(window(one))))[1][0]["target_loss"]
 
     value, gradient = jax.jit(jax.value_and_grad(target_sum))(params)
     assert value > 1 and not any(np.any(x) for x in jax.tree.leaves(gradient))
@@ -150,7 +151,7 @@ def test_a_truncated_step_bootstraps_from_the_current_network():
     )
     head = {"kernel": jax.random.normal(KEY, (8, 31)), "bias": jnp.zeros(31)}
     weights = weights._replace(params=weights.params | {"value_head": head})
-    found = one.sample(weights, store, ring.Starts(jnp.array([31, 31]), jnp.array([1, 2])))
+    found = one.sample(weights, store, ring.Starts(jnp.array([31, 31]), jnp.array([1, 2]))).steps
     wanted = np.full((one.window, 2), 7.0)
     wanted[2, 0] = one.network(weights, reached[3, 1][None])[1][0]
     np.testing.assert_allclose(found.next_value, wanted, rtol=1e-4)

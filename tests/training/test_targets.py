@@ -18,6 +18,7 @@ from muzero.networks.support import Support, squash
 from muzero.search.loop import Result
 from muzero.training.acting.actors import EVALUATION, Move, Phase, PlayoutCap
 from muzero.training.acting.reanalyse import reanalyse
+from muzero.training.learner import Sample
 from muzero.training.replay import ring
 from muzero.training.targets.returns import (
     lambda_return,
@@ -115,7 +116,7 @@ def test_older_steps_get_shorter_value_targets():
         reward=jnp.ones((4, 4)), discount=jnp.ones((4, 4)), value=jnp.full((4, 4), 0.5)
     )
     targets = jax.jit(
-        lambda age: learner.make_batch(learner.init(KEY).weights, KEY, record, age).targets
+        lambda age: learner.make_batch(learner.init(KEY).weights, KEY, Sample(record), age).targets
     )
     assert targets(jnp.array([99, 100, 250, 9000])).value[0].tolist() == [3.5, 2.5, 1.5, 1.5]
 
@@ -129,7 +130,7 @@ def test_an_overrated_random_move_is_not_reported_as_a_clipped_target():
     @jax.jit
     def clipped(record):
         weights = learner.network.init(KEY)
-        batch = learner.make_batch(weights, KEY, record)
+        batch = learner.make_batch(weights, KEY, Sample(record))
         return learner.loss(weights, batch)[1][0]["clipped_targets"]
 
     assert clipped(record._replace(explored=~record.explored)) == 0

@@ -20,6 +20,7 @@ _REGISTERING = (
     "ale_py",
     "minigrid",
     "miniworld",
+    "popgym",
     "highway_env",
     "gymnasium_robotics",
     "panda_gym",

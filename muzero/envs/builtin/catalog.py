@@ -11,6 +11,7 @@ from muzero.core.settings import AnyCase, Seed, Settings
 from muzero.core.types import Env
 from muzero.envs.builtin.cartpole import CartPole, CartPoleWithoutVelocities
 from muzero.envs.builtin.connect_four import ConnectFour
+from muzero.envs.builtin.cue import Cue
 from muzero.envs.builtin.deepsea import DeepSea
 from muzero.envs.builtin.game_2048 import Game2048
 from muzero.envs.builtin.hex import Hex
@@ -111,6 +112,14 @@ class _DeepSea(Options):
         return DeepSea(self.size, self.mapping)
 
 
+class _Cue(Options):
+    delay: int = Field(default=50, ge=1, le=10_000)
+    """Steps from one of two cues to the move that earns 1 for naming it."""
+
+    def make(self) -> Env:
+        return Cue(self.delay)
+
+
 BUILT_IN: dict[str, type[Options]] = {
     "cartpole": _CartPole,
     "pendulum": _with_no_options(Pendulum),
@@ -123,4 +132,5 @@ BUILT_IN: dict[str, type[Options]] = {
     "slide": _Slide,
     "sokoban": _Sokoban,
     "deepsea": _DeepSea,
+    "cue": _Cue,
 }

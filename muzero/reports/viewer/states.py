@@ -89,7 +89,7 @@ class Replayer:
         """What the agent's network makes of the real state."""
         assert self.agent is not None
         policy = self.agent.policy
-        seen = policy.history.recalled(real.position).observation
+        seen = policy.recalled(self.agent.weights, real.position).observation
         return 0.0 if real.is_over else float(_value(policy.network, self.agent.weights, seen))
 
     def text(self, real: Real) -> str:

@@ -16,14 +16,14 @@ from muzero.training.trainer import Trainer, TrainState
 
 
 def save(folder: RunFolder, config: Config, state: TrainState, seconds: float) -> None:
-    steps, final_observations = state.replay
+    steps, final_observations, carried = state.replay
     written = int(state.iteration) * config.shortened.steps
     steps = jax.tree.map(lambda x: x[:written], steps)
     if final_observations is not None:
         used = len(np.trim_zeros(np.asarray(final_observations.after).max(1), "b"))
         final_observations = jax.tree.map(lambda x: x[:used], final_observations)
     saved = {
-        "state": state._replace(replay=Replay(steps, final_observations)),
+        "state": state._replace(replay=Replay(steps, final_observations, carried)),
         "seconds": np.array(seconds),
     }
     notes = {"config": json.dumps(config.fixed_keys())}

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from muzero.core.types import Env, Episode, Position, Task
 from muzero.envs.host.vector import VectorEnv
-from muzero.networks.network import Weights
+from muzero.networks.network import Network, Weights
 from muzero.planners.policy import SearchPolicy
 from muzero.training.acting.actors import EVALUATION, Actor, Move, Phase, Turn
 from muzero.training.acting.episode_stats import Ended
@@ -69,6 +69,7 @@ class _Episodes(NamedTuple):
     state: Any
     time: Array
     seed: Array
+    carried: Any = ()
 
 
 class JaxCollector(Collector):
@@ -78,13 +79,14 @@ class JaxCollector(Collector):
         self,
         env: Env,
         keeps_states: bool,
+        network: Network,
         actor: Actor,
         settings: CollectSettings,
         devices: Devices,
     ) -> None:
         self.env, self.actor, self.settings, self.devices = env, actor, settings, devices
         self.keeps_states, self.episode_steps = keeps_states, settings.episode_steps
-        self.lanes = settings.envs // devices.count
+        self.network, self.lanes = network, settings.envs // devices.count
         self._start = devices.compile(lambda k: self._fresh(devices.own_key(k)), WHOLE, FIRST_AXIS)
         self._collect = devices.compile(
             self._play, (WHOLE, FIRST_AXIS, WHOLE, WHOLE), (FIRST_AXIS, SECOND_AXIS), searches=True
@@ -105,7 +107,7 @@ class JaxCollector(Collector):
         keys = _keys(seed)
         episodes, returns, going = self.start(next(keys)), np.zeros(count), np.ones(count, bool)
         while going.any():
-            episodes, (steps, _) = self.collect(weights, episodes, next(keys), EVALUATION)
+            episodes, (steps, *_) = self.collect(weights, episodes, next(keys), EVALUATION)
             found = fetch((steps.reward, steps.discount, steps.truncated))
             for reward, discount, truncated in zip(*(x[:, :count] for x in found), strict=True):
                 returns += np.where(going, reward, 0)
@@ -120,7 +122,8 @@ class JaxCollector(Collector):
         # A weakly typed start state would have the collector compiled a second time.
         states = jax.tree.map(lambda x: x.astype(x.dtype), jax.vmap(self.env.reset)(keys[1:]))
         seeds = jax.random.bits(keys[0], (self.lanes,), jnp.uint32)
-        return _Episodes(states, jnp.zeros(self.lanes, jnp.int32), seeds)
+        carried = self.network.first_memory(self.lanes)
+        return _Episodes(states, jnp.zeros(self.lanes, jnp.int32), seeds, carried)
 
     def _play(
         self, weights: Weights, episodes: _Episodes, key: Array, phase: Phase
@@ -131,10 +134,12 @@ class JaxCollector(Collector):
             return jax.vmap(env.observe)(states).astype(jnp.float32)
 
         def step(episodes: _Episodes, key: Array) -> tuple[_Episodes, Experience]:
-            states, time, seeds = episodes
+            states, time, seeds, carried = episodes
             actor_key, step_key, reset_key = jax.random.split(key, 3)
             positions = Position(states, observe(states), jax.vmap(env.legal)(states))
-            move = self.actor(weights, actor_key, Turn(positions, time, seeds), phase)
+            carried, shown = self.network.remember(weights, carried, positions.observation)
+            turn = Turn(positions._replace(observation=shown), time, seeds)
+            move = self.actor(weights, actor_key, turn, phase)
             keys = jax.random.split(step_key, self.lanes)
             reached, reward, discount = jax.vmap(env.step)(states, move.action, keys)
             truncated = time + 1 >= env.max_steps
@@ -143,14 +148,15 @@ class JaxCollector(Collector):
             episodes = jax.tree.map(
                 lambda fresh, kept: jax.vmap(jnp.where)(truncated | (discount == 0), fresh, kept),
                 self._fresh(reset_key),
-                _Episodes(reached, time + 1, seeds),
+                _Episodes(reached, time + 1, seeds, carried),
             )
             kept = positions if self.keeps_states else positions._replace(state=None)
             record = _record(kept, move, reward, discount, truncated)
             return episodes, Experience(record, observe(reached))
 
         keys = jax.random.split(self.devices.own_key(key), self.settings.steps)
-        return lax.scan(step, episodes, keys)
+        later, experience = lax.scan(step, episodes, keys)
+        return later, experience._replace(carried=jax.tree.map(lambda x: x[None], episodes.carried))
 
 
 def _fresh_turn(episode: Episode, random: np.random.Generator) -> Turn:
@@ -159,7 +165,10 @@ def _fresh_turn(episode: Episode, random: np.random.Generator) -> Turn:
 
 
 class HostCollector(Collector):
-    """A Python loop over live environments, with one batched search per step."""
+    """A Python loop over live environments, with one batched search per step.
+
+    Its `episodes` are what a memory carries.
+    """
 
     def __init__(
         self,
@@ -175,12 +184,18 @@ class HostCollector(Collector):
         self.turns: list[Turn] = []
         self.random = np.random.default_rng(0)
 
-        def act(weights: Weights, key: Array, step: Array, turn: Turn, phase: Phase) -> Move:
-            return actor(weights, devices.own_key(jax.random.fold_in(key, step)), turn, phase)
+        def act(
+            weights: Weights, key: Array, step: Array, turn: Turn, memory: Any, phase: Phase
+        ) -> tuple[Move, Any, Any]:
+            before = policy.network.forgotten(*memory) if memory else ()
+            after, shown = policy.network.remember(weights, before, turn.position.observation)
+            turn = turn._replace(position=turn.position._replace(observation=shown))
+            move = actor(weights, devices.own_key(jax.random.fold_in(key, step)), turn, phase)
+            return move, jax.tree.map(lambda x: x[None], before), after
 
-        self._act = devices.compile(
-            act, (WHOLE, WHOLE, WHOLE, FIRST_AXIS, WHOLE), FIRST_AXIS, searches=True
-        )
+        inputs = (WHOLE, WHOLE, WHOLE, FIRST_AXIS, FIRST_AXIS, WHOLE)
+        outputs = (FIRST_AXIS, SECOND_AXIS, FIRST_AXIS)
+        self._act = devices.compile(act, inputs, outputs, searches=True)
 
     def start(self, key: Array) -> Any:
         self.random = np.random.default_rng(np.asarray(key))
@@ -188,7 +203,10 @@ class HostCollector(Collector):
             self.task, self.settings.envs, self.processes, self.episode_steps
         )
         self._replay([[]] * self.settings.envs, self._seeds())
-        return ()
+        return self._first_memory()
+
+    def _first_memory(self) -> Any:
+        return self.devices.put(self.policy.network.first_memory(self.settings.envs), FIRST_AXIS)
 
     def resume(self, key: Array, steps: Record, written: int) -> bool:
         """Play the episodes under way again, from their seeds and their stored actions."""
@@ -229,8 +247,14 @@ class HostCollector(Collector):
     def collect(
         self, weights: Weights, episodes: Any, key: Array, phase: Phase
     ) -> tuple[Any, Experience]:
-        steps = [self._step(weights, key, step, phase) for step in range(self.settings.steps)]
-        experience = jax.tree.map(lambda *rows: np.stack(rows), *steps)
+        steps, carried = [], []
+        for step in range(self.settings.steps):
+            seen, move, before, episodes = self._move(
+                weights, key, step, self.turns, episodes, phase
+            )
+            steps.append(self._step(seen, move))
+            carried.append(before)
+        experience = jax.tree.map(lambda *rows: np.stack(rows), *steps)._replace(carried=carried[0])
         return episodes, self.devices.put(experience, SECOND_AXIS)
 
     def evaluate(self, weights: Weights, seed: list[int], count: int) -> np.ndarray:
@@ -238,12 +262,13 @@ class HostCollector(Collector):
         with ExitStack() as stack:
             going = {i: stack.enter_context(closing(self.task.open())) for i in range(count)}
             turns, keys = [_fresh_turn(episode, random) for episode in going.values()], _keys(seed)
+            carried = self._first_memory()
             while going:
                 # Finished lanes repeat one that goes on, so that the program keeps its size.
                 shown = [turns[i if i in going else min(going)] for i in range(self.settings.envs)]
-                actions = self._move(weights, next(keys), 0, shown, EVALUATION)[1].action
+                _, move, _, carried = self._move(weights, next(keys), 0, shown, carried, EVALUATION)
                 for lane, episode in list(going.items()):
-                    outcome = episode.step(actions[lane])
+                    outcome = episode.step(move.action[lane])
                     returns[lane] += outcome.reward
                     turns[lane] = turns[lane]._replace(position=outcome.position)
                     if outcome.over:
@@ -255,8 +280,9 @@ class HostCollector(Collector):
         return Position(None, np.stack(observations), np.stack(legal))
 
     def _move(
-        self, weights: Weights, key: Any, step: int, turns: list[Turn], phase: Phase
-    ) -> tuple[Position, Move]:
+        self, weights: Weights, key: Any, step: int, turns: list[Turn], carried: Any, phase: Phase
+    ) -> tuple[Position, Move, Any, Any]:
+        """Also gives what a memory carried into this step [1, envs, ...], and out of it."""
         positions, time, seeds = zip(*turns, strict=True)
         seen = given = self._positions(positions)
         if self.policy.copies:
@@ -264,13 +290,17 @@ class HostCollector(Collector):
             states = [self.policy.history.recalled(position).state for position in adopted]
             given = seen._replace(state=jax.tree.map(lambda *x: np.stack(x), *states))
         turn = Turn(given, np.int32(time), np.uint32(seeds))
-        move = jax.tree.map(np.asarray, self._act(weights, key, np.int32(step), turn, phase))
+        memory = self.policy.network.recall and (
+            carried,
+            np.array([not x.actions for x in positions]),
+        )
+        move, *carried = self._act(weights, key, np.int32(step), turn, memory, phase)
+        move = jax.tree.map(np.asarray, move)
         if self.policy.copies:
             self.policy.copies.raise_failure()
-        return seen, move
+        return seen, move, carried[0], carried[1]
 
-    def _step(self, weights: Weights, key: Array, step: int, phase: Phase) -> Experience:
-        seen, move = self._move(weights, key, step, self.turns, phase)
+    def _step(self, seen: Position, move: Move) -> Experience:
         assert self.envs is not None
         seeds, outcomes = self._seeds(), []
         for lane, (outcome, start) in enumerate(self.envs.step(move.action, seeds)):

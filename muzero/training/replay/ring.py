@@ -36,6 +36,7 @@ class Experience(NamedTuple):
 
     records: Record
     reached: Array  # the observation after each step, before any reset
+    carried: Any = ()  # [1, envs, ...] by a memory, into the first step
 
 
 def blank_step(observation: Any, actions: Actions, samples: int = 0) -> Record:
@@ -65,6 +66,7 @@ class Replay(NamedTuple):
     steps: Record  # [length, lanes, ...]
     # Where targets bootstrap from the current network.
     final_observations: FinalObservations | None = None
+    carried: Any = ()  # [slots, lanes, ...] by a memory, into the first step of each iteration
 
     @property
     def length(self) -> int:
@@ -89,7 +91,7 @@ def empty_steps(length: int, lanes: int, step: Record) -> Record:
 
 def add(replay: Replay, written: Array, records: Record, reached: Array) -> Replay:
     """Store [T, lanes] records after the `written` rows added so far, over the oldest."""
-    steps, final_observations = replay
+    steps, final_observations, _ = replay
     if steps.priority is not None:
         # New steps come first, since nothing is known of their error.
         highest = jnp.maximum(steps.priority.max(), LEAST_PRIORITY)
@@ -100,7 +102,7 @@ def add(replay: Replay, written: Array, records: Record, reached: Array) -> Repl
         final_observations = final_observations.with_steps(
             written, replay.length, records.truncated, reached
         )
-    return Replay(steps, final_observations)
+    return Replay(steps, final_observations, replay.carried)
 
 
 class Starts(NamedTuple):
@@ -111,11 +113,13 @@ class Starts(NamedTuple):
     chance: Any = None  # of being drawn, up to a factor, where that is not uniform
 
 
-def uniform_starts(replay: Record, usable: Array, key: Array, batch: int, window: int) -> Starts:
-    """Runs of `window` steps that lie within the rows [usable[0], usable[1])."""
-    lanes = replay.reward.shape[1]
-    draw = jax.random.randint(key, (batch,), 0, (usable[1] - window + 1 - usable[0]) * lanes)
-    return Starts(usable[0] + draw // lanes, draw % lanes)
+def uniform_starts(
+    replay: Record, usable: Array, key: Array, batch: int, window: int, stride: int = 1
+) -> Starts:
+    """Runs of `window` steps within the rows [usable[0], usable[1]), from every `stride`-th."""
+    lanes, rows = replay.reward.shape[1], (usable[1] - window - usable[0]) // stride + 1
+    draw = jax.random.randint(key, (batch,), 0, rows * lanes)
+    return Starts(usable[0] + draw // lanes * stride, draw % lanes)
 
 
 def prioritised_starts(

@@ -17,7 +17,10 @@ from muzero.training.unroll import Unroll
 
 @dataclass(frozen=True)
 class Window:
-    """W consecutive stored steps from each of B positions. The first K + 1 need targets."""
+    """W consecutive stored steps from each of B positions. The first K + 1 need targets.
+
+    With a learned memory, B counts sequences, and K + `learn.sequence` steps need targets.
+    """
 
     steps: Record
     """`reward`, `discount`, `action`, `truncated`, `explored`, and the planner's `policy`,
