@@ -24,6 +24,7 @@ _OF_ENVIRONMENTS = {
     "Box2D": "box2d",
     "ale_py": "ale-py",
     "minigrid": "minigrid",
+    "popgym": "popgym",
     "dm_control": "dm-control",
     "minari": "minari",
 }
