@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, cast
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field
@@ -17,7 +17,7 @@ from muzero.core.trust import takes_trust
 from muzero.core.types import Task
 from muzero.envs.builtin.puzzles.puzzle import Puzzle
 from muzero.envs.names import ENVIRONMENTS, EnvSpec
-from muzero.evaluation.episodes import Player, play_episodes
+from muzero.evaluation.episodes import Player, derived_seed, play_episodes
 from muzero.evaluation.grading import every_case, grade_cases, make_judge
 from muzero.evaluation.positions import Case, Notation, read_positions
 from muzero.evaluation.puzzles import held_out, solve_puzzles
@@ -31,7 +31,7 @@ from muzero.planners.worked_tree import TreeSolution, solve_lists
 from muzero.reports.drawing import gif as encode_gif
 from muzero.reports.drawing import tree_svg
 from muzero.reports.viewer.nodes import outline
-from muzero.reports.viewer.page import Watched, page
+from muzero.reports.viewer.page import episode_page, search_page
 from muzero.runs.agents import pretrained
 from muzero.runs.planner_names import (
     PLANNERS,
@@ -100,11 +100,9 @@ def evaluate(
     if gif:
         write_atomically(Path(gif), encode_gif(frames, 600 if other else 20))
     if html:
-        moves: list[dict[str, Any]] = []
-        watched = [x and Player(x.name, Watched(x.planner, x.name, moves)) for x in (player, other)]
-        first: Any = games.model_dump() | {"episodes": 1}
-        play_episodes(cast(Player, watched[0]), watched[1], **first, shown=False)
-        write_atomically(Path(html), page(f"{player.name} on {task.name}", moves))
+        seats = [player, other][:: -1 if games.seat == "second" else 1] if other else [player]
+        title, first = f"{player.name} on {task.name}", derived_seed(games.seed, 0)
+        write_atomically(Path(html), episode_page(title, seats, first, games.opening))
     return summarize(player) | ({"opponent": other.name} if other else {})
 
 
@@ -166,9 +164,8 @@ def analyses(
         where = f"after {case.moves}" if case.moves else "at the start"
         title = f"{planner} on {task.name}, {where}"
         if tree and Path(tree).suffix.lower() == ".html":
-            searches: list[dict[str, Any]] = []
-            decision = Watched(chooser, str(planner), searches, is_alone=True).plan(case.position)
-            write_atomically(Path(tree), page(title, searches))
+            decision, page = search_page(title, chooser, str(planner), case.position, case.seat)
+            write_atomically(Path(tree), page)
         elif tree:
             draw = partial(outline, chooser) if isinstance(chooser, Agent) else chooser.outline
             decision, root = draw(case.position)

@@ -1,23 +1,27 @@
 """Several planners on the same start states, or in a round robin."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from muzero.api.commands import Games, summarize
 from muzero.config.loading import read_stored
 from muzero.core.errors import UserError
 from muzero.core.files import write_atomically, write_csv, write_json, writing
-from muzero.core.progress import warn
+from muzero.core.formatting import with_interval
+from muzero.core.progress import say, warn
 from muzero.core.trust import takes_trust
 from muzero.core.types import Task, count_outcomes
 from muzero.envs.host.cloned import ClonedEnv
 from muzero.envs.names import EnvSpec
 from muzero.envs.survey import needs_survey, survey_of
 from muzero.evaluation.elo import elo_with_intervals
-from muzero.evaluation.episodes import GAME_OPENING, play_episodes, round_robin
-from muzero.evaluation.statistics import Estimate
+from muzero.evaluation.episodes import GAME_OPENING, Player, play_episodes, round_robin
+from muzero.evaluation.statistics import Estimate, estimate
 from muzero.reports.comparison import Panel, Point, comparison
 from muzero.runs.agents import pretrained
 from muzero.runs.planner_names import (
@@ -41,6 +45,9 @@ _COLUMNS = (
     "ms_per_move",
     "elo",
     "true_state",
+    "gain",
+    "gain_low",
+    "gain_high",
 )
 
 
@@ -100,6 +107,23 @@ def _series(spec: str) -> str:
     return join(name, {key: value for key, value in options.items() if key not in _BUDGETS})
 
 
+def _in_turn(
+    players: list[Player], episodes: int, seed: int, opening: int
+) -> Iterator[dict[str, Any]]:
+    """All play the same starts, so each one's gain on the one before is paired."""
+    for before, player in itertools.pairwise([None, *players]):
+        assert player is not None
+        play_episodes(player, None, episodes, seed, opening)
+        row = summarize(player)
+        line = f"{player.name}: {with_interval(row['mean_return'], *row['interval'])}"
+        if before:
+            gain = estimate(np.subtract(player.returns, before.returns))
+            row |= {"gain": gain.value, "gain_interval": gain.ends}
+            line += f", a gain of {with_interval(*gain)}"
+        say(line)
+        yield row
+
+
 @takes_trust
 def compare(
     env: EnvSpec | None = None,
@@ -114,6 +138,7 @@ def compare(
     """A row for each planner. With `out`, also writes compare.png, compare.csv and compare.json.
 
     In a game every pair plays `episodes` games, each opening of random moves from both seats.
+    With one player, a row's `gain` is on the row before, paired by start.
     """
     specs = [planners] if isinstance(planners, PlannerSpec) else list(planners)
     task = choose_task(env, *specs)
@@ -129,13 +154,13 @@ def compare(
 
     ratings = None
     if is_game:
-        ratings = elo_with_intervals(round_robin(players, episodes, seed, opening))
+        ratings = elo_with_intervals(round_robin(players, episodes, seed, opening, tell=say))
+        rows = [
+            summarize(player) | {"elo": rating.value, "elo_interval": rating.ends}
+            for player, rating in zip(players, ratings, strict=True)
+        ]
     else:
-        for player in players:
-            play_episodes(player, None, episodes, seed, opening)
-    rows = [summarize(player) for player in players]
-    for row, rating in zip(rows, ratings or (), strict=False):
-        row |= {"elo": rating.value, "elo_interval": rating.ends}
+        rows = list(_in_turn(players, episodes, seed, opening))
     if out is not None:
         _save(Path(out), task, rows, ratings)
     return rows
@@ -161,7 +186,12 @@ def _save(
     y_label = "Elo" if ratings else "Return"
     panel = Panel(task.name, points, "Simulations or nodes per move", y_label, shows_time=True)
     write_json(out / "compare.json", {"format_version": FORMAT_VERSION, "planners": rows})
-    flat = [row | dict(zip(("low", "high"), row["interval"], strict=True)) for row in rows]
+    flat = [
+        row
+        | dict(zip(("low", "high"), row["interval"], strict=True))
+        | dict(zip(("gain_low", "gain_high"), row.get("gain_interval", ()), strict=False))
+        for row in rows
+    ]
     write_csv(
         out / "compare.csv", [{key: row[key] for key in _COLUMNS if key in row} for row in flat]
     )

@@ -239,6 +239,7 @@ def diagnose(
         "episodes": episodes,
         "opponent": opponent and str(opponent),
         "simulations": search.simulations,
+        "discount": config.discount,
         "trained_unroll": config.targets.unroll,
         "notes": [_NO_SIMULATOR.format(_obstacle(agent))]
         if simulator is None

@@ -57,6 +57,10 @@ def planners(rows: list[Row]) -> None:
         "Planner": lambda row: row["planner"],
         "Return [95%]": lambda row: with_interval(row["mean_return"], *row["interval"]),
     }
+    if any("gain" in row for row in rows):
+        columns["Gain on the row above [95%]"] = lambda row: (
+            with_interval(row["gain"], *row["gain_interval"]) if "gain" in row else ""
+        )
     if "opponent" in rows[0]:
         columns["Opponent"] = lambda row: row["opponent"]
     if "wins" in rows[0]:
@@ -150,9 +154,6 @@ def grades(report: Row) -> None:
 
 
 def diagnosis(report: Row) -> None:
-    keys = ("depth", "reward_error", "value_error", "policy_error")
-    headings = [key.replace("_", " ").capitalize() for key in keys]
-    _table(headings, ([row[key] for key in keys] for row in report["by_depth"]), texts=0)
     for part, text in report["findings"].items():
         print(f"{part.capitalize()}: {text}")
     for note in report["notes"]:

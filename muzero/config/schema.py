@@ -134,6 +134,14 @@ class Config(Settings):
         return bool(self.data or self.collect.source)
 
     @property
+    def simulations_in_training(self) -> int:
+        """Those of acting and of Reanalyse. Evaluations and lookaheads are not counted."""
+        collect = self.collect
+        full = (collect.simulations or self.search.simulations) * (self.search.rule != "none")
+        acting = full + collect.quick_share * (collect.quick_simulations - full)
+        return round(self.steps * (acting * (not self.is_offline) + full * self.replay.reanalyse))
+
+    @property
     def is_learned(self) -> bool:
         return self.model != "simulator"
 

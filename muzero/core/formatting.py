@@ -21,6 +21,7 @@ HEADINGS = {
     "curve_score": "Mean score over training",
     "curve_mistake_rate": "Mean share of mistakes over training",
     "nodes_per_move": "Simulations or nodes per move",
+    "train_simulations": "Simulations in training",
     "ms_per_move": "ms per move",
     "train_seconds": "Training, s",
     "compile_seconds": "Start and compilation, s",
@@ -43,6 +44,8 @@ SWAPS = {
     "all": "all four",
 }
 TIMINGS = ("ms_per_move", "train_seconds", "compile_seconds")
+_COSTS = ("nodes_per_move", "train_simulations")
+_WHEN = {"collect": " in training", "play": " in play"}
 
 # Markup anywhere, an underscore that is not inside a word, and what starts a list or a rule.
 _MARKDOWN = re.compile(r"[\\`*<>|\[\]&$~#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")
@@ -60,6 +63,8 @@ def with_interval(value: float, low: float | None, high: float | None) -> str:
 
 def _places(rows: Sequence[Mapping[str, Any]], key: str) -> int:
     """The decimal places that suit all of these rows."""
+    if key in _COSTS and all(row[key][0] % 1 == 0 for row in rows if key in row):
+        return 0
     sizes = [abs(row[key][0]) for row in rows if key in row and row[key][0]] or [100]
     # A mean near 0 deserves no more digits than its interval.
     gaps = [row[key][2] - row[key][0] for row in rows if key in row and row[key][2]]
@@ -94,19 +99,45 @@ def _column(rows: Sequence[Mapping[str, Any]], key: str) -> list[str]:
     return list(map(cell, rows))
 
 
+def usual_columns(rows: Sequence[Mapping[str, Any]], is_timed: bool = False) -> list[str]:
+    """The results, and the costs in which variants differ. Times depend on the machine, so
+    they are left out unless they are what is compared.
+    """
+
+    def is_telling(key: str) -> bool:
+        costs = {(row.get("env"), row.get(key, [0])[0]) for row in rows}
+        return key not in _COSTS or len(costs) > len({env for env, _ in costs})
+
+    measured = [key for key in HEADINGS if any(key in row for row in rows)]
+    keys = measured[:1] + [key for key in measured[1:] if key not in TIMINGS and is_telling(key)]
+    if "curve_eval_return" in keys and "curve_return" in keys:
+        keys.remove("curve_return")
+    if any("difference" in row for row in rows):
+        mains = sum(key in ("return", "elo", "mistakes", "solved") for key in keys)
+        keys.insert(max(1, mains), "difference")
+    return keys + ["ms_per_move"] * is_timed
+
+
+def key_in_words(key: str) -> str:
+    return key.rpartition(".")[2].replace("_", " ") + _WHEN.get(key.partition(".")[0], "")
+
+
+def in_words(label: str, keys: Iterable[str]) -> str:
+    """With each `KEY=` of a grid as words: "a collect.simulations=4" -> "a, simulations in
+    training: 4". Keys that would then read alike stay as they are.
+    """
+    words = {(short := key.removeprefix("search.")): key_in_words(short) for key in keys}
+    for key, word in words.items():
+        if list(words.values()).count(word) == 1:
+            label = f" {label}".replace(f" {key}=", f", {word}: ").lstrip(", ")
+    return label
+
+
 def figures_table(
     rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()
 ) -> tuple[list[str], list[list[str]]]:
     """The headings and cells of an experiment's table. `variant` comes first."""
-    keys = [key for key in HEADINGS if any(key in row for row in rows)]
-    if "curve_eval_return" in keys and "curve_return" in keys:
-        keys.remove("curve_return")
-    if any("difference" in row for row in rows):
-        keys.insert(
-            max(1, sum(key in ("return", "elo", "mistakes", "solved") for key in keys)),
-            "difference",
-        )
-    keys = list(columns) or keys
+    keys = list(columns) or usual_columns(rows)
     headings = ["Variant", *(HEADINGS.get(key, DIFFERENCE) for key in keys)]
     return headings, list(
         map(

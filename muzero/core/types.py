@@ -72,6 +72,8 @@ class Env(ABC):
     """If observations are images [rows, columns, ...] of whole numbers: the largest, up to 255."""
     rules: str = ""
     """A line that `play` shows at the start."""
+    player_names: tuple[str, ...] = ("player 1", "player 2")
+    """What the viewer calls them, in the order of their first moves."""
 
     @abstractmethod
     def reset(self, key: Array) -> Any:

@@ -1,7 +1,7 @@
 """A Stochastic MuZero's distribution of outcomes, beside the true one."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,11 +27,18 @@ def _real(env: Env, state: Any, action: Array) -> tuple[Array, Any]:
     return jnp.full(_SAMPLES, 1 / _SAMPLES), jax.vmap(partial(env.step, state, action))(keys)
 
 
+class Matched(NamedTuple):
+    """The real outcomes of a move, and the model's codes for it."""
+
+    steps: Any  # [outcomes]
+    odds: Array  # [outcomes]
+    first: Array  # [outcomes] the first one that looks the same
+    sigma: Array  # [codes]
+    of_code: Array  # [codes] the outcome that it imagines best
+
+
 @partial(jax.jit, static_argnums=(0, 1))
-def _compared(policy: SearchPolicy, env: Env, weights: Weights, state: Any, action: Array) -> Any:
-    """[outcomes] True and learned probabilities, and the real steps. Outcomes that look alike
-    give theirs to the first of them.
-    """
+def matched(policy: SearchPolicy, env: Env, weights: Weights, state: Any, action: Array) -> Matched:
     network, (odds, steps) = policy.network, _real(env, state, action)
     real = network.represent(weights, jax.vmap(env.observe)(steps.state))
     goes_on = (steps.discount != 0)[:, None]
@@ -53,8 +60,7 @@ def _compared(policy: SearchPolicy, env: Env, weights: Weights, state: Any, acti
     discount = expected_discount(after) if network.learns_discount else None
     imagined = jax.vmap(nearest)(network.embedding(weights, after), reward, discount)
     same = jax.vmap(nearest)(network.embedding(weights, real), steps.reward, steps.discount)
-    zeros = jnp.zeros(len(odds))
-    return zeros.at[same].add(odds), zeros.at[imagined].add(sigma), steps
+    return Matched(steps, odds, same, sigma, imagined)
 
 
 def outcome_distributions(
@@ -68,9 +74,10 @@ def outcome_distributions(
     env, found = policy.history.wrap(task.simulator), []
     for i in evenly(len(play.before), _MOVES):
         state = policy.history.recalled(play.before[i]).state
-        true, learned, steps = jax.device_get(
-            _compared(policy, env, weights, state, play.action[i])
+        steps, odds, first, sigma, of_code = jax.device_get(
+            matched(policy, env, weights, state, play.action[i])
         )
+        true, learned = np.bincount(first, odds, len(odds)), np.bincount(of_code, sigma, len(odds))
         if np.count_nonzero(true) > 1:
             found.append((float(np.abs(true - learned).sum() / 2), int(i), true, learned, steps))
     if not found:

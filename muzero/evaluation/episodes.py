@@ -152,7 +152,13 @@ def play_episodes(
             bar(i + 1, f"mean return {total / (i + 1):.3g}")
 
 
-def round_robin(players: Sequence[Player], games: int, seed: int, opening: int) -> np.ndarray:
+def round_robin(
+    players: Sequence[Player],
+    games: int,
+    seed: int,
+    opening: int,
+    tell: Callable[[str], None] = lambda _: None,
+) -> np.ndarray:
     """[openings, P, P] The points that each player took off each, from both seats of every opening.
 
     A pair's games do not depend on who else takes part.
@@ -166,4 +172,6 @@ def round_robin(players: Sequence[Player], games: int, seed: int, opening: int) 
             signs = np.sign(players[a].returns[-2 * len(points) :])
             points[:, a, b] = (signs + 1).reshape(-1, 2).sum(1) / 2
             points[:, b, a] = 2 - points[:, a, b]
+            score = f"{points[:, a, b].sum():g} to {points[:, b, a].sum():g}"
+            tell(f"{players[a].name} against {players[b].name}: {score}")
     return points

@@ -10,6 +10,7 @@ import numpy as np
 
 from muzero.core.errors import UserError, about
 from muzero.core.files import read_text
+from muzero.core.turns import next_seat
 from muzero.core.types import Position, Task
 from muzero.envs.builtin.connect_four import ConnectFour
 
@@ -30,6 +31,7 @@ class Case(NamedTuple):
     position: Position
     score: float | None = None  # exact, where it is known
     scores: np.ndarray | None = None  # [A] the exact score after each move; NaN where illegal
+    seat: int = 0  # of the player to move
 
 
 class Notation:
@@ -38,7 +40,7 @@ class Notation:
         self.actions = {task.action_name(a).lower(): a for a in range(task.num_actions)}
         self.compact = isinstance(task.simulator, ConnectFour)
         self.cells = "a1" in self.actions
-        self.episode = task.open()
+        self.episode, self.seat = task.open(), 0  # the seat is that of the episode's mover
 
     def words(self, text: str) -> Iterator[str]:
         """The moves one by one. Where names cannot be mistaken, they need no space between them."""
@@ -63,6 +65,7 @@ class Notation:
         """The actions, and the position that they lead to, or None if the game is over."""
         actions: list[int] = []
         position: Position | None = self.episode.reset(seed)
+        self.seat = 0
         for number, word in enumerate(self.words(text), 1):
             if position is None:
                 raise UserError(f"move {number}, {word[:40]!r}, comes after the end of the game")
@@ -72,13 +75,14 @@ class Notation:
                 raise UserError(f"{error} (move {number})") from None
             outcome = self.episode.step(actions[-1])
             position = None if outcome.over else outcome.position
+            self.seat = next_seat(self.seat, outcome.discount)
         return actions, position
 
     def case(self, text: str, seed: int = 0) -> Case:
         actions, position = self.follow(text, seed)
         if position is None:
             raise UserError("the game is already over in this position")
-        return Case(self.write(actions), position)
+        return Case(self.write(actions), position, seat=int(self.seat))
 
     def write(self, actions: list[int]) -> str:
         return ("" if self.compact else " ").join(map(self.task.action_name, actions))

@@ -242,6 +242,11 @@ class Agent(Planner):
             yield from (int(plan.action) for plan in plans[: len(batch)])
 
     def _read(self, observation: Any, action_mask: Any, env: Any) -> tuple[list[Position], bool]:
+        if _is_traced((observation, action_mask)):
+            raise UserError(
+                "act() and search() run in Python and compile themselves, so they cannot go under "
+                "jit or vmap. They take batches. represent(), dynamics() and predict() can"
+            )
         encoded, is_batch = self._observer.encoded(observation)
         legal = self._observer.legal(observation, is_batch, action_mask)
         positions = self._observer.positions(encoded, legal)

@@ -39,12 +39,12 @@ class Curves(NamedTuple):
         return [[curve] for curve in self.curves]
 
 
-def _plot(axes: Axes, curve: Curve, with_spread: bool = True) -> None:
+def _plot(axes: Axes, curve: Curve) -> None:
     steps = sorted(curve.by_step)
     mean, low, high = np.array([estimate(curve.by_step[step]) for step in steps]).T
     style: dict[str, Any] = look(curve.colour)
     axes.plot(steps, mean, label=plain(curve.name), ms=4 * (len(steps) <= 15), **style)
-    seeds = min(len(curve.by_step[step]) for step in steps) * with_spread
+    seeds = min(len(curve.by_step[step]) for step in steps)
     if seeds >= _SEEDS_FOR_A_BAND:
         axes.fill_between(steps, low, high, color=style["color"], alpha=0.2, linewidth=0)
     elif seeds > 1:
@@ -68,10 +68,10 @@ def _draw(axes: Axes, task: Curves, shown: Sequence[Curve]) -> None:
 
 
 def _draw_for_paper(task: Curves, axes: Axes) -> None:
-    """All in one plot. Of many runs, only the means."""
+    """All in one plot."""
     is_few = len(task.groups) == 1
     for i, curve in enumerate(task.curves):
-        _plot(axes, curve if is_few else curve._replace(colour=i), is_few)
+        _plot(axes, curve if is_few else curve._replace(colour=i))
     steps_axis(axes)
     axes.set_ylabel(task.label)
     axes.set_title(plain(task.title), loc="left")

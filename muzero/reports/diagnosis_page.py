@@ -17,6 +17,10 @@ def _shown(value: Any) -> Any:
     return "" if value is None else number(round(value, 5)) if isinstance(value, float) else value
 
 
+def _filled_columns(rows: list[list[Any]]) -> list[int]:
+    return [i for i, column in enumerate(zip(*rows, strict=True)) if set(column) != {None}]
+
+
 def _strengths(rows: list[Row]) -> list[list[Any]]:
     return [
         [
@@ -56,6 +60,7 @@ def diagnosis_page(report: Row) -> str:
     )
     page = templates.get_template("diagnosis.html").render(
         report,
+        filled_columns=_filled_columns,
         errors={name: [[row[k] for k in _ERRORS] for row in rows] for name, rows in series.items()},
         values=[
             [

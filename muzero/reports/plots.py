@@ -59,7 +59,10 @@ def errors_by_depth(series: Mapping[str, Sequence[Mapping[str, Any]]], trained: 
 def values_by_depth(rows: Sequence[Mapping[str, Any]]) -> bytes:
     figure, depths = Figure((11, 3.3), layout="constrained"), [str(row["depth"]) for row in rows]
     values, excess = figure.subplots(1, 2)
-    for key, label, style in (("predicted", "predicted", "o-"), ("real", "real return", "s--")):
+    for key, label, style in (
+        ("predicted", "predicted", "o-"),
+        ("real", "real discounted return", "s--"),
+    ):
         values.plot(depths, [row[key] for row in rows], style, label=label)
     gaps = [Estimate(row["excess"], *row["excess_interval"]) for row in rows]
     excess.axhline(0, color="gray", linewidth=0.8)

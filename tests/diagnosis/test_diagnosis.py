@@ -13,6 +13,7 @@ import muzero
 from muzero.api.diagnose import Scope, _by_search_depth, examine
 from muzero.core.types import Edge, Leaf, Position
 from muzero.diagnosis.calibration import calibration
+from muzero.diagnosis.findings import findings
 from muzero.diagnosis.model_errors import Play
 from muzero.dynamics.networked import SimulatedDynamics
 from muzero.dynamics.paired import BEYOND, ENDED, GOING, ILLEGAL, PARTS, PairedDynamics
@@ -166,6 +167,7 @@ def test_the_report_stands_alone_and_keeps_text_as_text(tiny_run, tmp_path):
     page = Page(tmp_path / "out/report.html")
     assert "script" not in page.tags and str(run) in page.text
     assert page.tags.count("img") == 3 and all(a.startswith("data:") for a in page.addresses)
+    assert "Spread" not in page.text
     assert page.tags.count("details") == 3 + len(report["tree"])
 
 
@@ -183,6 +185,37 @@ def test_a_planner_with_no_learned_model_is_refused(run, tmp_path):
     with pytest.raises(muzero.UserError, match="no learned model"):
         muzero.diagnose(run, tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_findings_start_with_the_costliest_error_and_say_only_what_is_true():
+    def strength(truth, simulations, gain):
+        interval, lead = [gain - 1, gain + 1], int(np.sign(gain)) * (abs(gain) > 1)
+        keys = {"gain": gain, "gain_interval": interval, "lead": lead, "returns": [gain] * 8}
+        return {"truth": truth, "simulations": simulations, "episodes": 8} | keys
+
+    by_depth = [
+        {"depth": 1, "steps": 3, "value_error": 1.0, "reward_error": 0.0},
+        {"depth": 2, "steps": 1, "value_error": 9.0, "reward_error": 0.0},
+    ]
+    report = {
+        "search": {"by_depth": by_depth, "illegal_share": 0.01, "beyond_end_share": 0.5},
+        "swaps": [strength("legal", 16, 5), strength("terminals", 16, 0.5), strength("all", 16, 5)],
+        "scaling": [strength("none", 1, -7), strength("none", 16, 0)],
+        "by_search_depth": [
+            {"depth": d, "excess": x, "excess_interval": [x - 1, x + 1]}
+            for d, x in ((0, -2), (3, 4))
+        ],
+        "value_function": {"error": 1, "mean_size": 100},
+        "simulations": 16,
+        "discount": 0.99,
+        "outcomes": None,
+    }
+    found = findings(report)
+    assert list(found)[:4] == ["illegal moves", "ends", "imagined values", "model"]
+    assert "off by 3 on average, and most at depth 2, by 9" in found["imagined values"]
+    assert "2 [1, 3] too low without search, and 4 [3, 5] too high" in found["depth"]
+    assert "from 1 to 16 simulations changes the return by 7 [6, 8]" in found["search"]
+    assert "helps" in found["search"] and "discounted by 0.99" in found["value function"]
 
 
 def test_a_lead_needs_enough_differences():

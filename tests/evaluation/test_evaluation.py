@@ -5,6 +5,7 @@ import xml.etree.ElementTree as ET
 import numpy as np
 import pytest
 from PIL import Image
+from scipy import stats
 
 import muzero
 from muzero.envs.names import make_task
@@ -37,11 +38,15 @@ def test_seats_alternate_and_returns_are_the_planners_own():
     ]
 
 
-def test_compare_gives_every_planner_the_same_starts(tmp_path, tiny_run):
+def test_compare_gives_every_planner_the_same_starts(tmp_path, tiny_run, capfd):
     planners = ["alphabeta:depth=3", "minimax:depth=3", "random", tiny_run]
     rows = muzero.compare("cartpole", planners, episodes=6, out=tmp_path)
     assert rows[0]["returns"] == rows[1]["returns"] and len(set(rows[0]["returns"])) > 1
     assert json.loads((tmp_path / "compare.json").read_text())["planners"] == rows
+    paired = stats.ttest_rel(rows[2]["returns"], rows[1]["returns"]).confidence_interval()
+    assert "gain" not in rows[0] and rows[1]["gain_interval"] == [0, 0]
+    assert rows[2]["gain_interval"] == pytest.approx(list(paired))
+    assert "minimax:depth=3: " in capfd.readouterr().err
     assert Image.open(tmp_path / "compare.png").width > 1000
 
 

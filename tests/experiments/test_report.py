@@ -161,6 +161,22 @@ def test_a_report_for_a_paper_takes_names_columns_and_a_size(tmp_path):
     assert widths == {"237.6pt"}
 
 
+def test_the_default_table_counts_simulations_in_training_and_names_keys_in_words(tmp_path):
+    (tmp_path / "a.toml").write_text("""question = "?"
+preset = "cartpole"
+seeds = 1
+set = {steps = 1000, replay.reanalyse = 0.5}
+grid.collect.simulations = [2, 8]""")
+    plan = load_plan(tmp_path / "a.toml")
+    costs = {"nodes_per_move": 16, "ms_per_move": 1, "train_seconds": 2}
+    rows = [{"variant": v.name, "seed": 0, "return": 1} | costs for v in plan.variants]
+    write_results(tmp_path / "r", Results(plan, rows, [], [], RECORD), "svg")
+    head, _, *body = (tmp_path / "r/table.tex").read_text().splitlines()[2:6]
+    assert head == r"Variant & Return & Simulations in training \\"
+    assert body[1] == r"simulations in training: 8 & 1.00 & 12,000 \\"
+    assert "collect" not in (tmp_path / "r/figure.svg").read_text()
+
+
 def test_a_finding_is_markdown(tmp_path):
     stored(tmp_path / "r", text=f'finding = "Set `c` to 2."\n{GRID}')
     assert "Set `c` to 2." in (tmp_path / "r/README.md").read_text()

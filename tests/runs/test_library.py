@@ -185,3 +185,8 @@ def test_the_best_evaluation_keeps_its_weights_and_a_nan_is_stored_as_null(tmp_p
     lines = (tmp_path / "metrics.jsonl").read_text().splitlines()
     rows = [json.loads(line, parse_constant=pytest.fail) for line in lines]
     assert rows[0]["odd"] is None and "untrained_eval_return" in rows[0]
+
+
+def test_act_under_jit_is_refused_with_the_true_cause():
+    with pytest.raises(muzero.UserError, match="cannot go under jit"):
+        jax.jit(muzero.load("pretrained/cartpole").act)(np.zeros(4))

@@ -20,6 +20,7 @@ class BoardGame(Env):
 
     num_players = 2
     best_return = 1.0
+    player_names = ("red X", "blue O")
     rows: int
     columns: int
     slanted = False  # each row starts half a cell to the right of the one above

@@ -36,6 +36,8 @@ def table(results: Results) -> list[Row]:
             for key in HEADINGS:
                 if values := list(results.by_seed(variant, key).values()):
                     row[key] = estimate(values, results.plan.report.statistic).as_list()
+            if (config := results.plan.runs.get(variant.run)) and not config.alphago.enabled:
+                row["train_simulations"] = [config.simulations_in_training, None, None]
             if "solved" in row:
                 row["solved"] = [x and min(max(x, 0.0), 1.0) for x in row["solved"]]
             if baseline and variant != baseline and (gaps := _gaps(results, variant, baseline)):

@@ -1,6 +1,6 @@
 """Which figures an experiment gets, and one colour for each variant in all of them."""
 
-from muzero.core.formatting import CURVES, HEADINGS
+from muzero.core.formatting import CURVES, HEADINGS, key_in_words
 from muzero.evaluation.statistics import Estimate
 from muzero.experiments.results.analysis import overall
 from muzero.experiments.results.data import Results, Row
@@ -20,7 +20,10 @@ class _Layout:
         self.results, self.report = results, results.plan.report
         self.rows = {row["variant"]: row for row in table}
         self.tasks = results.tasks()
-        self.labels = {v.name: self._label(v, vs) for vs in self.tasks.values() for v in vs}
+        self.in_words = results.plan.in_words
+        self.labels = {
+            v.name: self.in_words(self._label(v, vs)) for vs in self.tasks.values() for v in vs
+        }
         self.colours = list(dict.fromkeys(self.labels.values()))
 
     def _is_along_x(self, variants: list[Variant]) -> bool:
@@ -65,7 +68,8 @@ class _Layout:
                     difference=_estimate(row["difference"]) if "difference" in row else None,
                 )
             )
-        x_label = HEADINGS["nodes_per_move"] if by_nodes else max(v.x_key for v in variants)
+        x_key = key_in_words(max(v.x_key for v in variants)).capitalize()
+        x_label = HEADINGS["nodes_per_move"] if by_nodes else x_key
         timed = self.report.time or any(v.is_timed for v in variants)
         return Panel(
             self._title(title),
@@ -79,7 +83,13 @@ class _Layout:
     def across_tasks(self) -> Panel:
         first = {v.method: v for variants in reversed(self.tasks.values()) for v in variants}
         points = [
-            Point(self.report.shown(method), method, self._colour(first[method]), None, found)
+            Point(
+                self.in_words(self.report.shown(method)),
+                method,
+                self._colour(first[method]),
+                None,
+                found,
+            )
             for method, found in overall(self.results).items()
         ]
         return Panel(
@@ -96,7 +106,7 @@ class _Layout:
 
     def _curve_name(self, variant: Variant) -> str:
         own = variant.without_env(variant.run)
-        return self.report.names.get(variant.run) or self.report.shown(own)
+        return self.report.names.get(variant.run) or self.in_words(self.report.shown(own))
 
     def curves(self, title: str, variants: list[Variant]) -> Curves | None:
         """The best kind of curve that the runs have: evaluations, if there were any."""

@@ -15,6 +15,7 @@ from muzero.core.formatting import (
     figures_table,
     latex_table,
     markdown_table,
+    usual_columns,
     with_interval,
 )
 from muzero.evaluation.elo import elo
@@ -77,11 +78,12 @@ def _tidy(results: Results) -> list[Row]:
 
 def _tables(results: Results, table: list[Row]) -> list[tuple[list[str], list[list[str]]]]:
     report, variants = results.plan.report, {v.name: v for v in results.plan.variants}
-    headings, rows = figures_table(table, report.columns)
+    is_timed = report.time or any(v.is_timed for v in variants.values())
+    headings, rows = figures_table(table, report.columns or usual_columns(table, is_timed))
     best = analysis.best(results, table)
     for row, cells in zip(table, rows, strict=True):
         variant = variants[row["variant"]]
-        cells[0] = report.name_of(variant)
+        cells[0] = results.plan.in_words(report.name_of(variant))
         if (main := HEADINGS[variant.measure.figure]) in headings:
             text = cells[headings.index(main)]
             text = f"**{text}**" if variant.name in best else text
@@ -90,9 +92,8 @@ def _tables(results: Results, table: list[Row]) -> list[tuple[list[str], list[li
     tables = [([report.y_label if report.y_label and x in mains else x for x in headings], rows)]
     if scores := analysis.overall(results):
         headings = ["Over all tasks", "Interquartile mean of normalised scores"]
-        tables.append(
-            (headings, [[report.shown(name), with_interval(*x)] for name, x in scores.items()])
-        )
+        named = {results.plan.in_words(report.shown(name)): x for name, x in scores.items()}
+        tables.append((headings, [[name, with_interval(*x)] for name, x in named.items()]))
     return tables
 
 
@@ -153,7 +154,8 @@ def _readme(results: Results, table: list[Row], pictures: Sequence[str], out: Pa
         "## Figures",
         *(f"![{name}]({name})" for name in pictures),
         *_markdown(results, table),
-        "[data.csv](data.csv) has every seed, and [config.toml](config.toml) every setting.",
+        "[data.csv](data.csv) has every seed and its times, and [config.toml](config.toml) every "
+        "setting.",
     ]
     if plan.is_tournament:
         zero = ", ".join(map(as_markdown, plan.report.anchors)) or "all variants"

@@ -15,7 +15,7 @@ from muzero.config.loading import read_stored
 from muzero.config.schema import Config
 from muzero.core.errors import SettingError, UserError, about, assumed_memory, unknown
 from muzero.core.files import LARGEST_TEXT, check_version, read_toml
-from muzero.core.formatting import HEADINGS
+from muzero.core.formatting import HEADINGS, in_words
 from muzero.core.settings import AnyCase, OneOrMore, Seed, Settings, Share, parse_value
 from muzero.planners.settings import SearchSettings
 from muzero.runs.planner_names import PLANNERS, find_run, join
@@ -83,7 +83,8 @@ class Report(Settings):
     size: tuple[Inches, Inches] | None = None
     """Width and height of each figure, in inches. A column of a paper is about 3.3 wide."""
     columns: Annotated[list[str], OneOrMore] = []
-    """Of the table, in order: those of data.csv, and `difference`. By default all."""
+    """Of the table, in order: those of data.csv, `difference` and `train_simulations`. By default
+    the results, and the simulations where variants differ in them."""
 
     def shown(self, name: str) -> str:
         """With a new name for its longest start that has one."""
@@ -190,6 +191,9 @@ class Plan(Settings):
     @property
     def is_tournament(self) -> bool:
         return any(variant.measure.what == "elo" for variant in self.variants[:1])
+
+    def in_words(self, label: str) -> str:
+        return in_words(label, {key: 0 for variant in self.variants for key in variant.grid})
 
     def sees_state(self, variant: Variant) -> bool:
         if variant.options.get("truth", "none") != "none":

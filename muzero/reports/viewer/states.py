@@ -10,7 +10,9 @@ import numpy as np
 from PIL import Image
 
 from muzero.core.errors import UserError
+from muzero.core.turns import backed_up
 from muzero.core.types import Env, Position, offers
+from muzero.diagnosis.outcomes import matched
 from muzero.envs.host.copied import CopiedEnv
 from muzero.envs.simulators import can_simulate, simulator_of
 from muzero.planners.agent import Agent
@@ -18,6 +20,7 @@ from muzero.planners.base import Planner
 
 _LONGEST_TEXT = 1500
 _WIDEST_PICTURE = 320
+_DRAWS = 1024
 
 
 class Real(NamedTuple):
@@ -25,17 +28,21 @@ class Real(NamedTuple):
 
     position: Position
     reward: float = 0.0
-    is_over: bool = False
+    discount: float = 1.0
+
+    @property
+    def is_over(self) -> bool:
+        return self.discount == 0
 
 
-def as_picture(pixels: Any) -> str:
+def _as_picture(pixels: Any) -> str:
     image, file = Image.fromarray(np.asarray(pixels)), io.BytesIO()
     image.thumbnail((_WIDEST_PICTURE, _WIDEST_PICTURE))
     image.quantize(32).save(file, "png")
     return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
 
 
-def as_numbers(observation: Any) -> str:
+def _as_numbers(observation: Any) -> str:
     return np.array2string(np.ravel(observation), precision=3, threshold=40, max_line_width=48)
 
 
@@ -49,8 +56,16 @@ def _step(env: Env, state: Any, action: Any, outcome: Any) -> Any:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _value(network: Any, weights: Any, observation: Any) -> Any:
-    return network(weights, observation[None].astype(float))[1][0]
+def _predicted(network: Any, weights: Any, observation: Any) -> Any:
+    return network(weights, observation[None].astype(float))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _mode_and_spread(distribution: Any, outputs: Any, legal: Any) -> Any:
+    shape = (1, _DRAWS, *distribution.actions.shape)
+    shares = jax.random.uniform(jax.random.key(0), shape, minval=1e-6)
+    drawn = distribution.draw(outputs, legal[None], shares)[0]
+    return distribution.mode(distribution.masked(outputs, legal[None]))[0], drawn.std(0)
 
 
 class Replayer:
@@ -61,6 +76,7 @@ class Replayer:
         self.is_imagined = bool(
             self.agent and self.agent.weights and self.agent.policy.network.has_dynamics
         )
+        self.has_codes = bool(self.agent and self.is_imagined and self.agent.policy.network.chance)
         self.env = simulator_of(planner.task) if can_simulate(planner.task) else None
 
     def root(self, position: Position) -> Real | None:
@@ -76,27 +92,50 @@ class Replayer:
         """Raises UserError, with the reason, where the move cannot be made."""
         assert self.env is not None
         position = before.position
-        if before.is_over:
-            raise UserError("The episode was already over.")
         if self.env.num_actions and not position.legal[action]:
             raise UserError("This move is illegal.")
         reached, reward, discount = jax.device_get(_step(self.env, position.state, action, outcome))
         if isinstance(self.env, CopiedEnv):
             self.env.raise_failure()
-        return Real(position.then(action, reached), float(reward), bool(discount == 0))
+        return Real(position.then(action, reached), float(reward), float(discount))
 
-    def value(self, real: Real) -> float:
-        """What the agent's network makes of the real state."""
+    def like_code(self, before: Real | None, action: Any, code: int) -> list[int]:
+        """The listed outcomes that a chance code imagines best. They all look alike."""
+        env, agent = self.env, self.agent
+        if not (before and env and agent and offers(env, "outcome_probabilities")):
+            return []
+        if agent.policy.network.recall:
+            return []
+        history, state = agent.policy.history, agent.policy.history.recalled(before.position).state
+        found = jax.device_get(
+            matched(agent.policy, history.wrap(env), agent.weights, state, action)
+        )
+        return np.flatnonzero((found.first == found.of_code[code]) & (found.odds > 0)).tolist()
+
+    def _predicted(self, position: Position) -> Any:
         assert self.agent is not None
-        policy = self.agent.policy
-        seen = policy.recalled(self.agent.weights, real.position).observation
-        return 0.0 if real.is_over else float(_value(policy.network, self.agent.weights, seen))
+        policy, weights = self.agent.policy, self.agent.weights
+        return _predicted(policy.network, weights, policy.recalled(weights, position).observation)
 
-    def text(self, real: Real) -> str:
-        if self.env is None or not offers(self.env, "render"):
-            return as_numbers(real.position.observation)
-        return self.env.render(real.position.state)[:_LONGEST_TEXT]
+    def judged(self, real: Real) -> tuple[float, float]:
+        """What the agent's network makes of the real state, and so of the step that led there."""
+        assert self.agent is not None
+        value = 0.0 if real.is_over else self._predicted(real.position)[1].item()
+        return value, backed_up(real.reward, self.agent.config.discount * real.discount, value)
 
-    def picture(self, real: Real) -> str | None:
-        env: Any = self.env
-        return as_picture(env.picture(real.position.state)) if offers(env, "picture") else None
+    def policy(self, position: Position) -> tuple[np.ndarray, np.ndarray]:
+        """Where actions are vectors: the policy's own, and the standard deviation of its draws."""
+        assert self.agent is not None
+        distribution, outputs = self.agent.policy.network.distribution, self._predicted(position)[0]
+        return jax.device_get(_mode_and_spread(distribution, outputs, position.legal))
+
+    def shown(
+        self, position: Position, real: Real | None, has_picture: bool = True
+    ) -> dict[str, str]:
+        """A state as text, and perhaps as a picture."""
+        env, found = self.env, {"state": _as_numbers(position.observation)}
+        if env and real and offers(env, "render"):
+            found["state"] = env.render(real.position.state)[:_LONGEST_TEXT]
+        if env and real and has_picture and offers(env, "picture"):
+            found["picture"] = _as_picture(env.picture(real.position.state))
+        return found
