@@ -134,7 +134,7 @@ class Nodes:
         visits = stats.child_visits[node]
         ranks = visits.astype(np.int64)
         if self.rows[-1].get("is_proved") and stats.proved[node].any():
-            ranks[np.where(stats.proved[node], stats.q[node], -np.inf).argmax()] = visits.sum()
+            ranks[np.lexsort((visits, stats.q[node], stats.proved[node]))[-1]] = visits.sum()
         slots = np.flatnonzero(self.tree.leaf.legal[node] if node == ROOT else visits)
         for slot in sorted(slots, key=lambda slot: -stats.q[node, slot]):
             ranks[slot] += (
