@@ -162,6 +162,7 @@ def test_an_agent_remembers_each_episode_of_a_batch_however_long(tmp_path):
         agent.plan(position)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("env", ["cue:delay=12", "gym:CartPole-v1"])
 def test_an_interrupted_run_ends_with_the_same_weights(env, tmp_path, monkeypatch):
     iterate, keys = Trainer.iterate, SMALL | {"env": env, "monitor.times": 2}
@@ -181,7 +182,9 @@ def test_an_interrupted_run_ends_with_the_same_weights(env, tmp_path, monkeypatc
 
 @pytest.mark.long
 @pytest.mark.parametrize(
-    ("memory", "wanted"), [("gru", 1), (Transformer(context=8), 1), ("frames", 0.5)], ids=str
+    ("memory", "wanted"),
+    [("gru", 1), (Transformer(context=8), 1), ("frames", 0.5)],
+    ids=["gru", "transformer", "frames"],
 )
 def test_a_cue_is_learned_only_with_a_memory(memory, wanted, tmp_path):
     keys = {"steps": 16_000, "network.memory": memory, "monitor.times": 0, "network.width": 32}
