@@ -27,24 +27,31 @@ class Memory(nn.Module):
 
 
 class Gru(Memory):
-    """A gated recurrent unit (Cho et al., 2014), whose three gates share two matrix products."""
+    """A gated recurrent unit (Cho et al., 2014), beside the largest that each of `size` features
+    has been in the episode.
+
+    Gates can learn to forget a cue before its worth is found, and then no gradient leads back to
+    it. A maximum forgets nothing.
+    """
 
     size: int
     longest: int  # steps
 
     @nn.nowrap
     def first(self, batch: int) -> Array:
-        return jnp.zeros((batch, self.size))
+        return jnp.zeros((batch, 2 * self.size))
 
     @nn.compact
     def __call__(self, carried: Array, features: Array) -> tuple[Array, Array]:
-        new = jnp.split(nn.Dense(3 * self.size)(features), 3, -1)
-        old = jnp.split(nn.Dense(3 * self.size, use_bias=False)(carried), 3, -1)
+        state, largest = jnp.split(carried, 2, -1)
+        new = jnp.split(nn.Dense(4 * self.size)(features), 4, -1)
+        old = jnp.split(nn.Dense(3 * self.size, use_bias=False)(state), 3, -1)
         # The units start out keeping things for 1 to `longest` steps (Tallec and Ollivier, 2018).
         # If all forgot quickly, no gradient would reach an early cue.
         keep = nn.sigmoid(new[0] + old[0] + jnp.linspace(-2, jnp.log(self.longest), self.size))
         written = jnp.tanh(new[1] + nn.sigmoid(new[2] + old[2]) * old[1])
-        carried = keep * carried + (1 - keep) * written
+        state = keep * state + (1 - keep) * written
+        carried = jnp.concatenate([state, jnp.maximum(largest, new[3])], -1)
         return carried, carried
 
 

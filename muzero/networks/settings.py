@@ -53,7 +53,7 @@ class GruSettings(Settings):
     part = Part("the GRU", "network.memory = 'gru'", lambda c: c.network.memory == "gru")
 
     memory_size: int = Field(default=64, ge=1, le=8192)
-    """The numbers that it carries."""
+    """Its units. It also carries as many running maxima."""
 
 
 class OwnTorsoSettings(Settings):
