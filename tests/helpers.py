@@ -73,9 +73,13 @@ def traced(trainer):
     def iterate(state, replay):
         turn = Turn(trainer.policy.blank_position(), jnp.zeros(1, int), jnp.zeros(1, jnp.uint32))
         trainer.actor(state.weights, key, turn, Phase(jnp.zeros(()), jnp.ones((), bool)))
-        seen = jnp.zeros((1, trainer.collect.envs, *trainer.learner.network.inputs.shape))
+        network = trainer.learner.network
+        seen = jnp.zeros((1, trainer.collect.envs, *network.observed.shape))
+        carried = jax.tree.map(lambda x: x[None], network.first_memory(trainer.collect.envs))
         steps = ring.empty_steps(1, trainer.collect.envs, step)._replace(observation=seen)
-        trainer.learner.store(state.weights, replay, jnp.int32(0), ring.Experience(steps, seen))
+        trainer.learner.store(
+            state.weights, replay, jnp.int32(0), ring.Experience(steps, seen, carried)
+        )
         return trainer.learner.learn(state, replay, jnp.zeros(2, int), key, jnp.zeros(2))[1]
 
     return set(jax.eval_shape(iterate, state, trainer._replay))

@@ -50,7 +50,7 @@ def test_a_million_steps_are_drawn_evenly_in_little_memory(tmp_path):
     data, counts = dataset(tmp_path, 10**6), np.zeros(10)
     next(drawn(dataset_in(tmp_path / "small", 9), 1))  # for the imports
     tracemalloc.start()
-    for steps, _ in drawn(data, 20):
+    for steps, *_ in drawn(data, 20):
         counts += np.histogram(steps.observation[..., 0], 10, (0, 10**6))[0]
     most = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

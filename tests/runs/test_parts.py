@@ -65,7 +65,7 @@ def test_objects_train_show_in_the_metrics_and_are_asked_for_again(tmp_path, cap
     assert "no part takes user.typo" in (err := capsys.readouterr().err) and "sizes" not in err
     last = rows[-1]
     assert last["small_states_loss"] == last["value_loss"] > 0
-    others = last["policy_loss"] + last["reward_loss"] + last["consistency_loss"]
+    others = sum(last[f"{term}_loss"] for term in ("policy", "reward", "consistency", "discount"))
     assert last["loss"] == pytest.approx(others + 1.5 * last["value_loss"], rel=1e-4)
     with pytest.raises(muzero.UserError, match="network.model was the Python object Pair"):
         muzero.load(tmp_path)

@@ -264,7 +264,8 @@ def test_alphago_imitates_a_file_and_reinforce_then_corrects_it(tmp_path):
 
 
 def test_a_learned_model_refuses_an_extra_turn():
-    trainer = make_trainer(load_config("cartpole", TINY | {"env": "py:tests.toys:extra_turn"}))
+    changes = {"env": "py:tests.toys:extra_turn", "network.learned_discount": False}
+    trainer = make_trainer(load_config("cartpole", TINY | changes))
     with pytest.raises(muzero.UserError, match="twice running"):
         trainer.iterate(trainer.start())
 

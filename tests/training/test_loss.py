@@ -37,7 +37,7 @@ class Scalar(muzero.Model):
 
 def learner(**changes):
     fixed = {"network.model": Scalar, "network.normalize_observations": False, "discount": 1}
-    fixed["targets.unroll"] = 2
+    fixed |= {"targets.unroll": 2, "network.learned_discount": False}
     sizes = {"network.value_bins": 3, "network.value_limit": 10, "targets.n_step": 1}
     return make_trainer(load_config("cartpole", TINY | fixed | sizes | changes)).learner
 

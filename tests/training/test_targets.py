@@ -164,7 +164,7 @@ def test_reanalyse_renews_policy_and_value_of_usable_rows_and_nothing_else():
     old = steps(4, reward=[1.0] * 4, action=[2] * 4)._replace(
         observation=jnp.array([0.0, 1, 2, 2]).reshape(4, 1, 1)
     )
-    new = reanalyse(actor, learner, 3, None, old, jnp.array([1, 3]), KEY, 0.0)
+    new = reanalyse(actor, learner, 3, None, ring.Replay(old), jnp.array([1, 3]), KEY, 0.0).steps
     assert new.value[:, 0].tolist() == [0, 10, 20, 0]
     assert new.policy[:, 0].tolist() == [[0, 0, 0], [0, 1, 0], [0, 0, 1], [0, 0, 0]]
     assert (new.action == 2).all() and (new.reward == 1).all()
