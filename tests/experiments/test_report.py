@@ -67,14 +67,16 @@ def test_without_a_baseline_the_highest_mean_is_not_called_the_best(tmp_path):
 
 
 def test_several_folders_make_one_report_and_stay_as_they_are(tmp_path):
-    folders = [ROOT / "results/cartpole-efficient", ROOT / "results/cartpole-history"]
+    folders = [ROOT / "results/cartpole-efficient", ROOT / "results/pendulum-seeds"]
+    baseline = "pendulum-seeds: network.box_policy=bins"
     before = [path.read_bytes() for folder in folders for path in folder.iterdir()]
-    found = muzero.report(folders, tmp_path, format="SVG", baseline="cartpole-history: no history")
+    found = muzero.report(folders, tmp_path, format="SVG", baseline=baseline)
     assert before == [path.read_bytes() for folder in folders for path in folder.iterdir()]
     assert [row["variant"].split(":")[0] for row in found["table"]] == [
         f.name for f in (*folders, folders[1])
     ]
-    assert found["table"][2]["difference"][1] > 300
+    _, gaussian, bins = found["table"]
+    assert gaussian["difference"][0] == pytest.approx(gaussian["return"][0] - bins["return"][0])
     assert all(ET.parse(tmp_path / name) for name in ("figure.svg", "curves.svg"))
     assert (tmp_path / "table.tex").read_text().count(r"\\") == 4
 
