@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -10,6 +11,7 @@ import numpy as np
 
 from muzero.training.acting.actors import Phase, Turn
 from muzero.training.replay import ring
+from muzero.training.trainer import Trainer
 
 ROOT = Path(__file__).parents[1]
 # Read before conftest.py pins this process to one of them.
@@ -64,6 +66,18 @@ def wait_for(condition, seconds=600):
     while not condition():
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.02)
+
+
+def interrupt_at(iteration, monkeypatch):
+    """Ctrl-C arrives as training reaches that iteration."""
+    iterate = Trainer.iterate
+
+    def interrupted(self, state):
+        if state.iteration == iteration:
+            signal.raise_signal(signal.SIGINT)
+        return iterate(self, state)
+
+    monkeypatch.setattr(Trainer, "iterate", interrupted)
 
 
 def traced(trainer):

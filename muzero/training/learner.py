@@ -121,10 +121,13 @@ class Learner:
 
     def empty_replay(self, envs: int, max_steps: int) -> Replay:
         steps = ring.empty_steps(self.replay.capacity // envs, envs, self.step)
-        final = FinalObservations.empty(steps.observation, max_steps, self.frames)
         first = self.network.first_memory(envs)
         slots = sequences.empty_slots(first, len(steps.reward), self.stride)
-        return Replay(steps, final if self.targets.bootstrap == "network" else None, slots)
+        if self.targets.bootstrap != "network":
+            return Replay(steps, None, slots)
+        return Replay(
+            steps, FinalObservations.empty(steps.observation, max_steps, self.frames), slots
+        )
 
     def blank_batch(self, weights: Weights, key: Array, size: int) -> Batch:
         """For tracing."""

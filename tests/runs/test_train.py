@@ -12,9 +12,8 @@ import muzero
 from muzero.config.loading import load_config, parse_assignments
 from muzero.core.files import locked, read_text
 from muzero.runs.storage import arrays
-from muzero.training.trainer import Trainer
 from tests import toys
-from tests.helpers import TINY, command, sets, start, wait_for
+from tests.helpers import TINY, command, interrupt_at, sets, start, wait_for
 
 
 def files(folder):
@@ -121,14 +120,8 @@ def test_nan_from_the_environment_is_named(tmp_path):
 
 
 def test_a_gymnasium_run_resumes(tmp_path, monkeypatch):
-    iterate, changes = Trainer.iterate, TINY | {"env": "gym:CartPole-v1"}
-
-    def interrupted(self, state):
-        if state.iteration == 3:
-            signal.raise_signal(signal.SIGINT)
-        return iterate(self, state)
-
-    monkeypatch.setattr(Trainer, "iterate", interrupted)
+    changes = TINY | {"env": "gym:CartPole-v1"}
+    interrupt_at(3, monkeypatch)
     with pytest.raises(KeyboardInterrupt):
         muzero.train("cartpole", tmp_path, overrides=changes)
     muzero.train("cartpole", tmp_path, overrides=changes, resume=True)

@@ -1,7 +1,5 @@
 """A memory holds its own episode, all of it, and nothing else."""
 
-import signal
-
 import flax.linen as nn
 import gymnasium
 import jax
@@ -18,7 +16,7 @@ from muzero.training.acting.reanalyse import reanalyse
 from muzero.training.replay import ring
 from muzero.training.trainer import Trainer
 from muzero.training.unroll import unroll
-from tests.helpers import TINY
+from tests.helpers import TINY, interrupt_at
 
 SMALL = TINY | {"learn.sequence": 12, "learn.batch_size": 24, "replay.capacity": 220}
 KEY = np.zeros(2, np.uint32)
@@ -165,15 +163,9 @@ def test_an_agent_remembers_each_episode_of_a_batch_however_long(tmp_path):
 @pytest.mark.long
 @pytest.mark.parametrize("env", ["cue:delay=12", "gym:CartPole-v1"])
 def test_an_interrupted_run_ends_with_the_same_weights(env, tmp_path, monkeypatch):
-    iterate, keys = Trainer.iterate, SMALL | {"env": env, "monitor.times": 2}
+    keys = SMALL | {"env": env, "monitor.times": 2}
     whole = muzero.train("memory", tmp_path / "whole", overrides=keys)
-
-    def interrupted(self, state):
-        if state.iteration == 6:
-            signal.raise_signal(signal.SIGINT)
-        return iterate(self, state)
-
-    monkeypatch.setattr(Trainer, "iterate", interrupted)
+    interrupt_at(6, monkeypatch)
     with pytest.raises(KeyboardInterrupt):
         muzero.train("memory", tmp_path / "broken", overrides=keys)
     resumed = muzero.train("memory", tmp_path / "broken", overrides=keys, resume=True)

@@ -172,10 +172,11 @@ class Nodes:
                 visits = int(tree.stats.visits[child])
                 self._offer(visits, self._add_outcome, len(self.rows) - 1, child, real, action)
                 child = tree.outcomes.sibling[child]
-        elif target == child:
-            self._offer_moves(child, self._describe(row, child, real, action))
+            return
+        real = self._describe(row, child, real, action, self._outcomes(child, real, action))
+        if target == child:
+            self._offer_moves(child, real)
         else:
-            self._describe(row, child, real, action)
             row["note"] = _SEEN_BEFORE
 
     def _outcomes(self, node: int, before: Real | None, action: Any) -> list[int]:
@@ -191,7 +192,8 @@ class Nodes:
         edge, value, env = self.tree.edge, self.frames.value[:, node], self.replayer.env
         label = int(self.tree.outcomes.label[node])
         q = turns.backed_up(edge.reward[node], edge.discount[node], value)
-        names = list(map(env.outcome_name, self._outcomes(node, real, action))) if env else []
+        outcomes = self._outcomes(node, real, action)
+        names = list(map(env.outcome_name, outcomes)) if env else []
         name = " or ".join(names[:3]) + " or more" * (len(names) > 3)
         if self.replayer.has_codes:
             name = f"code {label}" + f" (like {name})" * bool(name)
@@ -204,9 +206,11 @@ class Nodes:
             "history": _history(self.frames.visits[:, node], q, value, 0 * q),
         }
         self.rows.append(row)
-        self._offer_moves(node, self._describe(row, node, real, action))
+        self._offer_moves(node, self._describe(row, node, real, action, outcomes))
 
-    def _describe(self, row: Row, node: int, before: Real | None, action: Any) -> Real | None:
+    def _describe(
+        self, row: Row, node: int, before: Real | None, action: Any, outcomes: list[int]
+    ) -> Real | None:
         """Add what the search saw at `node`, and what the simulator gives there."""
         tree, replayer = self.tree, self.replayer
         reward, discount = tree.edge.reward[node], tree.edge.discount[node]
@@ -217,7 +221,6 @@ class Nodes:
             row |= {"status": "after the end", "note": "The episode was already over."}
             self._judge(row, node, 0, 0)
             return before
-        outcomes = self._outcomes(node, before, action)
         # A draw can be repeated in the simulator only if it is one of the simulator's own list.
         if before is None or (tree.outcomes is not None and not outcomes):
             return None

@@ -133,9 +133,11 @@ class Replayer:
         self, position: Position, real: Real | None, has_picture: bool = True
     ) -> dict[str, str]:
         """A state as text, and perhaps as a picture."""
-        env, found = self.env, {"state": _as_numbers(position.observation)}
+        env = self.env
         if env and real and offers(env, "render"):
-            found["state"] = env.render(real.position.state)[:_LONGEST_TEXT]
+            found = {"state": env.render(real.position.state)[:_LONGEST_TEXT]}
+        else:
+            found = {"state": _as_numbers(position.observation)}
         if env and real and has_picture and offers(env, "picture"):
             found["picture"] = _as_picture(env.picture(real.position.state))
         return found
