@@ -15,6 +15,7 @@ from .core.types import Trajectory as Trajectory
 from .envs.host.contract import HostEnv as HostEnv
 from .envs.host.contract import TimeStep as TimeStep
 from .envs.names import make_env as make_env
+from .evaluation.nash import openspiel_policy as openspiel_policy
 from .experiments.report import report as report
 from .experiments.reproduce import reproduce as reproduce
 from .experiments.run import experiment as experiment

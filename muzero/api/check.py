@@ -14,10 +14,12 @@ from muzero.envs.survey import Survey, survey_of
 def _command(survey: Survey, name: str) -> str:
     task, found = survey.task, survey.copying
     is_plain = task.num_actions and not (found.is_random or found.obstacle or survey.hides_state)
-    preset, keys = "game" if task.num_players == 2 else "gym", [f"env={name}"]
+    preset, keys = "game" if task.num_players > 1 else "gym", [f"env={name}"]
     if preset == "gym" and is_plain and not task.image and (survey.is_binary or survey.has_masks):
         preset = "puzzle-binary" if survey.is_binary else "puzzle"
-    if survey.hides_state and preset == "game":
+    if task.hidden_information:
+        preset = "hidden"
+    elif survey.hides_state and preset == "game":
         keys.append("model=learned")
     elif survey.hides_state:
         preset = "memory"

@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from muzero.config.loading import presets
+from muzero.core import turns
 from muzero.core.errors import UserError
 from muzero.core.files import write_atomically
 from muzero.core.settings import AnyCase, Seed, Settings
@@ -19,6 +20,7 @@ from muzero.envs.builtin.puzzles.puzzle import Puzzle
 from muzero.envs.names import ENVIRONMENTS, EnvSpec
 from muzero.evaluation.episodes import Player, derived_seed, play_episodes
 from muzero.evaluation.grading import every_case, grade_cases, make_judge
+from muzero.evaluation.nash import nash_conv
 from muzero.evaluation.positions import Case, Notation, read_positions
 from muzero.evaluation.puzzles import held_out, solve_puzzles
 from muzero.evaluation.statistics import estimate
@@ -60,16 +62,18 @@ class Games(Settings):
 
 
 def summarize(player: Player) -> dict[str, Any]:
-    mean = estimate(player.returns)
+    mean, task = estimate(player.returns), player.planner.task
+    lead = estimate(player.margins) if turns.seats(task) else None
     return {
         "planner": player.name,
-        "env": player.planner.task.name,
+        "env": task.name,
         "mean_return": mean.value,
         "interval": mean.ends,
         "returns": player.returns,
         "true_state": player.planner.sees_state,
         **player.costs(),
-        **(player.record() if player.planner.task.num_players == 2 else {}),
+        **(player.record() if task.num_players > 1 else {}),
+        **({"margin": lead.value, "margin_interval": lead.ends} if lead else {}),
     }
 
 
@@ -87,7 +91,8 @@ def evaluate(
     html: str | Path | None = None,
     trust: bool = False,
 ) -> dict[str, Any]:
-    """Play episodes. In a game the opponent is `random` unless named, and seats alternate.
+    """Play episodes. In a game the planner takes each seat in turn, and the opponent, `random`
+    unless named, takes all others.
 
     `opening` is a number of random first moves. `gif` records the first episode, and `html`
     shows it with its searches.
@@ -100,7 +105,8 @@ def evaluate(
     if gif:
         write_atomically(Path(gif), encode_gif(frames, 600 if other else 20))
     if html:
-        seats = [player, other][:: -1 if games.seat == "second" else 1] if other else [player]
+        own = games.seat == "second"
+        seats = [other if other and i != own else player for i in range(task.num_players)]
         title, first = f"{player.name} on {task.name}", derived_seed(games.seed, 0)
         write_atomically(Path(html), episode_page(title, seats, first, games.opening))
     return summarize(player) | ({"opponent": other.name} if other else {})
@@ -206,7 +212,8 @@ def grade(
 ) -> dict[str, Any]:
     """Count the moves that worsen the exact result, in a file or in a whole small game.
 
-    On a puzzle, play `episodes` of it, and compare each solution with the shortest.
+    On a puzzle, play `episodes` of it, and compare each solution with the shortest. With hidden
+    information, give the `nash_conv` of a small game.
     """
     Games.parse({"seed": seed, "episodes": 1 if episodes is None else episodes})
     task = choose_task(env, planner)
@@ -217,6 +224,12 @@ def grade(
         return {"planner": str(planner), "env": task.name, **found}
     if episodes is not None:
         raise UserError(f"episodes is for puzzles. {task.name} is graded by its positions")
+    if task.hidden_information:
+        if positions is not None:
+            raise UserError("with hidden information no single move is wrong, so give no positions")
+        about = {"planner": str(planner), "env": task.name}
+        chooser = make_planner(planner, task)
+        return about | {"true_state": chooser.sees_state} | nash_conv(chooser, seed)
     chooser, judge = make_planner(planner, task), make_judge(task)
     cases = every_case(judge) if positions is None else read_positions(Path(positions), task)
     actions, mistakes = grade_cases(chooser, judge, cases, seed)
@@ -249,10 +262,8 @@ def play(
     """Play against a planner, or alone with its hints. Gives the result, or None after `quit`."""
     Games.parse({"seed": seed})
     task = choose_task(env, planner)
-    if not (task.num_players == 2 or task.rules):
-        raise UserError(
-            f"play needs a two-player game, or `rules`. To watch {task.name}, use eval --gif"
-        )
+    if not (task.num_players > 1 or task.rules):
+        raise UserError(f"play needs a game, or `rules`. To watch {task.name}, use eval --gif")
     if second and task.num_players == 1:
         raise UserError(f"{task.name} has one player, so nobody moves second")
     if not task.num_actions:

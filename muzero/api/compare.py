@@ -15,6 +15,7 @@ from muzero.core.files import write_atomically, write_csv, write_json, writing
 from muzero.core.formatting import with_interval
 from muzero.core.progress import say, warn
 from muzero.core.trust import takes_trust
+from muzero.core.turns import seats
 from muzero.core.types import Task, count_outcomes
 from muzero.envs.host.cloned import ClonedEnv
 from muzero.envs.names import EnvSpec
@@ -70,6 +71,8 @@ def _fits(run: str, task: Task) -> bool:
 def line_up(task: Task) -> list[str]:
     """Planners that suit the task, and that finish in about a minute on the built-in ones."""
     env = task.simulator
+    if task.hidden_information:
+        return ["random", *_if_it_runs(task, "ismcts:simulations=10", "ismcts:simulations=100")]
     if env is None:
         return [
             "random",
@@ -84,10 +87,11 @@ def line_up(task: Task) -> list[str]:
     if needs_survey(task) and survey_of(task).hides_state:
         warn(f"planners on the simulator are left out: {task.name} has hidden state")
         return planners
-    if env.deterministic and env.num_actions:
+    is_exact = env.num_actions and not seats(env)
+    if env.deterministic and is_exact:
         depths = (4, 8, 12) if env.num_actions <= 3 else (2, 4) if env.num_actions <= 30 else (2,)
         planners += [f"alphabeta:depth={depth}" for depth in depths]
-    if count_outcomes(env) and env.num_actions:
+    if count_outcomes(env) and is_exact:
         planners += ["expectimax:depth=1", "expectimax:depth=2"]
     budgets = (10, 100) if task.name.startswith("pgx:") else (10, 100, 400)
     # Random continuous actions soon wash out the one being valued.
@@ -137,13 +141,15 @@ def compare(
 ) -> list[dict[str, Any]]:
     """A row for each planner. With `out`, also writes compare.png, compare.csv and compare.json.
 
-    In a game every pair plays `episodes` games, each opening of random moves from both seats.
+    In a game every pair plays `episodes` games, each opening of random moves from every seat.
     With one player, a row's `gain` is on the row before, paired by start.
     """
     specs = [planners] if isinstance(planners, PlannerSpec) else list(planners)
     task = choose_task(env, *specs)
-    is_game = task.num_players == 2
-    opening = GAME_OPENING * is_game if opening is None else opening
+    is_game = task.num_players > 1
+    opening = (
+        GAME_OPENING * (is_game and not task.hidden_information) if opening is None else opening
+    )
     Games.parse({"episodes": episodes, "seed": seed, "opening": opening})
     players = [make_player(spec, task) for spec in specs or line_up(task)]
     if is_game and len(players) < 2:

@@ -23,7 +23,7 @@ from muzero.diagnosis.outcomes import outcome_distributions
 from muzero.dynamics.paired import PARTS, PairedDynamics
 from muzero.envs.host.copied import CopiedEnv
 from muzero.envs.names import EnvSpec
-from muzero.envs.simulators import can_simulate, simulator_of
+from muzero.envs.simulators import can_simulate, require_zero_sum, simulator_of
 from muzero.envs.survey import survey_of
 from muzero.evaluation.episodes import Player, play_episodes, usual_opening
 from muzero.evaluation.statistics import FEWEST_TO_JUDGE, estimate, paired_lead
@@ -215,6 +215,7 @@ def diagnose(
         )
     agent, config = load(run, env), source.config
     task, search = agent.task, agent.policy.settings
+    require_zero_sum(task, "diagnose")
     if search.rule == "none" or search.truth != "none":
         raise UserError(
             "diagnose examines the learned search, so it takes neither search=none nor truth="

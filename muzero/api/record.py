@@ -21,6 +21,7 @@ from muzero.envs import datasets
 from muzero.envs.dataset_writer import DatasetWriter
 from muzero.envs.host.contract import HostEpisode, HostTask
 from muzero.envs.names import EnvSpec
+from muzero.envs.simulators import require_zero_sum
 from muzero.evaluation.episodes import Player, Turn, derived_seed, play_episode
 from muzero.planners.base import Decision, Planner, RandomPlanner
 from muzero.runs.planner_names import PlannerSpec, choose_task, make_planner, opponent_for
@@ -116,6 +117,7 @@ def record(
     """
     plan = _Recording.parse({"episodes": episodes, "seed": seed, "random_moves": random_moves})
     task, out = choose_task(env, planner), Path(out).expanduser()
+    require_zero_sum(task, "a dataset")
     seats = [Player(str(planner), make_planner(planner, task))]
     seats += filter(
         None, [opponent_for(task, opponent or (planner if task.num_players == 2 else None))]

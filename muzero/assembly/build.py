@@ -15,6 +15,7 @@ from muzero.config.schema import Config
 from muzero.core.errors import SettingError, UserError
 from muzero.core.settings import is_users
 from muzero.core.types import Task, Trajectory
+from muzero.envs.adapters.tabulated import quickest
 from muzero.envs.datasets import Dataset
 from muzero.evaluation.positions import read_games
 from muzero.planners.policy import SearchPolicy
@@ -22,6 +23,7 @@ from muzero.recipes import alphago
 from muzero.training.acting.actors import Actor, PlanActor, PlayoutCap, SearchActor
 from muzero.training.acting.collect import Collector, HostCollector, JaxCollector
 from muzero.training.acting.recorded import Log, Logs, RecordedCollector
+from muzero.training.equilibrium import MixedActor
 from muzero.training.learner import Learner
 from muzero.training.settings import CollectSettings
 from muzero.training.trainer import Trainer
@@ -68,7 +70,9 @@ def _player(
     parts, history = (actor, config.shortened, learner.devices), policy.history
     if task.simulator is not None:
         keeps_states = learner.step.state is not None
-        return JaxCollector(history.wrap(task.simulator), keeps_states, policy.network, *parts)
+        return JaxCollector(
+            history.wrap(quickest(task.simulator)), keeps_states, policy.network, *parts
+        )
     if jax.process_count() > 1:
         raise UserError("a run across several processes needs a JAX environment")
     return HostCollector(task, policy, *parts)
@@ -136,6 +140,9 @@ def make_trainer(config: Config, parts: Parts | None = None) -> Trainer:
     run |= {"collect": config.shortened, "seed": config.seed, "steps": config.steps}
     if config.alphago.enabled:
         return _alphago(config, learner, **run)
+    if config.in_worlds:
+        mixed = MixedActor(policy.network, config.equilibrium.exploration)
+        return Trainer(actor=mixed, learner=learner, **run)
     actor, full = _self_play(config, for_training(policy, parts, task), learner)
     return Trainer(
         actor=actor, learner=learner, reanalyser=full if learner.maker.reads else None, **run

@@ -21,11 +21,12 @@ from muzero.dynamics.sampled import DEFAULT_SAMPLES
 from muzero.envs.builtin.board import BoardGame
 from muzero.planners.policy import SearchPolicy
 from muzero.training.devices import Devices
+from muzero.training.equilibrium import Critic, EquilibriumLearner
 from muzero.training.learner import Learner
 from muzero.training.losses import Loss
 from muzero.training.optimizer import Optimizer, clipped
 from muzero.training.replay.ring import Record, Symmetries, blank_step
-from muzero.training.settings import LearnSettings
+from muzero.training.settings import LearnSettings, ReplaySettings
 from muzero.training.targets.bonus import Bonus, Counts
 from muzero.training.targets.lookahead import GradientTargets, Lookahead, LookaheadTargets
 from muzero.training.targets.maker import SearchTargets, TargetMaker
@@ -36,6 +37,8 @@ from muzero.training.targets.network import TargetNetwork
 def _frames(config: Config, task: Task) -> int:
     """How many stored frames make up an observation. Only images are worth storing singly."""
     frames = config.network.history if task.image and not config.alphago.enabled else 1
+    if config.in_worlds:
+        return 1
     least = config.collect.envs * (
         config.targets.unroll * config.is_learned + config.targets.n_step + frames
     )
@@ -53,7 +56,12 @@ def _stored_step(config: Config, task: Task, policy: SearchPolicy) -> Record:
     if _frames(config, task) > 1:
         shape = (*shape[:-1], 1)
     observation = jax.ShapeDtypeStruct(shape, np.uint8 if is_bytes else np.float32)
-    step = blank_step(observation, task.actions, sampling.count if sampling else 0)
+    step = blank_step(
+        observation, task.actions, sampling.count if sampling else 0, turns.seats(task)
+    )
+    if task.hidden_information:
+        others = (task.num_players - 1, *task.observation_shape)
+        step = step._replace(others=jax.ShapeDtypeStruct(others, np.float32))
     if config.replay.reanalyse and policy.copies:
         raise SettingError(
             "replay.reanalyse",
@@ -122,6 +130,15 @@ def _with_own_learning(learner: Learner, parts: Parts) -> Learner:
     return replace(learner, own_losses=tuple(terms.values()))
 
 
+def _in_worlds(learner: Learner, config: Config, task: Task) -> Learner:
+    size, steps = config.network, config.collect.envs * config.shortened.steps
+    fields: Any = vars(learner) | {"replay": ReplaySettings(capacity=steps, warmup=0)}
+    critic = Critic(size.width, size.blocks, (task.num_actions, task.num_players))
+    return EquilibriumLearner(
+        **fields, pull=config.equilibrium, critic=critic, iterations=config.steps // steps
+    )
+
+
 def make_learner(parts: Parts, task: Task, policy: SearchPolicy) -> Learner:
     config, env, network = parts.config, task.simulator, plain(policy.network)
     symmetries = None
@@ -149,4 +166,6 @@ def make_learner(parts: Parts, task: Task, policy: SearchPolicy) -> Learner:
         sequence=config.learn.sequence if network.recall else 1,
         stride=config.shortened.steps if network.recall else 1,
     )
-    return _with_own_learning(learner, parts)
+    return _with_own_learning(
+        _in_worlds(learner, config, task) if config.in_worlds else learner, parts
+    )

@@ -9,6 +9,7 @@ import jax
 from muzero.assembly import part_checks
 from muzero.assembly.parts import Parts
 from muzero.config.schema import Config
+from muzero.core import turns
 from muzero.core.actions import Box
 from muzero.core.distributions import distribution_for
 from muzero.core.errors import SettingError, require_memory
@@ -25,7 +26,7 @@ from muzero.networks.architectures.lines import LinesModel
 from muzero.networks.architectures.spatial import SpatialModel
 from muzero.networks.chance import ChanceCodes
 from muzero.networks.encoding import BoardEncoding
-from muzero.networks.heads import Ensemble, Heads
+from muzero.networks.heads import BySeat, Ensemble, Heads
 from muzero.networks.inputs import Inputs
 from muzero.networks.memory import Gru, Memory, Recall
 from muzero.networks.model import Model, TorsoModel, VectorModel
@@ -34,7 +35,13 @@ from muzero.networks.prefix import ValuePrefix
 from muzero.networks.settings import learns_memory
 from muzero.networks.support import SquashedSupport, Support
 from muzero.networks.torsos import Flattened, ImageEncoder, ResidualMlp, ResNet, Windows
-from muzero.networks.transitions import ByChance, LearnedDiscount, SummedRewards, Transition
+from muzero.networks.transitions import (
+    ByChance,
+    LearnedDiscount,
+    LearnedTurns,
+    SummedRewards,
+    Transition,
+)
 
 _MOST_CELLS = 400
 
@@ -126,7 +133,7 @@ def _grid(config: Config, task: Task, frame: tuple[int, ...], transposes: bool) 
     require_memory(4 * matrix, "the grid layout", "network.cell_size or network.channels")
     # With chance g takes two steps to a move, and would flip the board twice.
     flips = (
-        task.num_players == 2
+        -1 in turns.discounts(task)
         and size.encoding in ("native", "mover")
         and config.model != "stochastic"
     )
@@ -154,8 +161,10 @@ def _check_binary(config: Config, task: Task) -> None:
     _require(size.encoding in ("native", "players", "mover"), "binary", "an encoding of 0s and 1s")
 
 
-def _heads(parts: Parts, policy_size: int) -> Heads:
+def _heads(parts: Parts, policy_size: int, seats: int) -> Heads:
     size = parts.config.network
+    if seats:
+        return BySeat(policy_size, size.value_bins, seats)
     if not size.heads and size.value_heads > 1:
         return Ensemble(policy_size, size.value_bins, size.value_heads, size.pessimism)
     if not size.heads:
@@ -165,6 +174,8 @@ def _heads(parts: Parts, policy_size: int) -> Heads:
 
 def _transition(config: Config, model: Model, heads: Heads) -> Transition:
     size, step = config.network, Transition(model)
+    if isinstance(heads, BySeat):
+        return LearnedTurns(model, step, heads, heads.players)
     if config.model == "stochastic":
         codes = ChanceCodes(size.chance_codes, size.width, size.blocks, size.value_bins)
         step = ByChance(model, codes)
@@ -237,7 +248,9 @@ def make_network(parts: Parts, task: Task, history: History) -> Network:
     distribution = distribution_for(
         task.actions, size.action_bins if in_bins else 0, size.least_std if is_gaussian else 0
     )
-    heads = _heads(parts, 1 if isinstance(model, CellModel) else distribution.size)
+    heads = _heads(
+        parts, 1 if isinstance(model, CellModel) else distribution.size, turns.seats(task)
+    )
     support = SquashedSupport if size.squashed_mean else Support
     network = Network(
         model,

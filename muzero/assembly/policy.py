@@ -5,7 +5,7 @@ from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
-from muzero.assembly import part_checks
+from muzero.assembly import part_checks, players
 from muzero.assembly.networks import make_network
 from muzero.assembly.parts import Parts
 from muzero.config.schema import Config
@@ -19,7 +19,7 @@ from muzero.envs.datasets import PREFIX
 from muzero.envs.history import History
 from muzero.envs.host.contract import HostTask
 from muzero.envs.host.copied import CopiedEnv
-from muzero.envs.simulators import to_plan_on
+from muzero.envs.simulators import require_worlds, to_plan_on
 from muzero.envs.survey import survey_of
 from muzero.networks.alphago import AlphaGoNetwork
 from muzero.networks.network import Network
@@ -28,6 +28,7 @@ from muzero.planners.mppi import Mppi, require_one_player
 from muzero.planners.policy import SearchPolicy
 from muzero.planners.searcher import Searcher
 from muzero.planners.settings import SearchSettings
+from muzero.planners.worlds import Worlds
 from muzero.search import backup
 from muzero.search.rules.rule import Rule
 from muzero.search.solver import note_if_unbounded
@@ -63,7 +64,7 @@ def _check_search(config: Config, search: SearchSettings, task: Task, env: Env |
 
 def _dynamics(config: Config, task: Task, env: Any, network: Network, history: History) -> Dynamics:
     search, gamma, clips = config.search, config.discount, config.targets.clip_rewards
-    if config.is_learned:
+    if config.is_learned or env is None:
         discount = turns.assumed(gamma, task.num_players)
         learned = LearnedDynamics(network, discount, search.prior_temperature)
         if env is None:
@@ -109,6 +110,10 @@ def _with_own_search(policy: SearchPolicy, parts: Parts) -> SearchPolicy:
 
 def _with_planner(policy: SearchPolicy, parts: Parts) -> SearchPolicy:
     search = policy.settings
+    if parts.config.in_worlds:
+        env = policy.dynamics.simulator
+        depth = search.max_depth or (env.max_steps if env else 0)
+        return replace(policy, planner=Worlds(env, search.rollouts, search.step, depth))
     is_alone = search.rule == "none"
     if is_alone or search.planner == "mcts":
         return _with_own_search(policy, parts)
@@ -137,8 +142,21 @@ def for_training(policy: SearchPolicy, parts: Parts, task: Task) -> SearchPolicy
     return _with_planner(acting, parts)
 
 
+def _for_worlds(config: Config, task: Task) -> Env | None:
+    if not config.search.rollouts:
+        return None
+    if config.network.history > 1 or config.network.history_actions:
+        raise SettingError(
+            "search.rollouts", "a drawn world has no past, so rollouts cannot go with a history"
+        )
+    require_worlds(task)
+    return task.simulator
+
+
 def _simulator(config: Config, task: Task) -> Env | None:
     """The one that the planner steps through, if it does."""
+    if config.in_worlds:
+        return _for_worlds(config, task)
     if config.is_learned and config.search.truth == "none":
         return None
     try:
@@ -172,6 +190,7 @@ def _as_shown(config: Config, task: Task) -> Task:
 
 def make_policy(config: Config, task: Task, parts: Parts | None = None) -> SearchPolicy:
     parts, size = parts or Parts(config), config.network
+    players.require_fit(config, task)
     env = _simulator(config, task)
     _check_search(config, config.search, task, env)
     seen = _as_shown(config, task)

@@ -83,7 +83,7 @@ def evaluate(
     episodes: Annotated[int, Option(help="Episodes or games to play.")] = 20,
     seed: Seed = 0,
     opponent: Annotated[str | None, Option(help="In a game; by default random.")] = None,
-    seat: Annotated[str, Option(help="In a game: both (in turn), first or second.")] = "both",
+    seat: Annotated[str, Option(help="In a game: both (each in turn), first or second.")] = "both",
     opening: Annotated[int, Option(help="Random moves at the start of each episode.")] = 0,
     gif: Annotated[Path | None, Option(help="Record the first episode in this file.")] = None,
     json: Json = False,
@@ -167,7 +167,7 @@ def grade(
     ] = None,
     trust: Trust = False,
 ) -> None:
-    """Count a planner's mistakes against exact play, or the puzzles that it solves."""
+    """Count a planner's mistakes against exact play, the puzzles that it solves, or its NashConv."""
     answer(muzero.grade, show.grades, **locals())
 
 

@@ -63,6 +63,10 @@ def planners(rows: list[Row]) -> None:
         )
     if "opponent" in rows[0]:
         columns["Opponent"] = lambda row: row["opponent"]
+    if "margin" in rows[0]:
+        columns["Lead on the others [95%]"] = lambda row: with_interval(
+            row["margin"], *row["margin_interval"]
+        )
     if "wins" in rows[0]:
         columns["Won-drawn-lost"] = lambda row: f"{row['wins']}-{row['draws']}-{row['losses']}"
     if "elo" in rows[0]:
@@ -79,6 +83,8 @@ def verdict(report: Row) -> None:
     facts = [f"best move {report['move']}"]
     if report["value"] is not None:
         facts.append(f"value {number(report['value'])}")
+    if "values" in report:
+        facts.append(f"for the next players {' and '.join(map(number, report['values'][1:]))}")
     if "score" in report:
         facts.append(f"score {report['score']}")
     if report.get("exact"):
@@ -128,6 +134,12 @@ def survey(report: Row) -> None:
 def grades(report: Row) -> None:
     if report["true_state"]:
         print("This planner saw the true state.")
+    if "nash_conv" in report:
+        print(
+            f"NashConv {number(report['nash_conv'])} over {report['situations']:,} situations: what "
+            "the players could gain in all by best responses. At an equilibrium it is 0."
+        )
+        return
     if "solved" in report:
         low, high = report["solved_interval"]
         print(f"Solved {report['solved']:.1%} of {report['episodes']:,} [{low:.1%}, {high:.1%}]")

@@ -19,6 +19,7 @@ from muzero.planners.settings import SearchSettings
 from muzero.training.settings import (
     AlphaGoSettings,
     CollectSettings,
+    EquilibriumSettings,
     LearnSettings,
     ReplaySettings,
     TargetSettings,
@@ -52,11 +53,11 @@ class EpisodeSettings(Settings):
 
 class MatchSettings(Settings):
     part = Part(
-        "evaluating in a game", "two players", lambda c: c.may(lambda t: t.num_players == 2)
+        "evaluating in a game", "several players", lambda c: c.may(lambda t: t.num_players > 1)
     )
 
     opponent: str = "uct:simulations=100"
-    """The planner that the agent plays."""
+    """The planner in all other seats."""
     games: int = Field(default=20, ge=0, le=100_000)
     """Games in each evaluation."""
     positions: int = Field(default=0, ge=0, le=100_000)
@@ -87,9 +88,9 @@ class Config(Settings):
     """Fixes every random choice."""
     steps: int = Field(default=30_000, ge=1, lt=2**31)
     """Environment steps in all, rounded down to whole iterations."""
-    model: Annotated[Literal["learned", "stochastic", "simulator"], AnyCase] = "learned"
+    model: Annotated[Literal["learned", "stochastic", "simulator", "worlds"], AnyCase] = "learned"
     """What search plans with: `learned` is MuZero, `stochastic` is Stochastic MuZero, and
-    `simulator` is AlphaZero."""
+    `simulator` is AlphaZero. `worlds` is for hidden information, and searches only in play."""
     discount: float = Field(default=0.99, gt=0, le=1)
     """γ."""
     devices: int = Field(default=1, ge=1)
@@ -111,6 +112,7 @@ class Config(Settings):
     learn: LearnSettings = LearnSettings()
     monitor: MonitorSettings = MonitorSettings()
     alphago: AlphaGoSettings = AlphaGoSettings()
+    equilibrium: EquilibriumSettings = EquilibriumSettings()
 
     _origin: "Origin" = PrivateAttr(default_factory=lambda: Origin())
 
@@ -138,12 +140,17 @@ class Config(Settings):
         """Those of acting and of Reanalyse. Evaluations and lookaheads are not counted."""
         collect = self.collect
         full = (collect.simulations or self.search.simulations) * (self.search.rule != "none")
+        full *= not self.in_worlds
         acting = full + collect.quick_share * (collect.quick_simulations - full)
         return round(self.steps * (acting * (not self.is_offline) + full * self.replay.reanalyse))
 
     @property
     def is_learned(self) -> bool:
-        return self.model != "simulator"
+        return self.model in ("learned", "stochastic")
+
+    @property
+    def in_worlds(self) -> bool:
+        return self.model == "worlds"
 
     @property
     def is_playing(self) -> bool:
@@ -197,7 +204,10 @@ class Config(Settings):
             )
         if self.steps < envs:
             yield "steps", f"steps = {self.steps} is less than collect.envs = {envs}"
-        if self.replay.capacity < (least := envs * max(window, self.collect.steps)):
+        if self.in_worlds and self.shortened.steps < 2:
+            yield "collect.steps", "model = 'worlds' needs 2 or more steps in each iteration"
+        least = envs * max(window, self.collect.steps)
+        if self.replay.capacity < least and not self.in_worlds:
             yield (
                 "replay.capacity",
                 (

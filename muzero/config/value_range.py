@@ -13,7 +13,7 @@ def value_range(config: Config, task: Task) -> dict[str, Any]:
     A game may declare its largest result. Otherwise the unit grows with the rewards, and a return
     is at most the largest reward times the horizon.
     """
-    is_game = task.num_players == 2 and not config.targets.bonus
+    is_game = task.num_players > 1 and not (config.targets.bonus or config.in_worlds)
     if is_game and task.simulator and 0 < (best := task.simulator.best_return) < math.inf:
         return {"network.value_limit": float(best)} | (
             {"network.value_bins": 3} if best == 1 else {}

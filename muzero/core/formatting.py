@@ -13,6 +13,8 @@ HEADINGS = {
     "elo": "Elo",
     "mistakes": "Mistakes",
     "solved": "Share solved",
+    "nash_conv": "NashConv",
+    "margin": "Lead on the other seats",
     "excess_moves": "Moves above the shortest",
     "value_lost": "Value lost per position",
     "worst_result": "Worst result",

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from muzero.core import turns
 from muzero.core.actions import Actions, Choice, from_space
 
 LONGEST_HISTORY = 32
@@ -20,18 +21,19 @@ class Leaf(NamedTuple):
 
     state: Any  # any pytree of [B, ...]
     logits: Any  # [B, A], or a `Distribution`'s outputs, or None from a model with no prior
-    value: Array  # [B]
+    value: Array  # [B]; by seat [B, P]
     legal: Array  # [B, A] bool
 
 
 class Edge(NamedTuple):
     """The step into a batch of B states."""
 
-    reward: Array  # [B]
+    reward: Array  # [B]; by seat [B, P]
     discount: Array  # [B] signed, γ included
     terminal: Array  # [B] bool; search stops at such a state
     odds: Any = None  # [B, C] of all the outcomes that the step could have had, if they are listed
     expected: Any = None  # [B] a model's own estimate of the action's Q, before chance
+    passes: Any = None  # [B] by seat
 
 
 # (key, states, actions [B, ...]) -> the step taken and the states reached
@@ -47,8 +49,9 @@ class Step(NamedTuple):
     """The result of one move in an `Env`."""
 
     state: Any
-    reward: Any  # for the player who moved
-    discount: Any  # +1: the same player moves next; −1: the opponent does; 0: the end
+    reward: Any  # for the player who moved. With `Env.mover`, an array with one for each seat
+    # +1: the same player moves next; −1: the opponent does; 0: the end. With `Env.mover`, 1 or 0.
+    discount: Any
 
 
 class Env(ABC):
@@ -58,7 +61,11 @@ class Env(ABC):
     action_space: Any = None
     """In place of `num_actions`: Gymnasium's Box or MultiDiscrete. An action is then a vector."""
     num_players: int = 1
-    """1, or 2 for a zero-sum game with perfect information."""
+    """With 3 or more, or with either of the next two, a game also needs `mover`."""
+    general_sum: bool = False
+    """True if the rewards of two players need not sum to 0."""
+    hidden_information: bool = False
+    """True if some players know what others do not. The game then needs `view`."""
     max_steps: int = 1000
     """Episodes are truncated after this many steps."""
     deterministic: bool = True
@@ -90,6 +97,18 @@ class Env(ABC):
     def legal(self, state: Any) -> Array:
         """[A] bool, with at least one True in every unfinished state."""
         return jnp.ones(self.num_actions, bool)
+
+    def mover(self, state: Any) -> Array:
+        """The seat of the player to move, from 0."""
+        raise NotImplementedError
+
+    def view(self, state: Any, seat: Array) -> Array:
+        """All that this player knows and remembers. `observe` must give the mover's."""
+        raise NotImplementedError
+
+    def redeal(self, state: Any, key: Array) -> Any:
+        """Optional: a state drawn from those that the mover cannot tell from this one."""
+        raise NotImplementedError
 
     # Optional: a random environment may list its C outcomes. Search then weighs them exactly.
 
@@ -153,6 +172,10 @@ class Env(ABC):
     def render(self, state: Any) -> str:
         return str(self.observe(state))
 
+    def render_view(self, state: Any) -> str:
+        """With hidden information: only what the mover knows. `play` shows this, not `render`."""
+        return str(self.observe(state))
+
     def picture(self, state: Any) -> np.ndarray:
         """[height, width, 3] uint8."""
         raise NotImplementedError
@@ -161,6 +184,15 @@ class Env(ABC):
 def offers(env: Env, aid: str) -> bool:
     """Whether `env` overrides one of the optional methods."""
     return getattr(type(env), aid) is not getattr(Env, aid)
+
+
+def paid(env: Env, state: Any, step: Step) -> tuple[Array, Any]:
+    """A step's reward, and by seat how far it passes the turn, as `turns.py` counts them."""
+    reward = jnp.asarray(step.reward, jnp.float32)
+    if not turns.seats(env):
+        return reward, None
+    mover, later = (jnp.int32(env.mover(x)) for x in (state, step.state))
+    return turns.rotated(reward, -mover), (later - mover) % env.num_players
 
 
 def actions_of(env: Env) -> Actions:
@@ -201,8 +233,32 @@ class Position(NamedTuple):
     time: int | None = None  # moves made so far, where that is known
     # For this position and those before, less an episode's first: what memories made of it.
     notes: tuple[dict[int, Any], ...] = ()
+    mover: Any = None  # by seat
+    # With hidden information, and never shown to a planner's network:
+    others: Any = None  # [P − 1, ...] the views of the players after the mover
+    waiting: Any = None  # for each seat: its last position, and its action there
+
+    @classmethod
+    def of(cls, env: Env, state: Any) -> "Position":
+        found = cls(state, env.observe(state).astype(jnp.float32), env.legal(state))
+        if players := turns.seats(env):
+            found = found._replace(mover=jnp.int32(env.mover(state)))
+        if players and env.hidden_information:
+            views = [env.view(state, (found.mover + k) % players) for k in range(1, players)]
+            found = found._replace(others=jnp.stack(views).astype(jnp.float32))
+        return found
 
     def then(self, action: Any, later: "Position") -> "Position":
+        """With hidden information, a player's past holds only that player's own turns."""
+        if later.others is None:
+            return self._then(action, later)
+        left = self._replace(state=None, others=None, waiting=None)
+        waiting = (self.waiting or {}) | {int(self.mover): (left, action)}
+        if last := waiting.get(int(later.mover)):
+            later = last[0]._then(last[1], later)
+        return later._replace(time=(self.time or 0) + 1, waiting=waiting)
+
+    def _then(self, action: Any, later: "Position") -> "Position":
         return later._replace(
             past=(self.observation, *self.past)[: LONGEST_HISTORY - 1],
             actions=(action, *self.actions)[:LONGEST_HISTORY],
@@ -220,7 +276,7 @@ class Position(NamedTuple):
 
 class Outcome(NamedTuple):
     position: Position
-    reward: float
+    reward: Any  # a float, or by seat a tuple of them
     discount: float  # as in `Step`
     truncated: bool
     life_lost: bool = False
@@ -228,6 +284,16 @@ class Outcome(NamedTuple):
     @property
     def over(self) -> bool:
         return self.truncated or self.discount == 0
+
+    def next_seat(self, seat: int) -> int:
+        mover = self.position.mover
+        return int(turns.next_seat(seat, self.discount) if mover is None else mover)
+
+    def rewards(self, seat: int, players: int) -> np.ndarray:
+        """[players] Of a move from this seat."""
+        if isinstance(self.reward, tuple):
+            return np.array(self.reward)
+        return turns.for_seat(self.reward, seat, np.arange(players))
 
 
 class Trajectory(NamedTuple):
@@ -265,6 +331,8 @@ class Task(Protocol):
     actions: Actions
     num_actions: int  # 0 where actions are vectors
     num_players: int
+    general_sum: bool
+    hidden_information: bool
     max_steps: int
     observation_shape: tuple[int, ...]
     image: Image | None

@@ -67,7 +67,9 @@ class LearnedDynamics:
             state, reward = network.state_and_reward(weights, state, action, *draws)
             outputs, value = self._evaluate(weights, state)
             # Unless it has learned otherwise, no episode ends and every move is legal.
-            edge = Edge(reward, jnp.full_like(reward, self.discount), jnp.zeros(len(reward), bool))
+            edge = Edge(
+                reward, jnp.full(len(reward), self.discount, float), jnp.zeros(len(reward), bool)
+            )
             legal = jnp.ones(outputs.shape, bool)
             if network.learns_legality:
                 logits = network.legality(weights, state)

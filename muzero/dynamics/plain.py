@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from muzero.core.types import Env, Identity, Leaf, Position, SearchModel, offers
-from muzero.dynamics.rollout import rollout_evaluator
+from muzero.dynamics.rollout import no_return, rollout_evaluator
 from muzero.dynamics.simulator import simulator_identity, simulator_model
 from muzero.envs.host.cloned import Playouts
 from muzero.envs.host.copied import CopiedEnv
@@ -28,7 +28,8 @@ class HeuristicDynamics:
         return simulator_identity(self.simulator)
 
     def leaf(self, weights: None, positions: Position) -> Leaf:
-        return Leaf(positions.state, None, jnp.zeros(len(positions.legal)), positions.legal)
+        value = no_return(self.simulator, len(positions.legal))
+        return Leaf(positions.state, None, value, positions.legal)
 
     def model(self, weights: None) -> SearchModel:
         def evaluate(seeds: Array, states: Any, terminal: Array) -> tuple[None, Array]:

@@ -7,16 +7,21 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from muzero.core import turns
 from muzero.core.kernel import map_lanes, random_shares, random_word
 from muzero.core.types import Env, actions_of, offers
 from muzero.dynamics.simulator import Evaluator, step_key
 from muzero.envs.host.copied import CopiedEnv
 
 
+def no_return(env: Env, *batch: int) -> Array:
+    return jnp.zeros((*batch, env.num_players) if turns.seats(env) else batch)
+
+
 def random_rollout(env: Env, state: Any, seed: Array, horizon: int, gamma: float) -> Array:
-    """Σ (Π γ·d) · r over at most `horizon` uniformly random legal moves."""
+    """Σ (Π γ·d) · r over at most `horizon` uniformly random legal moves. By seat, from the first."""
     if offers(env, "playout") and horizon >= env.max_steps and gamma == 1:
-        return jnp.float32(env.playout(state, seed))
+        return jnp.asarray(env.playout(state, seed), float)
     if isinstance(env, CopiedEnv):
         return env.rollout(state, seed, horizon, gamma)
     actions = actions_of(env)
@@ -35,10 +40,10 @@ def random_rollout(env: Env, state: Any, seed: Array, horizon: int, gamma: float
             state,
             time + 1,
             weight * gamma * jnp.float32(discount),
-            total + weight * jnp.float32(reward),
+            total + weight * jnp.asarray(reward, float),
         )
 
-    start = (state, jnp.int32(0), jnp.float32(1), jnp.float32(0))
+    start = (state, jnp.int32(0), jnp.float32(1), no_return(env))
     return lax.while_loop(lambda walk: (walk[1] < horizon) & (walk[2] != 0), move, start)[3]
 
 
@@ -52,9 +57,10 @@ def rollout_evaluator(
             stream = random_word(seed, i + 1)
             return total + random_rollout(env, state, stream, horizon or env.max_steps, gamma)
 
-        return (
-            lax.fori_loop(0, jnp.where(terminal, 0, rollouts), add_one, jnp.float32(0)) / rollouts
+        mean = (
+            lax.fori_loop(0, jnp.where(terminal, 0, rollouts), add_one, no_return(env)) / rollouts
         )
+        return turns.rotated(mean, -env.mover(state)) if turns.seats(env) else mean
 
     return lambda seeds, states, terminal: (None, map_lanes(mean_return, seeds, states, terminal))
 

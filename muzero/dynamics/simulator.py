@@ -10,7 +10,17 @@ from jax import Array
 
 from muzero.core.chance import ChanceModel, hash_of, lane_seeds, pick, wide_hash
 from muzero.core.kernel import map_lanes
-from muzero.core.types import Edge, Env, Identity, Leaf, SearchModel, Step, count_outcomes, offers
+from muzero.core.types import (
+    Edge,
+    Env,
+    Identity,
+    Leaf,
+    SearchModel,
+    Step,
+    count_outcomes,
+    offers,
+    paid,
+)
 
 # (uint32 seeds [B], states, terminal [B]) -> (logits [B, A] or None, value [B])
 Evaluator = Callable[[Array, Any, Array], tuple[Array | None, Array]]
@@ -38,12 +48,11 @@ def simulator_model(
     drawn_step = partial(_drawn_step, env, outcomes > 0)
 
     def step(state: Any, action: Array, draw: Array) -> tuple[Edge, Any, Array]:
-        (state, reward, discount), odds = drawn_step(state, action, draw)
+        found, odds = drawn_step(state, action, draw)
+        (reward, passes), discount = paid(env, state, found), jnp.float32(found.discount)
         reward = jnp.sign(reward) if clips else reward
-        edge = Edge(
-            jnp.float32(reward), gamma * jnp.float32(discount), jnp.equal(discount, 0), odds
-        )
-        return edge, state, env.legal(state)
+        edge = Edge(reward, gamma * discount, discount == 0, odds, passes=passes)
+        return edge, found.state, env.legal(found.state)
 
     def model(key: Array, states: Any, actions: Array, draws: Any = None) -> tuple[Edge, Leaf]:
         seeds = lane_seeds(key, len(actions))

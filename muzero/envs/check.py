@@ -48,8 +48,12 @@ def _declarations(env: Env) -> Iterator[str]:
         yield "outcome_probabilities() and step_with_outcome() go together"
     if any(listing) and env.deterministic:
         yield "it lists outcomes, so the class must set deterministic = False"
-    if env.num_players not in (1, 2):
-        yield f"num_players must be 1 or 2, not {env.num_players!r}"
+    if not isinstance(env.num_players, int | np.integer) or env.num_players < 1:
+        yield f"num_players must be a positive int, not {env.num_players!r}"
+    elif turns.seats(env) and not offers(env, "mover"):
+        yield "with num_players above 2, general_sum or hidden_information, it needs mover()"
+    if env.hidden_information and not (env.num_players > 1 and offers(env, "view")):
+        yield "hidden_information needs several players, and view(). For one, see hides_state"
 
 
 def _traced(method: Callable[..., Any], *args: Any) -> Any:
@@ -86,12 +90,16 @@ def _shapes(env: Env) -> Iterator[str]:
     if env.deterministic and _uses_key(env, state):
         yield "step() depends on its key, so the class must set deterministic = False"
     results = [
-        ("step()'s reward", step.reward, (), None),
+        ("step()'s reward", step.reward, (env.num_players,) if turns.seats(env) else (), None),
         ("step()'s discount", step.discount, (), None),
         ("legal()", _traced(env.legal, state), (env.num_actions,), "bool"),
         ("heuristic()", _traced(env.heuristic, state), (), None),
         ("move_order()", _traced(env.move_order, state), (env.num_actions,), None),
     ]
+    if turns.seats(env):
+        results.append(("mover()", _traced(env.mover, state), (), None))
+    if offers(env, "redeal") and _layout(_traced(env.redeal, state, key)) != _layout(state):
+        yield "redeal() must return a state like the one that it gets"
     if offers(env, "key"):
         results.append(("key()", _traced(env.key, state), (2,), "uint32"))
     for name, result, shape, dtype in results:
@@ -142,6 +150,22 @@ def _outcome_faults(odds: Any, drawn: Any, same: Any) -> Iterator[str]:
             yield "step() does not give the outcomes as often as outcome_probabilities() says"
 
 
+def _secrets(env: Env, state: Any, key: Any) -> dict[str, Any]:
+    """Faults of a game with hidden information, each with whether this state shows it."""
+    seen = env.observe(state)
+    faults = {"observe() is not the mover's view()": seen != env.view(state, env.mover(state))}
+    if offers(env, "redeal"):
+        world = env.redeal(state, key)
+        for look in (env.observe, env.legal, env.mover):
+            faults[f"redeal() changes what {look.__name__}() gives"] = look(world) != look(state)
+        # The result may depend only on the key and on what the mover knows.
+        other = jax.random.fold_in(key, 1)
+        pair = (env.redeal(x, other) for x in (state, world))
+        views = [jax.vmap(env.view, (None, 0))(x, jnp.arange(env.num_players)) for x in pair]
+        faults["redeal() keeps something that the mover cannot know"] = views[0] != views[1]
+    return {fault: jnp.any(is_shown) for fault, is_shown in faults.items()}
+
+
 def _play(env: Env, episodes: int) -> Iterator[str]:
     @jax.jit
     def advance(state: Any, action: Any, seed: Any) -> Any:
@@ -149,8 +173,9 @@ def _play(env: Env, episodes: int) -> Iterator[str]:
 
     look = jax.jit(lambda state: (env.observe(state), env.legal(state)))
     matches = offers(env, "outcome_probabilities") and jax.jit(partial(_matches, env))
+    secrets = jax.jit(partial(_secrets, env)) if env.hidden_information else lambda *_: {}
     random, actions = np.random.default_rng(0), actions_of(env)
-    discounts, turn_passed, ended = turns.discounts(env.num_players), False, False
+    discounts, turn_passed, ended = turns.discounts(env), False, False
     for episode in range(episodes):
         state = env.reset(jax.random.key(episode))
         for time in range(min(env.max_steps, _MOST_STEPS)):
@@ -162,6 +187,9 @@ def _play(env: Env, episodes: int) -> Iterator[str]:
             if actions.num_discrete and not np.any(legal):
                 yield "legal() allows no action in a state that is not finished"
                 break
+            yield from (x for x, shown in secrets(state, jax.random.key(time)).items() if shown)
+            if turns.seats(env) and int(env.mover(state)) not in range(env.num_players):
+                yield "mover() must return a seat from 0 to num_players − 1"
             action: Any = np.asarray(actions.any_legal(random, legal), actions.dtype)
             if matches and (time < 5 or time % 20 == 0):
                 found = jax.device_get(matches(state, action, 1000 * episode + time))
@@ -169,19 +197,20 @@ def _play(env: Env, episodes: int) -> Iterator[str]:
                     yield from faults
                     return
             state, reward, discount = advance(state, action, random.integers(2**31))
-            if not np.isfinite(reward):
+            if not np.isfinite(reward).all():
                 yield "step() returned a NaN or infinite reward"
             if float(discount) not in discounts:
                 yield (
                     f"step() returned the discount {float(discount):g}. With num_players = "
-                    f"{env.num_players} it must be one of {discounts}; γ belongs in the config"
+                    f"{env.num_players}{' and mover()' * bool(turns.seats(env))} it must be one of "
+                    f"{discounts}; γ belongs in the config"
                 )
                 return
             turn_passed |= bool(turns.next_seat(0, discount))
             if discount == 0:
                 ended = True
                 break
-    if env.num_players == 2 and not turn_passed:
+    if -1 in discounts and not turn_passed:
         yield "the turn never passes: step() must return the discount −1 when the opponent is next"
-    if env.num_players == 2 and not ended and env.max_steps <= _MOST_STEPS:
+    if env.num_players > 1 and not ended and env.max_steps <= _MOST_STEPS:
         yield "no game ended within max_steps: step() must return the discount 0 at the end"

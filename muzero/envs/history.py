@@ -50,7 +50,8 @@ class History:
         return observation + (self.length,) * self.is_kept
 
     def wrap(self, env: Env) -> Env:
-        return _WithHistory(env, self) if self.is_kept else env
+        kind = _WithOwnHistories if env.hidden_information else _WithHistory
+        return kind(env, self) if self.is_kept else env
 
     def recalled(self, position: Position) -> Position:
         """A position of a live episode as `wrap` would have it."""
@@ -85,3 +86,30 @@ class _WithHistory(Wrapper):
 
     def observe(self, state: State) -> Array:
         return state.frames
+
+
+class _OwnFrames(NamedTuple):
+    inner: Any
+    frames: Array  # [P, ...]
+    actions: Array  # [P] each seat's last; −1 before its first
+
+
+class _WithOwnHistories(_WithHistory):
+    """Each player remembers only their own turns."""
+
+    def _turn(self, inner: Any, frames: Array, actions: Array) -> Any:
+        seat, seen = self._wrapped.mover(inner), self._wrapped.observe(inner)
+        own = self.history.pushed(frames[seat], seen, actions[seat], jnp)
+        return _OwnFrames(inner, frames.at[seat].set(own), actions)
+
+    def reset(self, key: Array) -> Any:
+        inner, players = self._wrapped.reset(key), self.num_players
+        frames = jnp.zeros((players, *self.history.shape(self._wrapped.observe(inner).shape)))
+        return self._turn(inner, frames, jnp.full(players, -1, jnp.int32))
+
+    def after(self, state: Any, action: Array, inner: Step) -> Step:
+        actions = state.actions.at[self.mover(state)].set(action)
+        return inner._replace(state=self._turn(inner.state, state.frames, actions))
+
+    def observe(self, state: Any) -> Array:
+        return state.frames[self.mover(state)]

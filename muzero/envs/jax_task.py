@@ -1,6 +1,7 @@
 """A JAX simulator as a task that can be stepped from Python."""
 
 import copy
+from functools import partial
 from typing import Any
 
 import jax
@@ -19,20 +20,20 @@ class JaxTask:
         self.simulator: Env | None = env
         self.actions = actions_of(env)
         self.num_actions, self.num_players = env.num_actions, env.num_players
+        self.general_sum, self.hidden_information = env.general_sum, env.hidden_information
         self.max_steps, self.rules = env.max_steps, env.rules
         shape = jax.eval_shape(lambda: env.observe(env.reset(jax.random.key(0)))).shape
         self.observation_shape: tuple[int, ...] = shape
         self.image = Image(shape, env.pixel_max) if env.pixel_max else None
-        self.compiled_reset = jax.jit(lambda seed: self._position(env.reset(jax.random.key(seed))))
-        self.compiled_position = jax.jit(self._position)
+        self.compiled_reset = jax.jit(
+            lambda seed: Position.of(env, env.reset(jax.random.key(seed)))
+        )
+        self.compiled_position = jax.jit(partial(Position.of, env))
         self.compiled_step = jax.jit(self._step)
-
-    def _position(self, state: Any) -> Position:
-        return Position(state, self.env.observe(state).astype(np.float32), self.env.legal(state))
 
     def _step(self, state: Any, action: Array, seed: Array, time: Array) -> tuple[Any, ...]:
         step = self.env.step(state, action, jax.random.fold_in(jax.random.key(seed), time))
-        return self._position(step.state), step.reward, step.discount
+        return Position.of(self.env, step.state), step.reward, step.discount
 
     def open(self, pictures: bool = False) -> "JaxEpisode":
         if pictures and not offers(self.env, "picture"):
@@ -98,7 +99,8 @@ class JaxEpisode:
         )
         self.position = self.position.then(action, position)
         truncated = self.time >= self.task.env.max_steps
-        outcome = Outcome(self.position, float(reward), float(discount), truncated)
+        reward = tuple(np.asarray(reward).tolist()) if np.ndim(reward) else float(reward)
+        outcome = Outcome(self.position, reward, float(discount), truncated)
         if not outcome.over:
             self._require_an_action()
         return outcome
@@ -111,7 +113,8 @@ class JaxEpisode:
         return self.task.env.picture(self.position.state)
 
     def text(self) -> str:
-        return self.task.env.render(self.position.state)
+        env = self.task.env
+        return (env.render_view if env.hidden_information else env.render)(self.position.state)
 
     def close(self) -> None:
         """A simulator holds nothing to release."""

@@ -42,7 +42,7 @@ ENVIRONMENTS = {
     "atari:NAME": "An Atari game with the usual preprocessing, such as atari:Pong",
     "openspiel:NAME": "An OpenSpiel game, such as openspiel:breakthrough:rows=6,columns=6",
     "pettingzoo:NAME": "A classic PettingZoo game, such as pettingzoo:connect_four_v3",
-    "pgx:NAME": "A pgx game with perfect information, such as pgx:othello",
+    "pgx:NAME": "A pgx game, such as pgx:othello",
     "py:MODULE:FACTORY": "Your own muzero.Env, or Gymnasium or PettingZoo environment",
 }
 

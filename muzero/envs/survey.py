@@ -206,6 +206,8 @@ class Survey:
     @functools.cached_property
     def hides_state(self) -> bool | None:
         """None unless it is declared or found, or the observation gives the whole state back."""
+        if self.task.hidden_information:
+            return True
         if (declared := self._declared("hides_state")) is not None:
             return declared
         if (env := self.task.simulator) is not None and offers(env, "state_from"):
@@ -277,7 +279,7 @@ class Survey:
                 f"{name} has the wrapper {wrapper}, whose statistics are not stored with a run, so "
                 f"a loaded agent would see other numbers. Remove it, and set {key}=true"
             )
-        if self.hides_legality and not remembers:
+        if not (remembers or task.hidden_information) and self.hides_legality:
             is_openspiel = name.startswith("openspiel:")
             remedy = "Add the option show_legal=true" if is_openspiel else "Observe the mask too"
             yield (
@@ -289,7 +291,7 @@ class Survey:
 
     def against_planning(self) -> Iterator[str]:
         """Why a planner on the simulator would be an oracle."""
-        if self.hides_state:
+        if self.hides_state and not self.task.hidden_information:
             yield (
                 f"{self.task.name} has state that its observation does not show, such as a deck "
                 "shuffled at reset. A planner on the simulator reads that state, so its score may "

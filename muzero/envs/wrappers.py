@@ -15,6 +15,7 @@ class Wrapper(Env):
         self._wrapped, self.num_actions, self.action_space = env, env.num_actions, env.action_space
         self.num_players, self.max_steps = env.num_players, env.max_steps
         self.deterministic, self.best_return = env.deterministic, env.best_return
+        self.general_sum, self.hidden_information = env.general_sum, env.hidden_information
 
     @abstractmethod
     def after(self, state: Any, action: Array, inner: Step) -> Step:
@@ -35,6 +36,12 @@ class Wrapper(Env):
 
     def legal(self, state: Any) -> Array:
         return self._wrapped.legal(state.inner)
+
+    def mover(self, state: Any) -> Array:
+        return self._wrapped.mover(state.inner)
+
+    def view(self, state: Any, seat: Array) -> Array:
+        return self._wrapped.view(state.inner, seat)
 
 
 class Timed(NamedTuple):

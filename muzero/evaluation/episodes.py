@@ -1,7 +1,6 @@
 """Planners playing: alone, in a match, and in a round robin."""
 
 import itertools
-import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -12,7 +11,6 @@ import numpy as np
 
 from muzero.core.errors import UserError
 from muzero.core.progress import progress_bar
-from muzero.core.turns import for_seat, next_seat
 from muzero.core.types import Episode, Outcome, Position, Task
 from muzero.planners.base import Decision, Planner, RandomPlanner
 
@@ -23,8 +21,9 @@ GAME_OPENING = 2
 
 
 def usual_opening(task: Task) -> int:
-    """No opening for one player, or in a game that it might use up."""
-    return GAME_OPENING * (task.num_players == 2 and task.max_steps > 4 * GAME_OPENING)
+    """None for one player, for players who draw their moves, or in a very short game."""
+    may_repeat = task.num_players > 1 and not task.hidden_information
+    return GAME_OPENING * (may_repeat and task.max_steps > 4 * GAME_OPENING)
 
 
 @dataclass
@@ -34,6 +33,7 @@ class Player:
     name: str
     planner: Planner
     returns: list[float] = field(default_factory=list)
+    margins: list[float] = field(default_factory=list)  # over the mean of the other seats
     seconds: float = 0.0
     moves: int = 0
     nodes: int = 0
@@ -58,7 +58,7 @@ class Player:
         return {"nodes_per_move": self.nodes / moves, "ms_per_move": 1000 * self.seconds / moves}
 
     def record(self) -> dict[str, int]:
-        signs = np.sign(self.returns)
+        signs = np.sign(self.margins)
         return {
             name: int((signs == sign).sum())
             for name, sign in (("wins", 1), ("draws", 0), ("losses", -1))
@@ -72,13 +72,14 @@ def derived_seed(*parts: int) -> int:
 def random_opening(
     episode: Episode, chooser: RandomPlanner, seed: int, moves: int
 ) -> tuple[Position, int]:
-    """Start an episode with random moves. Gives the position, and 1 if the turn has passed."""
+    """Start an episode with random moves. Gives the position, and the seat to move."""
     chooser.reset(seed)
     for _ in range(100):
-        position, seat = episode.reset(seed), 0
+        position = episode.reset(seed)
+        seat = 0 if position.mover is None else int(position.mover)
         for _ in range(moves):
             outcome = episode.step(chooser.plan(position).action)
-            position, seat = outcome.position, next_seat(seat, outcome.discount)
+            position, seat = outcome.position, outcome.next_seat(seat)
             if outcome.over:
                 break
         else:
@@ -93,27 +94,30 @@ def play_episode(
     opening: int = 0,
     watch: Callable[[Episode], Any] = lambda _: None,
     turns: list[Turn] | None = None,
-) -> float:
-    """Play to the end, add each player's return to its list, and give the first seat's."""
+) -> np.ndarray:
+    """Play to the end, and give each seat's return. A player notes the mean over its seats."""
     task = seats[0].planner.task
     position, seat = random_opening(episode, RandomPlanner(task), seed, opening)
     for number, player in enumerate(seats):
         player.prepare(position, derived_seed(seed, number + 1))
-    total = 0.0
+    total = np.zeros(task.num_players)
     watch(episode)
     while True:
         outcome = episode.step(action := seats[seat].plan(position).action)
         watch(episode)
         if turns is not None:
             turns.append((position, action, outcome))
-        if not math.isfinite(outcome.reward):
+        if not np.isfinite(outcome.reward).all():
             raise UserError(f"{task.name} returned a NaN or infinite reward")
-        total += for_seat(outcome.reward, seat)
+        total += outcome.rewards(seat, len(total))
         if outcome.over:
             break
-        position, seat = outcome.position, next_seat(seat, outcome.discount)
-    for seat, player in enumerate(seats):
-        player.returns.append(for_seat(total, 0, seat))
+        position, seat = outcome.position, outcome.next_seat(seat)
+    for player in {id(player): player for player in seats}.values():
+        own = np.array([x is player for x in seats])
+        player.returns.append(float(total[own].mean()))
+        if not own.all():
+            player.margins.append(player.returns[-1] - float(total[~own].mean()))
     return total
 
 
@@ -127,7 +131,7 @@ def play_episodes(
     frames: list[np.ndarray] | None = None,
     shown: bool = True,
 ) -> None:
-    """With `seat="both"` each opening is played from both sides.
+    """With `seat="both"` each opening is played from every seat. The opponent has the others.
 
     `frames` gets the first episode. `shown` is for the progress bar.
     """
@@ -135,13 +139,12 @@ def play_episodes(
         closing(player.planner.task.open(pictures=frames is not None)) as episode,
         progress_bar(player.name, episodes, shown) as bar,
     ):
-        total = 0.0
+        total, players = 0.0, player.planner.task.num_players
         for i in range(episodes):
             seats, start = [player], i
             if opponent:
-                second = i % 2 if seat == "both" else seat == "second"
-                seats = [opponent, player] if second else [player, opponent]
-                start = i // 2 if seat == "both" else i
+                start, own = divmod(i, players) if seat == "both" else (i, seat == "second")
+                seats = [player if place == own else opponent for place in range(players)]
 
             def watch(episode: Episode, filming: bool = i == 0) -> None:
                 if frames is not None and filming:
@@ -159,18 +162,23 @@ def round_robin(
     opening: int,
     tell: Callable[[str], None] = lambda _: None,
 ) -> np.ndarray:
-    """[openings, P, P] The points that each player took off each, from both seats of every opening.
+    """[openings, P, P] The points that each player took off each, out of 2 for an opening.
 
+    Each plays it from every seat, with the other in the rest, and wins with more than their mean.
     A pair's games do not depend on who else takes part.
     """
-    points = np.zeros((-(-games // 2), len(players), len(players)))
+    seats = players[0].planner.task.num_players
+    # With two seats, one player's games from both are the other's too.
+    sides = 1 + (seats > 2)
+    points = np.zeros((-(-games // (sides * seats)), len(players), len(players)))
     pairs = list(itertools.combinations(range(len(players)), 2))
     with progress_bar("matches", len(pairs)) as bar:
         for done, (a, b) in enumerate(pairs):
             bar(done)
-            play_episodes(players[a], players[b], 2 * len(points), seed, opening)
-            signs = np.sign(players[a].returns[-2 * len(points) :])
-            points[:, a, b] = (signs + 1).reshape(-1, 2).sum(1) / 2
+            for alone, rest in ((a, b), (b, a))[:sides]:
+                play_episodes(players[alone], players[rest], seats * len(points), seed, opening)
+                signs = np.sign(players[a].margins[-seats * len(points) :])
+                points[:, a, b] += (signs + 1).reshape(-1, seats).mean(1) / sides
             points[:, b, a] = 2 - points[:, a, b]
             score = f"{points[:, a, b].sum():g} to {points[:, b, a].sum():g}"
             tell(f"{players[a].name} against {players[b].name}: {score}")

@@ -12,6 +12,7 @@ from muzero.core.progress import progress_bar
 from muzero.core.types import Position, Task, count_outcomes
 from muzero.envs.host.cloned import ClonedEnv
 from muzero.envs.jax_task import JaxTask
+from muzero.envs.simulators import require_zero_sum
 from muzero.evaluation.chance_judge import ChanceJudge
 from muzero.evaluation.episodes import derived_seed
 from muzero.evaluation.positions import Case, Notation
@@ -146,6 +147,7 @@ class Judge:
 
 
 def make_judge(task: Task) -> Judge | ChanceJudge:
+    require_zero_sum(task, "counting mistakes")
     return ChanceJudge(task) if task.simulator and count_outcomes(task.simulator) else Judge(task)
 
 

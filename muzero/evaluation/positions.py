@@ -10,7 +10,6 @@ import numpy as np
 
 from muzero.core.errors import UserError, about
 from muzero.core.files import read_text
-from muzero.core.turns import next_seat
 from muzero.core.types import Position, Task
 from muzero.envs.builtin.connect_four import ConnectFour
 
@@ -65,7 +64,7 @@ class Notation:
         """The actions, and the position that they lead to, or None if the game is over."""
         actions: list[int] = []
         position: Position | None = self.episode.reset(seed)
-        self.seat = 0
+        self.seat = 0 if position is None or position.mover is None else int(position.mover)
         for number, word in enumerate(self.words(text), 1):
             if position is None:
                 raise UserError(f"move {number}, {word[:40]!r}, comes after the end of the game")
@@ -75,7 +74,7 @@ class Notation:
                 raise UserError(f"{error} (move {number})") from None
             outcome = self.episode.step(actions[-1])
             position = None if outcome.over else outcome.position
-            self.seat = next_seat(self.seat, outcome.discount)
+            self.seat = outcome.next_seat(self.seat)
         return actions, position
 
     def case(self, text: str, seed: int = 0) -> Case:

@@ -2,8 +2,11 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
+from muzero.core import turns
 from muzero.core.errors import UserError
-from muzero.core.types import Position, Task
+from muzero.core.types import Episode, Position, Task
 from muzero.evaluation.episodes import Player, play_episode
 from muzero.evaluation.positions import Notation
 from muzero.planners.base import Decision, Planner
@@ -46,43 +49,46 @@ def play_in_terminal(
     tell: Callable[[str], None],
 ) -> float | None:
     """The person's result, or None if they quit."""
+    task, own = planner.task, int(not first)
+    is_alone, is_hidden = task.num_players == 1, task.hidden_information
 
     class Announcing(Player):
         def plan(self, position: Position) -> Decision:
             decision = super().plan(position)
-            tell(f"The planner plays {planner.task.action_name(decision.action)}.")
+            # With hidden information the move may be a secret. If not, the next view shows it.
+            move = "moves" if is_hidden else f"plays {task.action_name(decision.action)}"
+            tell(f"The planner {move}.")
             return decision
 
     class Advised(Player):
         def plan(self, position: Position) -> Decision:
-            tell(
-                f"The planner would play {planner.task.action_name(planner.plan(position).action)}."
-            )
+            tell(f"The planner would play {task.action_name(planner.plan(position).action)}.")
             return super().plan(position)
 
-    is_alone = planner.task.num_players == 1
-    person = (Advised if is_alone else Player)("you", _Person(planner.task, ask, tell))
-    seats = (
-        [person] if is_alone else [person, Announcing("planner", planner)][:: 1 if first else -1]
-    )
-    (episode := planner.task.open()).reset(seed)
+    def show(episode: Episode) -> None:
+        if not is_hidden or episode.position.mover == own:
+            tell(f"\n{episode.text()}\n")
+
+    person = (Advised if is_alone else Player)("you", _Person(task, ask, tell))
+    seats = [
+        person if i == own else Announcing("planner", planner) for i in range(task.num_players)
+    ]
+    (episode := task.open()).reset(seed)
     episode.text()  # A game that cannot be shown is refused before it begins.
-    tell(
-        planner.task.rules
-        if is_alone
-        else f"You move {'first' if first else 'second'}. {planner.task.rules}".rstrip()
+    place = (
+        f"You are player {own + 1}."
+        if turns.seats(task)
+        else f"You move {'first' if first else 'second'}."
     )
+    tell(task.rules if is_alone else f"{place} {task.rules}".rstrip())
     try:
-        play_episode(
-            episode,
-            seats,
-            seed,
-            watch=lambda e: tell(f"\n{e.text()}\n"),
-        )
+        result = float((returns := play_episode(episode, seats, seed, watch=show))[own])
     except _Quit:
         tell("\nGame abandoned.")
         return None
-    result = person.returns[0]
     verdict = "You win." if result > 0 else "You lose." if result < 0 else "A draw."
+    if turns.seats(task):
+        others = ", ".join(f"{x:,g}" for x in np.delete(returns, own))
+        verdict = f"Your score is {result:,g}, against {others}."
     tell(f"Your score is {result:,g}." if is_alone else verdict)
     return result

@@ -50,6 +50,24 @@ class Heads(nn.Module):
         return self.legality_head(features)
 
 
+class BySeat(Heads):
+    """A value and a reward for each of P players: logits [B, P, bins]. `discount` has P + 1 logits:
+    for passing the turn on by 0 to P − 1 seats, and for the end.
+    """
+
+    players: int = 2
+
+    def setup(self) -> None:
+        head = partial(nn.DenseGeneral, kernel_init=nn.initializers.zeros)
+        self.policy_head, self.legality_head = head(self.policy_size), head(self.policy_size)
+        self.value_head, self.reward_head = (head((self.players, self.bins)) for _ in range(2))
+        self.discount_head = head(self.players + 1)
+
+    @nn.nowrap
+    def combine(self, values: Array) -> Array:
+        return values
+
+
 class Ensemble(Heads):
     """N values, each from a hidden layer of its own. They count as mean − pessimism · spread."""
 
@@ -70,4 +88,5 @@ class Ensemble(Heads):
 
     @nn.nowrap
     def combine(self, values: Array) -> Array:
-        return values.mean(-1) - self.pessimism * values.std(-1)
+        # The members start out equal, where the root has no slope.
+        return values.mean(-1) - self.pessimism * jnp.sqrt(values.var(-1) + 1e-20)

@@ -219,7 +219,7 @@ class Network:
         return state._replace(bonus=jnp.zeros_like(state.bonus)), reward
 
     def value_of(self, weights: Weights, logits: Array) -> Array:
-        """[B] The number that `predict`'s value logits stand for."""
+        """[B], or by seat [B, P]: the number that `predict`'s value logits stand for."""
         if logits.ndim == 2:
             return self.support_of(weights).decode(logits)
         return self.heads.combine(self.members(weights, logits))

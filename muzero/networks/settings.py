@@ -188,7 +188,7 @@ class GameSettings(Settings):
 
 class TurnSettings(Settings):
     part = Part(
-        "games that both players see alike",
+        "games that all players see alike",
         "such a PettingZoo game",
         lambda c: c.may(lambda t: getattr(t, "shows_turn", False)),
     )
@@ -199,9 +199,9 @@ class TurnSettings(Settings):
 
 class OnePlayerSettings(Settings):
     part = Part(
-        "tasks for one player",
-        "one, since `act` is not told an opponent's moves",
-        lambda c: c.may(lambda t: t.num_players == 1),
+        "a history of one's own moves",
+        "one player or hidden information, since `act` is not told an opponent's moves",
+        lambda c: c.may(lambda t: t.num_players == 1 or t.hidden_information),
     )
 
     history_actions: bool = False

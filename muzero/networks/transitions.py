@@ -152,6 +152,22 @@ class LearnedDiscount(_Wrapper):
 
 
 @dataclass(frozen=True)
+class LearnedTurns(LearnedDiscount):
+    """By seat. Search passes the turn to the likeliest player."""
+
+    players: int
+
+    def start(self, state: State, batch: int) -> State:
+        return state._replace(step={"discount": jnp.zeros((batch, self.players + 1))})
+
+    def edge(self, edge: Edge, state: State, support: Support) -> Edge:
+        odds = jax.nn.softmax(state.step["discount"])
+        ends, passes = odds[:, -1] > SURE, odds[:, :-1].argmax(-1).astype(jnp.int32)
+        discount = jnp.where(ends, 0, jnp.abs(edge.discount) * (1 - odds[:, -1]))
+        return edge._replace(discount=discount, terminal=ends, passes=passes)
+
+
+@dataclass(frozen=True)
 class SummedRewards(_Wrapper):
     """EfficientZero's value prefix: the reward head gives the sum of the last few rewards."""
 

@@ -23,6 +23,7 @@ from muzero.planners.lasting import LastingSearch
 from muzero.planners.observer import Observer
 from muzero.planners.packed import Packed
 from muzero.planners.policy import SearchPolicy, require_tree_memory
+from muzero.planners.worlds import Worlds
 from muzero.search.tree import Tree
 
 _NODES_PER_BATCH = 65_536
@@ -86,7 +87,8 @@ def _stacked(items: Sequence[Any]) -> Any:
 
 
 class Agent(Planner):
-    """What `muzero.load` returns. It plays its best move, with no exploration noise.
+    """What `muzero.load` returns. It plays its best move, with no exploration noise. With hidden
+    information it draws its move, since a player who never varies can be read.
 
     Observations and actions are as the environment itself has them, one at a time or in a batch.
     """
@@ -102,7 +104,8 @@ class Agent(Planner):
         """`env` is the simulator to plan on, where `task` has none of its own."""
         super().__init__(task)
         self._weights = jax.device_put(weights)
-        self.sees_state = policy.dynamics.simulator is not None
+        self._mixes = isinstance(policy.planner, Worlds)
+        self.sees_state = policy.dynamics.simulator is not None and not self._mixes
         self.env = policy.copies if isinstance(policy.copies, CopiedEnv) else task.simulator or env
         self._observer = Observer(task, policy.history, self.env)
         self._use(policy)
@@ -135,7 +138,7 @@ class Agent(Planner):
             s.planner == "astar" or s.rule == "none" or (s.planner, s.rule) == ("mcts", "gumbel")
         )
         draws = s.samples or s.rollout_weight or not self.weights or self.policy.network.chance
-        return is_plain and not (draws or self._lasting or self.policy.remembers)
+        return is_plain and not (draws or self._mixes or self._lasting or self.policy.remembers)
 
     def reset(self, seed: int = 0, *, ended: Any = None) -> None:
         """Forget the last episode, or in a batch those where `ended` [B] is true."""
@@ -230,16 +233,22 @@ class Agent(Planner):
             self._plans([position], seconds=-1)
 
     def choose(self, positions: Sequence[Position], seed: int) -> Iterator[int]:
-        """In batches, which is several times faster. The last is padded, to compile only once."""
         if self._lasting or not self.weights:
-            yield from super().choose(positions, seed)
-            return
+            return super().choose(positions, seed)
+        return (int(plan.action) for plan in self._in_batches(positions, seed))
+
+    def policies(self, positions: Sequence[Position], seed: int) -> Iterator[np.ndarray]:
+        if not self._mixes:
+            return super().policies(positions, seed)
+        return (plan.policy for plan in self._in_batches(positions, seed))
+
+    def _in_batches(self, positions: Sequence[Position], seed: int) -> Iterator[Plan]:
+        """Several times faster than singly. The last is padded, to compile only once."""
         self.reset(seed)
         size = int(np.clip(_NODES_PER_BATCH // self.policy.settings.simulations, 1, 64))
         for first in range(0, len(positions), size):
             batch = list(positions[first : first + size])
-            plans = self._plans(batch + batch[:1] * (size - len(batch)))
-            yield from (int(plan.action) for plan in plans[: len(batch)])
+            yield from self._plans(batch + batch[:1] * (size - len(batch)))[: len(batch)]
 
     def _read(self, observation: Any, action_mask: Any, env: Any) -> tuple[list[Position], bool]:
         if _is_traced((observation, action_mask)):

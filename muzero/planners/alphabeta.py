@@ -14,7 +14,7 @@ from muzero.core.errors import UserError, require_memory
 from muzero.core.kernel import using_cpu
 from muzero.core.progress import progress_bar
 from muzero.core.types import Position, Task, offers
-from muzero.envs.simulators import to_plan_on
+from muzero.envs.simulators import require_zero_sum, to_plan_on
 from muzero.planners.base import Branch, Decision, OnSimulatorSettings, Planner
 from muzero.planners.outline import Path, bound_text, outline_trace
 from muzero.search.exact.negamax import Job, Negamax, Visit
@@ -57,6 +57,7 @@ class AlphaBeta(Planner):
     @using_cpu()
     def __init__(self, task: Task, settings: MinimaxSettings) -> None:
         super().__init__(task)
+        require_zero_sum(task, "exact search")
         if task.simulator is None or not task.simulator.deterministic:
             raise UserError(
                 f"minimax and alphabeta need a deterministic JAX environment, and {task.name} is "

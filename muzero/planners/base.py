@@ -42,6 +42,8 @@ class Decision(NamedTuple):
             pairs = zip(plan.q, plan.proved, strict=True)
             moves["proved"] = [proof_text(q, players) if known else None for q, known in pairs]
             extra["exact"] = bool(plan.solved)
+        if plan.values is not None:
+            extra["values"] = plan.values.tolist()
         drawn, action = None, plan.action if plan.action.ndim else int(plan.action)
         if plan.candidates is not None:
             is_used = plan.policy + visits + moves.get("prior", 0) > 0
@@ -97,6 +99,11 @@ class Planner(ABC):
             self.reset(seed + number)
             yield self.plan(position).action
 
+    def policies(self, positions: Sequence[Position], seed: int) -> Iterator[np.ndarray]:
+        """[A] The chance of each move, in each position. By default it is asked for one move."""
+        for action in self.choose(positions, seed):
+            yield np.float32(np.arange(self.task.num_actions) == action)
+
     def compile(self, position: Position) -> None:
         """Pay for compilation now, so that no move is charged with it. Reset afterwards."""
         self.plan(position)
@@ -108,6 +115,9 @@ class Planner(ABC):
 
 class RandomPlanner(Planner):
     sees_state = False
+
+    def policies(self, positions: Sequence[Position], seed: int) -> Iterator[np.ndarray]:
+        return (x.legal / np.sum(x.legal) for x in positions)
 
     def plan(self, position: Position) -> Decision:
         action = self.task.actions.any_legal(np.random.default_rng(self.next_key()), position.legal)

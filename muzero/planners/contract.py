@@ -36,6 +36,8 @@ class Plan(NamedTuple):
     """[B] With `proved`: where the value is exact."""
     tree: Any = None
     """Tree search keeps its tree here."""
+    values: Any = None
+    """[B, P] Where each player has a value: the mover's, and then round the table."""
 
 
 class Rollouts(NamedTuple):

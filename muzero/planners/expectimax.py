@@ -7,7 +7,7 @@ from pydantic import Field
 
 from muzero.core.errors import UserError
 from muzero.core.types import Position, Task, count_outcomes
-from muzero.envs.simulators import to_plan_on
+from muzero.envs.simulators import require_zero_sum, to_plan_on
 from muzero.planners.base import Branch, Decision, OnSimulatorSettings, Planner
 from muzero.planners.outline import outline_expectation
 from muzero.search.exact.expectimax import Graph, TooManyStates
@@ -26,6 +26,7 @@ class ExpectimaxSettings(OnSimulatorSettings):
 class Expectimax(Planner):
     def __init__(self, task: Task, settings: ExpectimaxSettings) -> None:
         super().__init__(task)
+        require_zero_sum(task, "exact search")
         env = task.simulator
         if env is None or not (task.num_actions and (env.deterministic or count_outcomes(env))):
             raise UserError(

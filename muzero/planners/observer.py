@@ -115,17 +115,20 @@ class Observer:
         for position, env in zip(positions, envs, strict=True):
             if needs_turn:
                 position.observation[-1] = env.possible_agents.index(env.agent_selection)
-        return [x._replace(state=task.live(env)) for x, env in zip(positions, envs, strict=True)]
+        return [
+            x._replace(state=task.live(env), mover=task.mover(env))
+            for x, env in zip(positions, envs, strict=True)
+        ]
 
     def remember(self, positions: list[Position], actions: Sequence[Any]) -> None:
         self.last = list(map(self._after, positions, actions))
 
     def _after(self, position: Position, action: Any) -> tuple[Position, Any]:
-        if self.task.num_players == 1:
+        if self.task.num_players == 1 or self.task.hidden_information:
             return position, action
         # The opponent's turn is part of the history, and is never shown to the agent.
-        if self.env is None or isinstance(self.env, CopiedEnv):
-            raise UserError("act() cannot keep the history of a game that has no simulator")
+        if self.env is None or isinstance(self.env, CopiedEnv) or self.task.num_players > 2:
+            raise UserError("act() keeps a game's history only with a simulator and one opponent")
         move: np.ndarray = np.asarray(action, self.task.actions.dtype)
         between = _observe_after(self.env, self.state(position), move)
         return position.then(action, Position(None, between, None)), action

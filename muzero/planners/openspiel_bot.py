@@ -1,4 +1,7 @@
-"""OpenSpiel's own MCTS, in C++, as an opponent that owes nothing to this project's search."""
+"""OpenSpiel's own bots, in C++, as opponents that owe nothing to this project's search."""
+
+from abc import abstractmethod
+from typing import Any, cast
 
 import numpy as np
 from pydantic import Field
@@ -8,6 +11,7 @@ from muzero.core.settings import Settings
 from muzero.core.types import Position, Task
 from muzero.envs.adapters.openspiel import OpenSpielEnv
 from muzero.envs.host.cloned import ClonedEnv
+from muzero.envs.simulators import require_open, require_worlds
 from muzero.planners.base import Decision, Planner
 
 _MOST_MEGABYTES = 1000
@@ -24,25 +28,66 @@ class MctsBotSettings(Settings):
     """Carry proved results up the tree."""
 
 
-class MctsBot(Planner):
-    def __init__(self, task: Task, settings: MctsBotSettings) -> None:
+class IsmctsSettings(Settings):
+    simulations: int = Field(default=1000, ge=2, le=50_000_000)
+    """Simulations per move, each in a newly drawn world."""
+    c: float = Field(default=1.0, ge=0)
+    """The exploration constant, in half the range of the game's returns."""
+
+
+class _Bot(Planner):
+    def __init__(self, task: Task, settings: Any, name: str) -> None:
         super().__init__(task)
         if not isinstance(task.simulator, ClonedEnv):
-            raise UserError(f"mctsbot plays OpenSpiel's games, as openspiel:NAME, not {task.name}")
-        live = task.simulator.make()
-        if isinstance(live, OpenSpielEnv) and live.game.get_type().reward_model.name != "TERMINAL":
-            raise UserError(
-                f"mctsbot needs a game that pays only at its end, unlike {task.name}. Use uct"
-            )
+            raise UserError(f"{name} plays OpenSpiel's games, as openspiel:NAME, not {task.name}")
         self.env, self.settings = task.simulator, settings
+        self.game = cast(OpenSpielEnv, self.env.make()).game
+        if self.game.get_type().reward_model.name != "TERMINAL":
+            raise UserError(
+                f"{name} needs a game that pays only at its end, unlike {task.name}. Use uct"
+            )
+
+    @abstractmethod
+    def bot(self, pyspiel: Any, *seeds: int) -> Any: ...
 
     def plan(self, position: Position) -> Decision:
-        pyspiel, s = require_extra("pyspiel", "openspiel"), self.settings
-        live = self.env.live(position.state.record)
-        assert isinstance(live, OpenSpielEnv)
         seeds = np.random.default_rng(self.next_key()).integers(2**31, size=2).tolist()
+        live = cast(OpenSpielEnv, self.env.live(position.state.record))
+        bot = self.bot(require_extra("pyspiel", "openspiel"), *seeds)
+        return Decision(bot.step(live.state), None, self.settings.simulations, {}, {})
+
+
+class MctsBot(_Bot):
+    def __init__(self, task: Task, settings: MctsBotSettings) -> None:
+        super().__init__(task, settings, "mctsbot")
+        require_open(task)
+
+    def bot(self, pyspiel: Any, *seeds: int) -> Any:
+        s = self.settings
         evaluator = pyspiel.RandomRolloutEvaluator(s.rollouts, seeds[0])
-        bot = pyspiel.MCTSBot(
-            live.game, evaluator, s.c, s.simulations, _MOST_MEGABYTES, s.solver, seeds[1], False
+        return pyspiel.MCTSBot(
+            self.game, evaluator, s.c, s.simulations, _MOST_MEGABYTES, s.solver, seeds[1], False
         )
-        return Decision(bot.step(live.state), None, s.simulations, {}, {})
+
+
+class Ismcts(_Bot):
+    """Information-set MCTS (Cowling et al., 2012)."""
+
+    sees_state = False
+
+    def __init__(self, task: Task, settings: IsmctsSettings) -> None:
+        super().__init__(task, settings, "ismcts")
+        require_worlds(task)
+
+    def bot(self, pyspiel: Any, *seeds: int) -> Any:
+        s, game = self.settings, self.game
+        return pyspiel.ISMCTSBot(
+            seeds[0],
+            pyspiel.RandomRolloutEvaluator(1, seeds[1]),
+            s.c * (game.max_utility() - game.min_utility()) / 2,
+            s.simulations,
+            -1,  # no limit on the worlds
+            pyspiel.ISMCTSFinalPolicyType.MAX_VISIT_COUNT,
+            not game.get_type().provides_information_state_string,
+            True,  # the legal moves may differ between worlds
+        )

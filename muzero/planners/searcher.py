@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from muzero.core import turns
 from muzero.core.distributions import Distribution
 from muzero.core.types import Identity, Leaf, SearchModel
 from muzero.dynamics.sampled import DEFAULT_SAMPLES, Drawn, Sampling, in_slot
@@ -99,7 +100,15 @@ class Searcher:
     def as_plan(self, root: Leaf, found: loop.Result, tree: Tree | None) -> Plan:
         candidates = root.state.actions if isinstance(root.state, Drawn) else None
         move = (in_slot(root.state, found.action), found.weights, self.value(found), candidates)
-        return Plan(*move, found.visits, found.q, prior_of(root), found.proved, found.solved, tree)
+        plan = Plan(*move, found.visits, found.q, prior_of(root), found.proved, found.solved, tree)
+        if root.value.ndim == 1:
+            return plan
+        values = root.value if found.returns is None else self.values(found)
+        return plan._replace(value=values[:, 0], values=values)
+
+    def values(self, found: loop.Result) -> Array:
+        """[B, P] By seat: those to report."""
+        return found.averaged(found.returns)
 
     def value(self, found: loop.Result) -> Array:
         """[B] The value to report."""
@@ -128,7 +137,8 @@ class Searcher:
         s = self.settings
         if s.rule == "none":
             zeros = jnp.zeros_like(prior := prior_of(root))
-            return loop.Result(prior.argmax(-1), prior, root.value, zeros.astype(int), zeros), None
+            value = turns.movers(root.value)
+            return loop.Result(prior.argmax(-1), prior, value, zeros.astype(int), zeros), None
         if self.own_rule is not None and not isinstance(training, bool):
             # A user's rule is promised a plain bool.
             either = (partial(self.search, key, root, model, t, progress) for t in (True, False))

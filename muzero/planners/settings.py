@@ -6,11 +6,13 @@ from pydantic import Field
 
 from muzero.core.settings import AnyCase, Part, Settings, Share, is_users, part_name
 
+SEARCHING = Part("learning by search", "a model other than 'worlds'", lambda c: not c.in_worlds)
+
 
 def plans_by(c: Any, planner: str) -> bool:
     """In play or in training. A planner of your own may read the keys of any other."""
     chosen = (c.search.planner, c.collect.planner)
-    return planner in chosen or any(map(is_users, chosen))
+    return not c.in_worlds and (planner in chosen or any(map(is_users, chosen)))
 
 
 def selects_by(c: Any, rule: str) -> bool:
@@ -151,7 +153,7 @@ class AStarSettings(Settings):
 
 
 class SimulatorSettings(Settings):
-    part = Part("search on the simulator", "model = 'simulator'", lambda c: not c.is_learned)
+    part = Part("search on the simulator", "model = 'simulator'", lambda c: c.model == "simulator")
 
     rollout_weight: Share = 0.0
     """λ: a leaf is worth (1 − λ) · value + λ · a rollout by the policy."""
@@ -177,7 +179,24 @@ class PriorSettings(Settings):
     """Which policy gives the priors and plays the rollouts."""
 
 
+class WorldSettings(Settings):
+    part = Part("play with hidden information", "model = 'worlds'", lambda c: c.in_worlds)
+
+    rollouts: int = Field(default=0, ge=0, le=16_384)
+    """Games played on, for each move, in worlds that fit what the player knows. With 0 the policy
+    plays alone."""
+    step: float = Field(default=10.0, gt=0)
+    """A move's logit grows by this for each standard deviation of the returns that it gains."""
+
+
 class _AnyPlanner(Settings):
+    max_depth: int = Field(default=0, ge=0, le=1_000_000)
+    """Deepest node below the root; 0 for no limit."""
+
+
+class PlannerSettings(Settings):
+    part = SEARCHING
+
     planner: Annotated[str, part_name("mcts", "mppi", "astar")] = "mcts"
     """What chooses the moves: `mcts`, `mppi`, `astar`, or your own as `py:MODULE:FACTORY`."""
     rule: Annotated[str, part_name("gumbel", "puct", "none")] = "gumbel"
@@ -185,8 +204,6 @@ class _AnyPlanner(Settings):
     policy network alone, and can be trained with only on `data`."""
     simulations: int = Field(default=8, ge=1, le=1_000_000)
     """Simulations per move. For any planner, one simulation is one call of the model."""
-    max_depth: int = Field(default=0, ge=0, le=1_000_000)
-    """Deepest node below the root; 0 for no limit."""
     prior_temperature: float = Field(default=1.0, gt=0)
     """The policy's logits are divided by this inside the search."""
     samples: int = Field(default=0, ge=0, le=1024)
@@ -194,6 +211,7 @@ class _AnyPlanner(Settings):
 
 
 class SearchSettings(
+    WorldSettings,
     PriorSettings,
     SwapSettings,
     SimulatorSettings,
@@ -207,5 +225,6 @@ class SearchSettings(
     NativeSettings,
     TreeSettings,
     _AnyPlanner,
+    PlannerSettings,
 ):
     pass

@@ -8,13 +8,14 @@ import jax.numpy as jnp
 from jax import Array
 from pydantic import Field
 
+from muzero.core import turns
 from muzero.core.distributions import distribution_for
 from muzero.core.errors import UserError
 from muzero.core.types import Env, Leaf, Task, count_outcomes
 from muzero.dynamics.plain import RolloutDynamics
 from muzero.envs.host.cloned import ClonedEnv, Playouts
 from muzero.envs.host.copied import CopiedEnv
-from muzero.envs.simulators import to_plan_on
+from muzero.envs.simulators import require_zero_sum, to_plan_on
 from muzero.planners.agent import Agent
 from muzero.planners.base import OnSimulatorSettings
 from muzero.planners.contract import Plan
@@ -81,11 +82,16 @@ class _RootParallel(Searcher):
             root, visits = jax.tree.map(lambda x: x[:1], root), found.visits.sum(0, keepdims=True)
             q = (found.visits * found.q).sum(0) / jnp.maximum(visits, 1)
             action = most_visited(visits, q, root.legal)[None]
-            found = Result(action, visits / visits.sum(), found.value, visits, q)
+            shares = (found.visits / jnp.maximum(visits, 1))[..., None]
+            each = jax.tree.map(lambda x: (shares * x).sum(0, keepdims=True), found.returns)
+            found = Result(action, visits / visits.sum(), found.value, visits, q, returns=each)
         return super().as_plan(root, found, tree)
 
     def value(self, found: Result) -> Array:
         return found.q[0, found.action]
+
+    def values(self, found: Result) -> Array:
+        return found.returns[0, found.action]
 
 
 def _policy(task: Task, env: Env, s: UctSettings) -> SearchPolicy:
@@ -98,9 +104,12 @@ def _policy(task: Task, env: Env, s: UctSettings) -> SearchPolicy:
         raise UserError("graph cannot go with solver, leaves or expand_after")
     if s.solver and s.trees > 1:
         raise UserError("the solver works in one tree, so it cannot go with trees")
+    if s.solver or s.graph:
+        require_zero_sum(task, "the solver" if s.solver else "graph search")
     if s.solver:
         note_if_unbounded(task.name, env.best_return)
     is_simple = s.rollouts == s.discount == 1 and s.horizon is None and env.deterministic
+    is_simple &= not turns.seats(env)
     playouts = Playouts(env) if is_simple and isinstance(env, ClonedEnv) else None
     dynamics = RolloutDynamics(env, s.discount, s.rollouts, s.horizon, playouts)
     settings = SearchSettings.model_construct(

@@ -8,6 +8,7 @@ import numpy as np
 
 from muzero.config.schema import MonitorSettings
 from muzero.core.errors import SettingError, about
+from muzero.core.turns import seats
 from muzero.core.types import offers
 from muzero.envs.datasets import PREFIX
 from muzero.evaluation.episodes import Player, play_episodes, usual_opening
@@ -30,10 +31,10 @@ class Monitor:
         self.folder: RunFolder | None = None  # that gets the snapshots
         self.best = -math.inf  # of the evaluations so far
         self.snapshots = bool(self.times and settings.snapshots)
-        env, is_game = self.task.simulator, self.times and self.task.num_players == 2
+        env, is_game = self.task.simulator, self.times and self.task.num_players > 1
         self.episodes = self.times and not is_game and settings.episodes
         self.games = is_game and settings.games
-        is_solvable = is_game and env and env.deterministic and env.num_actions
+        is_solvable = is_game and env and env.deterministic and env.num_actions and not seats(env)
         self.positions = settings.positions if is_solvable else 0
         if self.times and self.task.name.startswith(PREFIX):
             raise SettingError("monitor.times", "monitor.times needs an env to evaluate in")
@@ -61,7 +62,7 @@ class Monitor:
         return found | {"eval_seconds": round(time.monotonic() - started, 3)}
 
     def measure(self, agent: Agent) -> dict[str, float]:
-        if self.task.num_players == 2:
+        if self.task.num_players > 1:
             return self._against_opponent(agent) | self._against_solver(agent)
         return {"eval_return": float(self.trainer.evaluate(agent.weights, self.episodes).mean())}
 
@@ -78,7 +79,7 @@ class Monitor:
             return {}
         player = Player("evaluation", agent)
         play_episodes(player, self.opponent, self.games, 0, usual_opening(self.task))
-        return {"score": float(np.mean(np.sign(player.returns) + 1) / 2)}
+        return {"score": float(np.mean(np.sign(player.margins) + 1) / 2)}
 
     def _against_solver(self, agent: Agent) -> dict[str, float]:
         if not self.positions:

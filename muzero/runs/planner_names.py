@@ -21,7 +21,7 @@ from muzero.planners.agent import Agent
 from muzero.planners.alphabeta import AlphaBeta, AlphaBetaSettings, MinimaxSettings
 from muzero.planners.base import Planner, RandomPlanner
 from muzero.planners.expectimax import Expectimax, ExpectimaxSettings
-from muzero.planners.openspiel_bot import MctsBot, MctsBotSettings
+from muzero.planners.openspiel_bot import Ismcts, IsmctsSettings, MctsBot, MctsBotSettings
 from muzero.planners.uct import Uct, UctSettings
 from muzero.planners.untrained import AStarSettings, MppiSettings, astar, mppi
 from muzero.runs import agents
@@ -38,6 +38,7 @@ PLANNERS: dict[str, tuple[type[Settings], str, Callable[[Task, Any], Planner]]] 
     "mppi": (MppiSettings, "Weighted random sequences of actions on the simulator", mppi),
     "astar": (AStarSettings, "Best-first search by the environment's heuristic", astar),
     "mctsbot": (MctsBotSettings, "OpenSpiel's own MCTSBot, on its games", MctsBot),
+    "ismcts": (IsmctsSettings, "OpenSpiel's own ISMCTSBot, for hidden information", Ismcts),
 }
 
 
@@ -133,7 +134,7 @@ def make_player(spec: PlannerSpec, task: Task) -> Player:
 
 
 def opponent_for(task: Task, spec: PlannerSpec | None) -> Player | None:
-    if task.num_players == 2:
+    if task.num_players > 1:
         return make_player(spec or "random", task)
     if spec:
         raise UserError(f"{task.name} has one player, so there is no place for an opponent")

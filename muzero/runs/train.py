@@ -142,7 +142,7 @@ class _Run:
         self.monitor = Monitor(config.monitor, trainer)
         self.monitor.folder = folder if self.writes else None
         task = trainer.task
-        symptoms = Symptoms(config.steps, task.num_actions > 1, task.num_players == 2)
+        symptoms = Symptoms(config.steps, task.num_actions > 1, task.num_players > 1)
         watching: list[Callback] = [symptoms, *callbacks] * self.writes
         self.callbacks: list[Callback] = [self.monitor, *watching]
 
@@ -246,7 +246,7 @@ class _Run:
             # Imported late, so that matplotlib does not delay the first iteration.
             from muzero.reports.plots import training_curves
 
-            is_game = self.trainer.task.num_players == 2
+            is_game = self.trainer.task.num_players > 1
             write_atomically(folder.curves, training_curves(rows, self.config.env, is_game))
             write_json(folder.summary, summary)
 

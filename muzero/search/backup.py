@@ -159,6 +159,32 @@ class _Lane(NamedTuple):
         return stats._replace(proved=write(stats.proved, is_proved, *edge))
 
 
+class _LaneBySeat(_Lane):
+    """max^n (Luckhardt and Irani, 1986): each player's return goes up, G ← r + γ · G, and whoever
+    moves at a node chooses by their own. Q is the mean of the returns, under chance too.
+    """
+
+    def back_up(self, stats: Statistics, leaf: Array, value: Array) -> _Step:
+        def to_parent(carried: tuple[_Step, Array]) -> tuple[_Step, Array]:
+            (at, gains), tree, into = carried, self.tree, self.tree.edge
+            reward, discount, passes, parent, action = (
+                read(x, at.node, self.lane)
+                for x in (into.reward, into.discount, into.passes, tree.parent, tree.action)
+            )
+            gains = turns.backed_up(reward, discount, turns.rotated(gains, passes))
+            stats, edge = at.stats, (parent, self.lane, action)
+            visits = write(stats.child_visits, read(stats.child_visits, *edge) + 1, *edge)
+            before = read(stats.returns, *edge)
+            returns = write(stats.returns, before + (gains - before) / read(visits, *edge), *edge)
+            q = read(returns, *edge, 0)
+            stats = stats._replace(child_visits=visits, returns=returns, q=write(stats.q, q, *edge))
+            stats, seen = _without_virtual_loss(stats, edge), at.q_range.including(q, q)
+            return self.update_node(stats, parent, gains[0], seen, False), gains
+
+        bottom = self.update_node(self.linked(stats, leaf), leaf, value[0], Range.empty(()), True)
+        return lax.while_loop(lambda at: at[0].node > ROOT, to_parent, (bottom, value))[0]
+
+
 def _without_virtual_loss(stats: Statistics, edge: tuple[Array, ...]) -> Statistics:
     if stats.pending is None:
         return stats
@@ -169,12 +195,13 @@ def back_up(
     tree: Tree, leaf_index: Array, leaf_value: Array, backup: Backup, best_return: float | None
 ) -> Tree:
     """Back up each of the leaves [leaves, B], and note the range of the returns and of Q."""
+    kind = _Lane if tree.stats.returns is None else _LaneBySeat
 
     def in_lane(
         stats: Statistics, rest: Tree, lane: Array, leaves: Array, values: Array
     ) -> tuple[Statistics, Any]:
         def one(stats: Statistics, leaf: tuple[Array, Array]) -> tuple[Statistics, Any]:
-            top = _Lane(rest.without_lane_axes(), lane, backup, best_return).back_up(stats, *leaf)
+            top = kind(rest.without_lane_axes(), lane, backup, best_return).back_up(stats, *leaf)
             return top.stats, (top.gain, top.q_range)
 
         if len(leaves) == 1:
@@ -188,7 +215,7 @@ def back_up(
         leaf=tree.leaf._replace(state=None),
     ).with_lane_axes()
     stats, (gains, seen) = update_lanes(
-        in_lane, tree.stats, rest, leaf_index.T, leaf_value.T, holds="the backup"
+        in_lane, tree.stats, rest, leaf_index.T, leaf_value.swapaxes(0, 1), holds="the backup"
     )
     return tree._replace(
         stats=stats, returns=tree.returns.including(*gains), q_range=tree.q_range.including(*seen)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from muzero.core import turns
 from muzero.core.chance import ChanceModel, pick
 from muzero.core.kernel import fused, map_lanes, read
 from muzero.core.types import Leaf, SearchModel
@@ -38,12 +39,16 @@ class Result(NamedTuple):
     q: Array  # [B, A]
     proved: Any = None  # [B, A] with the solver: where Q is exact
     solved: Any = None  # [B] and where the value is
+    returns: Any = None  # [B, A, P] by seat: Q for each player
 
     @property
     def policy_value(self) -> Array:
         """[B] Q averaged by the improved policy. `value` includes the bad moves that were tried."""
-        share = jnp.where(self.visits > 0, self.weights + 1e-12, 0)
-        return (share * self.q).sum(-1) / share.sum(-1)
+        return self.averaged(self.q)
+
+    def averaged(self, q: Array) -> Array:
+        share = turns.for_each(jnp.where(self.visits > 0, self.weights + 1e-12, 0), q)
+        return (share * q).sum(1) / share.sum(1)
 
 
 def search(
@@ -159,7 +164,8 @@ def grow(
             tree = tree._replace(outcomes=store_row(tree.outcomes, row, outcome))
         else:
             edge, leaf = model(read(keys, i), state, action)
-        leaf = leaf._replace(value=jnp.where(edge.terminal, 0, leaf.value).astype(float))
+        is_over = turns.for_each(edge.terminal, leaf.value)
+        leaf = leaf._replace(value=jnp.where(is_over, 0, leaf.value).astype(float))
         tree = store_leaf(tree, row, leaf)._replace(
             edge=store_row(tree.edge, row, edge),
             parent=store_row(tree.parent, row, parent),
@@ -168,7 +174,7 @@ def grow(
         if limits.identity:
             tree = graph.link(tree, row, child, limits.identity(leaf.state))
             return graph.back_up(tree, row, child, leaf.value, backup)
-        child, value = (x.reshape(limits.leaves, -1) for x in (child, leaf.value))
+        child, value = (x.reshape(limits.leaves, -1, *x.shape[1:]) for x in (child, leaf.value))
         return back_up(tree, child, value, backup, limits.best_return)
 
     def on_film(i: Array, tree: Tree) -> Tree:
@@ -191,5 +197,5 @@ def decide(tree: Tree, rule: Rule, noise: Any, limits: Limits = NO_LIMITS) -> Re
         return solver.respecting_proofs(root, *found, limits.best_return)
 
     lanes, stats = jnp.arange(tree.parent.shape[1], dtype=jnp.int32), tree.stats
-    at_root = (stats.value, stats.child_visits, stats.q, stats.proved, stats.solved)
+    at_root = (stats.value, stats.child_visits, stats.q, stats.proved, stats.solved, stats.returns)
     return Result(*jax.vmap(decide_lane)(lanes, noise), *jax.tree.map(lambda x: x[ROOT], at_root))

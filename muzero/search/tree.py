@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from muzero.core import turns
 from muzero.core.kernel import read, write
 from muzero.core.types import Edge, Leaf
 from muzero.search import rowwise
@@ -29,6 +30,7 @@ class Statistics(NamedTuple):
     proved: Any = None  # [N, B, A] with the solver: that Q is exact
     solved: Any = None  # [N, B] and that the value is
     pending: Any = None  # [N, B, A] with several leaves: walks that have yet to come back
+    returns: Any = None  # [N, B, A, P] by seat: the mean return of each player. `q` is the first
 
 
 class Range(NamedTuple):
@@ -137,7 +139,7 @@ class Node:
     @property
     def raw_value(self) -> Array:
         """[] The model's first estimate."""
-        return self._read(self.tree.leaf.value)
+        return turns.movers(self._read(self.tree.leaf.value), 0)
 
     @property
     def child_visits(self) -> Array:
@@ -220,18 +222,25 @@ def new_tree(root: Leaf, capacity: int) -> Tree:
     batch, actions = root.legal.shape
     nodes, edges = (capacity, batch), (capacity, batch, actions)
     prior = None if root.logits is None else jnp.zeros(edges)
+    values, players = jnp.zeros((capacity, *root.value.shape)), root.value.shape[1:]
     states = jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape), x.dtype), root.state)
     tree = Tree(
         stats=Statistics(
             visits=write(jnp.zeros(nodes, jnp.int32), jnp.ones(batch), ROOT),
-            value=write(jnp.zeros(nodes), root.value, ROOT),
+            value=write(jnp.zeros(nodes), turns.movers(root.value), ROOT),
             children=jnp.full(edges, NO_NODE, jnp.int32),
             child_visits=jnp.zeros(edges, jnp.int32),
             q=jnp.zeros(edges),
+            returns=jnp.zeros(edges + players) if players else None,
         ),
-        leaf=Leaf(states, prior, jnp.zeros(nodes), jnp.zeros(edges, bool)),
+        leaf=Leaf(states, prior, values, jnp.zeros(edges, bool)),
         prior=prior,
-        edge=Edge(jnp.zeros(nodes), jnp.zeros(nodes), jnp.zeros(nodes, bool)),
+        edge=Edge(
+            values,
+            jnp.zeros(nodes),
+            jnp.zeros(nodes, bool),
+            passes=jnp.zeros(nodes, jnp.int32) if players else None,
+        ),
         parent=jnp.full(nodes, NO_NODE, jnp.int32),
         action=jnp.full(nodes, NO_NODE, jnp.int32),
         returns=Range.empty((batch,)),

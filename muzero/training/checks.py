@@ -74,6 +74,7 @@ class Outcome(NamedTuple):
     is_finite: Any  # [] whether every observation is
     has_moves: Any
     is_binary: Any
+    passes: Any
 
 
 @jax.jit
@@ -81,7 +82,7 @@ def outcome_of(experience: Experience) -> Outcome:
     records, reached, _ = experience
     are_finite = jnp.isfinite(records.observation).all() & jnp.isfinite(reached).all()
     flags = (are_finite, records.legal.any(-1).all(), ((reached == 0) | (reached == 1)).all())
-    return Outcome(records.reward, records.discount, records.truncated, *flags)
+    return Outcome(records.reward, records.discount, records.truncated, *flags, records.passes)
 
 
 def experience(outcome: Outcome, task: Task, network: Network) -> None:
@@ -125,6 +126,7 @@ class ValueRange:
 
     def note(self, outcome: Outcome) -> None:
         rewards = np.sign(outcome.reward) if self.learner.targets.clip_rewards else outcome.reward
+        rewards = np.abs(rewards).max(2) if rewards.ndim == 3 else rewards
         onward = self.learner.gamma * outcome.discount * ~outcome.truncated
         for reward, discount in zip(rewards, onward, strict=True):
             self.sums += reward

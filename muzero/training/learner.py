@@ -157,7 +157,7 @@ class Learner:
         )
         seen, average = records.observation, self.devices.mean
         mean = average(seen.mean((0, 1)))
-        count = jnp.float32(records.reward.size * self.devices.count)
+        count = jnp.float32(records.discount.size * self.devices.count)
         moments = Moments(count, mean, average(((seen - mean) ** 2).mean((0, 1))))
         if self.frames > 1:
             records = records._replace(observation=seen[..., :1])
@@ -281,7 +281,8 @@ class Learner:
         if network.has_dynamics:
             # Imagined rewards can add up to more than any real return, which is no cause to warn.
             support = network.support_of(weights)
-            overestimated = spread(steps.explored & support.outside(searched)).any(0, keepdims=True)
+            explored = turns.for_each(steps.explored, searched)
+            overestimated = spread(explored & support.outside(searched)).any(0, keepdims=True)
             searched = jnp.clip(searched, *(x * support.limit * support.unit for x in (-1, 1)))
 
         values, horizon = searched, None
@@ -303,8 +304,8 @@ class Learner:
             spread(over_steps(network.embedding, weights, real)[1:rows]),
             unroll_targets(key, steps, value, network.actions, self.gamma),
             overestimated=overestimated,
-            draws=jax.random.bits(jax.random.fold_in(key, 1), value[1:].shape, jnp.uint32),
-            later_moves=later_moves(steps, discrete) if discrete else None,
+            draws=jax.random.bits(jax.random.fold_in(key, 1), value[1:].shape[:2], jnp.uint32),
+            later_moves=later_moves(steps, discrete) if discrete and value.ndim == 2 else None,
             sequences=sequences.of_steps(sample.carried, learned) if network.recall else None,
         )
 

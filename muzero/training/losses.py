@@ -87,10 +87,15 @@ class Reconstruction(nn.Module):
 
 
 def discount_loss(unroll: Unroll) -> Array:
-    """The cross-entropy over what comes next: the opponent's move, the end, or one's own move."""
-    wanted = jnp.sign(unroll.targets.discount)[..., None] == jnp.array(DISCOUNTS)
-    losses = optax.softmax_cross_entropy(unroll.extras["discount"], wanted.astype(float))
-    return unroll.mean(losses, unroll.targets.in_episode[:-1])
+    """The cross-entropy over what comes next: whose move, or the end."""
+    targets, logits = unroll.targets, unroll.extras["discount"]
+    if targets.passes is None:
+        wanted = jnp.sign(targets.discount)[..., None] == jnp.array(DISCOUNTS)
+    else:
+        players = logits.shape[-1] - 1
+        wanted = jax.nn.one_hot(jnp.where(targets.discount, targets.passes, players), players + 1)
+    losses = optax.softmax_cross_entropy(logits, wanted.astype(float))
+    return unroll.mean(losses, targets.in_episode[:-1])
 
 
 def legality_loss(unroll: Unroll) -> Array:

@@ -7,10 +7,14 @@ from pydantic import Field
 from muzero.core.settings import AnyCase, OneOrMore, Part, Settings, Share, part_name
 from muzero.core.types import offers
 from muzero.networks.settings import draws_by, layout_of, learns_memory
-from muzero.planners.settings import plans_by, selects_by
+from muzero.planners.settings import SEARCHING, plans_by, selects_by
 
 _LEARNED = Part("a learned model", "model = 'learned'", lambda c: c.is_learned)
-_SELF_PLAY = Part("self-play with search", "no alphago.enabled", lambda c: not c.alphago.enabled)
+_SELF_PLAY = Part(
+    "self-play with search",
+    "no alphago.enabled, and a model other than 'worlds'",
+    lambda c: not (c.alphago.enabled or c.in_worlds),
+)
 
 
 def _acts_by_search(c: Any) -> bool:
@@ -35,7 +39,11 @@ def _reads_values(c: Any) -> bool:
 
 
 class ExplorationSettings(Settings):
-    part = Part("the agent's own play", "no data or collect.source", lambda c: not c.is_offline)
+    part = Part(
+        "the agent's own play by search",
+        "no data or collect.source, and a model other than 'worlds'",
+        lambda c: not (c.is_offline or c.in_worlds),
+    )
 
     random_moves: Share = 0.0
     """Share of moves made at random. A value target stops at such a move."""
@@ -132,7 +140,7 @@ class ReanalyseSettings(Settings):
     part = Part(
         "targets from stored searches",
         "self-play with no targets.lookahead",
-        lambda c: _reads_values(c) and not c.alphago.enabled,
+        lambda c: _reads_values(c) and _SELF_PLAY.is_chosen(c),
     )
 
     reanalyse: float = Field(default=0.0, ge=0, le=1000)
@@ -154,6 +162,8 @@ class CorrectionSettings(Settings):
 
 
 class _AnyReplay(Settings):
+    part = SEARCHING
+
     capacity: int = Field(default=20_000, ge=1, le=10**12)
     """Most recent environment steps kept."""
     warmup: int = Field(default=500, ge=0)
@@ -267,6 +277,8 @@ class BonusSettings(Settings):
 
 
 class _AnyTargets(Settings):
+    part = SEARCHING
+
     maker: Annotated[str, part_name("")] = ""
     """What makes the value and policy targets, as `py:MODULE:FACTORY`. If empty, the stored search
     or `lookahead` does."""
@@ -367,7 +379,7 @@ class TargetNetworkSettings(Settings):
         "targets that a network makes",
         "model = 'learned', or targets.bootstrap = 'network'",
         lambda c: (
-            not c.alphago.enabled
+            _SELF_PLAY.is_chosen(c)
             and (c.is_learned or c.targets.bootstrap == "network" or c.targets.maker)
         ),
     )
@@ -390,7 +402,9 @@ class SymmetrySettings(Settings):
     part = Part(
         "symmetries",
         "a simulator that lists them",
-        lambda c: c.may(lambda t: t.simulator and offers(t.simulator, "symmetries")),
+        lambda c: (
+            not c.in_worlds and c.may(lambda t: t.simulator and offers(t.simulator, "symmetries"))
+        ),
     )
 
     symmetries: bool = False
@@ -434,6 +448,25 @@ class LearnSettings(
     _AnyLearning,
 ):
     pass
+
+
+class EquilibriumSettings(Settings):
+    part = Part("learning with hidden information", "model = 'worlds'", lambda c: c.in_worlds)
+
+    step: float = Field(default=0.4, gt=0)
+    """η, the step on the logits for each unit of Q. That unit is the mean size of a reward."""
+    final_step: float = Field(default=0.1, gt=0)
+    """η at the end of its geometric fall over the run."""
+    entropy: float = Field(default=0.04, gt=0)
+    """α, the pull towards the uniform policy."""
+    final_entropy: float = Field(default=0.008, gt=0)
+    """α at the end of its fall."""
+    magnet: float = Field(default=0.2, ge=0)
+    """β, the pull towards the policy of the averaged weights."""
+    average: float = Field(default=0.05, gt=0, le=1)
+    """The share of the run over which the weights are averaged."""
+    exploration: float = Field(default=0.3, gt=0, le=1)
+    """Share of the exploring player's moves that are random."""
 
 
 class PipelineSettings(Settings):

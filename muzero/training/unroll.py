@@ -33,6 +33,7 @@ class Targets(NamedTuple):
     discount: Any = None  # [K, B] signed, γ included
     action_value: Any = None  # [K, B] reward + discount · the next value
     legal: Any = None  # [K + 1, B, A]
+    passes: Any = None  # [K, B] by seat, where rewards and values end in an axis of players
 
 
 class Batch(NamedTuple):
@@ -46,6 +47,7 @@ class Batch(NamedTuple):
     draws: Any = None  # [K, B] uint32, random numbers
     later_moves: Any = None  # [2, B, A]
     sequences: Sequences | None = None  # with a learned memory: the B positions, as [T, S]
+    extras: Any = None  # further arrays by name, for the loss terms
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,8 @@ class Unroll:
         so the mean over devices equals the loss of the whole batch.
         """
         rows, batch = self.targets.in_episode.shape
+        if losses.ndim == self.targets.value.ndim == 3:  # By seat, the players count equally.
+            losses = losses.mean(-1)
         if losses.shape not in ((rows, batch), (rows - 1, batch)):
             raise ValueError(f"mean() takes [K + 1, B] or [K, B], not {list(losses.shape)}")
         losses = losses * (
@@ -172,7 +176,7 @@ def unroll(network: Network, weights: Weights, batch: Batch, discount: float) ->
     if not network.has_dynamics and targets.candidates is None:
         # The simulator masks illegal moves. A learned model has only its prior to avoid them by.
         policy = jnp.where(targets.legal[:1], policy, -1e9)
-    extras = {name: logits[1:] for name, logits in states.step.items()}
+    extras = {name: logits[1:] for name, logits in states.step.items()} | (batch.extras or {})
     if network.learns_legality:
         extras["legality"] = over_steps(network.legality, weights, states)
 

@@ -14,7 +14,7 @@ import numpy as np
 from muzero.core import turns
 from muzero.core.errors import UserError, require_extra, unknown
 from muzero.core.progress import say
-from muzero.envs.host.cloned import Cloneable, ClonedEnv, ListedClonedEnv
+from muzero.envs.host.cloned import REDEAL, Cloneable, ClonedEnv, ListedClonedEnv
 
 # Every node of a tree holds the moves so far, so room for chess's 17,695 would be dear.
 _LONGEST_GAME = 2000
@@ -50,24 +50,32 @@ class OpenSpielEnv(Cloneable):
     def moves(self) -> list[int]:
         return self.state.legal_actions()
 
+    def _observer(self, recalls: bool = False) -> Any:
+        """It fills an array of its own, which is ten times as fast as making a list."""
+        if get_ident() not in self.observers:
+            observation = importlib.import_module("open_spiel.python.observation")
+            kind = observation.INFO_STATE_OBS_TYPE if recalls else None
+            self.observers[get_ident()] = observation.make_observation(self.game, kind)
+        return self.observers[get_ident()]
+
+    def _turns(self, states: Sequence[Self]) -> np.ndarray:
+        return np.array([live.player for live in states])[:, None]
+
     def observe(self, states: Sequence[Self]) -> np.ndarray:
         """Planes go last. OpenSpiel seldom shows whose turn it is, so that is added."""
-        if get_ident() not in self.observers:
-            # It fills an array of its own, which is ten times as fast as making a list.
-            observation = importlib.import_module("open_spiel.python.observation")
-            self.observers[get_ident()] = observation.make_observation(self.game)
-        shape, observer = self.game.observation_tensor_shape(), self.observers[get_ident()]
-        size, turn = math.prod(shape), math.prod(shape[1:]) if len(shape) == 3 else 1
-        rows = np.empty((len(states), size + turn), np.float32)
+        shape, observer = self.game.observation_tensor_shape(), self._observer()
+        size, cells = math.prod(shape), math.prod(shape[1:]) if len(shape) == 3 else 1
+        shown = self._turns(states)
+        rows = np.empty((len(states), size + cells * shown.shape[1]), np.float32)
         for row, live in zip(rows[:, :size], states, strict=True):
             observer.set_from(live.state, live.player)
             row[:] = observer.tensor
-        rows[:, size:] = np.array([live.player for live in states])[:, None]
+        rows[:, size:] = shown.repeat(cells, 1)
         if self.shows_legal:
             masks = np.zeros((len(rows), self.game.num_distinct_actions()), np.float32)
             for mask, live in zip(masks, states, strict=True):
                 mask[live.moves()] = 1
-            return np.concatenate([rows[:, : size + 1], masks], 1)
+            return np.concatenate([rows[:, :size], shown, masks], 1)
         return (
             rows.reshape(len(rows), -1, *shape[1:]).transpose(0, 2, 3, 1)
             if len(shape) == 3
@@ -85,7 +93,7 @@ class OpenSpielEnv(Cloneable):
         self._sample_chance(seed)
         self.player = max(self.state.current_player(), 0)
 
-    def step(self, action: int, draw: int = 0) -> tuple[float, float]:
+    def step(self, action: int, draw: int = 0) -> tuple[float, ...]:
         state, mover = self.state, self.player
         before = 0.0 if self.pays_at_end else state.player_return(mover)
         state.apply_action(action)
@@ -111,12 +119,14 @@ class OpenSpielEnv(Cloneable):
         after = self.state.child(action)
         return dict(after.chance_outcomes()) if after.is_chance_node() else {0: 1.0}
 
-    def playout(self, seed: int) -> float:
+    def playout(self, seed: int) -> Any:
+        return self._random_returns(seed)[self.player]
+
+    def _random_returns(self, seed: int) -> np.ndarray:
         pyspiel, state = sys.modules["pyspiel"], self.state
         bot = pyspiel.make_uniform_random_bot
         bots = [bot(player, seed ^ (player + 1)) for player in range(self.game.num_players())]
-        returns = pyspiel.evaluate_bots(state.clone(), bots, seed)
-        return returns[self.player] - state.player_return(self.player)
+        return np.subtract(pyspiel.evaluate_bots(state.clone(), bots, seed), state.returns())
 
     def playouts(self, seed: int) -> Callable[[Self], float]:
         pyspiel = sys.modules["pyspiel"]
@@ -133,21 +143,87 @@ class OpenSpielEnv(Cloneable):
         player = state.current_player()
         return f"{player} {state} {state.observation_tensor(max(player, 0))}".encode()
 
+    def _shown(self) -> str:
+        return str(self.state)
+
     def text(self) -> str:
         moves = [f"{a}: {self.state.action_to_string(a)}" for a in self.state.legal_actions()]
-        return str(self.state).rstrip() + f"\nMoves, by number. {'; '.join(moves)}" * bool(moves)
+        return self._shown().rstrip() + f"\nMoves, by number. {'; '.join(moves)}" * bool(moves)
+
+
+class OpenSpielEnvBySeat(OpenSpielEnv):
+    __slots__ = ()
+    general_sum = True
+
+    def _turns(self, states: Sequence[Self]) -> np.ndarray:
+        return super()._turns(states) == np.arange(self.game.num_players())
+
+    def step(self, action: int, draw: int = 0) -> tuple[float, ...]:
+        state = self.state
+        before = None if self.pays_at_end else state.returns()
+        state.apply_action(action)
+        if (player := state.current_player()) == _CHANCE:
+            self._follow_chance(draw)
+            player = state.current_player()
+        self.player = self.player if player < 0 else player
+        rewards = state.returns() if before is None else np.subtract(state.returns(), before)
+        return *rewards, player >= 0
+
+    def playout(self, seed: int) -> Any:
+        return self._random_returns(seed)
+
+
+class HiddenOpenSpielEnv(OpenSpielEnvBySeat):
+    """A view is the information state, which forgets nothing, or else the observation."""
+
+    __slots__ = ()
+    hidden_information = True
+
+    def observe(self, states: Sequence[Self]) -> np.ndarray:
+        observer = self._observer(self.game.get_type().provides_information_state_tensor)
+        players, size = self.game.num_players(), observer.tensor.size
+        seats = (np.array([live.player for live in states])[:, None] + np.arange(players)) % players
+        views = np.empty((*seats.shape, size + players), np.float32)
+        views[..., size:] = seats[..., None] == np.arange(players)
+        rows = iter(views.reshape(seats.size, -1)[:, :size])
+        for live, table in zip(states, seats.tolist(), strict=True):
+            for seat in table:
+                observer.set_from(live.state, seat)
+                next(rows)[:] = observer.tensor
+        return views
+
+    def step(self, action: int, draw: int = 0) -> tuple[float, ...]:
+        if action != REDEAL:
+            return super().step(action, draw)
+        sampler = sys.modules["pyspiel"].UniformProbabilitySampler(draw >> 1, 0.0, 1.0)
+        self.state = self.state.resample_from_infostate(self.player, sampler)
+        return *[0.0] * self.game.num_players(), 1.0
+
+    def can_redeal(self) -> bool:
+        try:
+            self.clone().step(REDEAL)
+        except RuntimeError:
+            return False
+        return True
+
+    def identity(self) -> bytes:
+        return self.state.history_str().encode()
+
+    def _shown(self) -> str:
+        if self.game.get_type().provides_information_state_string:
+            return self.state.information_state_string(self.player)
+        return self.state.observation_string(self.player)
 
 
 def _obstacle(game: Any) -> str | None:
-    kind, players = game.get_type(), game.num_players()
+    kind = game.get_type()
+    recalls = kind.provides_information_state_tensor and game.num_players() > 1
+    recalls &= kind.information.name != "PERFECT_INFORMATION"
     checks = (
         (kind.dynamics.name == "MEAN_FIELD", "is a mean-field game, with a whole population"),
-        (kind.dynamics.name == "SIMULTANEOUS", "has simultaneous moves"),
-        (kind.information.name != "PERFECT_INFORMATION", "has hidden information"),
-        (players > 2, f"has {players} players; the limit is two"),
-        (players == 2 and kind.utility.name != "ZERO_SUM", "is not zero-sum"),
         (kind.chance_mode.name == "SAMPLED_STOCHASTIC", "keeps its random numbers in its state"),
-        (not kind.provides_observation_tensor, "has no observation tensor"),
+        (not game.num_distinct_actions(), "does not number its actions"),
+        (not (kind.provides_observation_tensor or recalls), "has no observation tensor"),
     )
     return next((reason for applies, reason in checks if applies), None)
 
@@ -199,16 +275,26 @@ def env_of_game(
     name = game.get_type().short_name
     if reason := _obstacle(game):
         raise UserError(f"openspiel:{name} {reason}, so these planners cannot play it")
+    if game.get_type().dynamics.name == "SIMULTANEOUS":
+        game = sys.modules["pyspiel"].convert_to_turn_based(game)
+    is_open, players = game.get_type().information.name == "PERFECT_INFORMATION", game.num_players()
+    kind = OpenSpielEnv
+    if players > 1 and not is_open:
+        kind = HiddenOpenSpielEnv
+    elif players > 2 or (players == 2 and game.get_type().utility.name != "ZERO_SUM"):
+        kind = OpenSpielEnvBySeat
     if limit is None and game.max_game_length() > _LONGEST_GAME:
         say(f"note: games of {name} are cut at {_LONGEST_GAME:,} moves. max_steps=N changes that")
     steps = limit or min(game.max_game_length(), _LONGEST_GAME)
     is_random, outcomes = game.get_type().chance_mode.name != "DETERMINISTIC", 0
-    if is_random and may_list and game.max_chance_outcomes() <= _MOST_LISTED:
+    if kind.hidden_information:
+        is_random = True  # as its redeals are
+    elif is_random and may_list and game.max_chance_outcomes() <= _MOST_LISTED:
         outcomes = game.max_chance_outcomes() * _chance_moves_once(game)
     make = partial(ListedClonedEnv, outcomes) if outcomes else ClonedEnv
-    live = partial(OpenSpielEnv, game, bool(outcomes), shows_legal)
-    env = make(live, game.num_distinct_actions(), game.num_players(), steps, not is_random)
+    live = partial(kind, game, bool(outcomes), shows_legal)
+    env = make(live, game.num_distinct_actions(), players, steps, not is_random)
     if game.get_type().reward_model.name == "TERMINAL":
-        env.best_return = game.max_utility()
-    env.rules, env.hides_state = "Type the number of a move.", False
+        env.best_return = max(game.max_utility(), -game.min_utility() * (players > 1))
+    env.rules, env.hides_state = "Type the number of a move.", not is_open
     return env

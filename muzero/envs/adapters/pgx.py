@@ -26,15 +26,12 @@ class PgxEnv(Env):
             import pgx
         except ImportError:
             raise UserError("pgx games need the pgx package: pip install pgx") from None
-        if name in _HIDDEN_INFORMATION:
-            raise UserError(f"pgx:{name} has hidden information, which these planners cannot use")
         if name not in pgx.available_envs():
             raise unknown("pgx game", name, pgx.available_envs())
         self.game = pgx.make(name)  # type: ignore[arg-type]
         self.num_actions, self.num_players = self.game.num_actions, self.game.num_players
-        if self.num_players > 2:
-            raise UserError(f"pgx:{name} has {self.num_players} players; the limit is two")
-        if self.num_players == 2 and not name.startswith(_CHANCE):
+        self.hidden_information = name in _HIDDEN_INFORMATION
+        if self.num_players == 2 and not name.startswith(_CHANCE + _HIDDEN_INFORMATION):
             self.best_return = 1.0
         self.pixel_max = int(name.startswith("minatar"))
         self.deterministic = not name.startswith(_CHANCE)
@@ -44,11 +41,19 @@ class PgxEnv(Env):
 
     def step(self, state: Any, action: Array, key: Array) -> Step:
         after = self.game.step(state, action, key)
+        if self.hidden_information:
+            return Step(after, after.rewards, 1.0 - after.terminated)
         discount = turns.discount(state.current_player, after.current_player, after.terminated)
         return Step(after, after.rewards[state.current_player], discount)
 
     def observe(self, state: Any) -> Array:
         return state.observation.astype(jnp.float32)
+
+    def mover(self, state: Any) -> Array:
+        return state.current_player
+
+    def view(self, state: Any, seat: Array) -> Array:
+        return self.game._observe(state, seat).astype(jnp.float32)
 
     def legal(self, state: Any) -> Array:
         return state.legal_action_mask

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from muzero.core import turns
 from muzero.core.chance import pick
 from muzero.core.kernel import map_lanes, random_word, read, write
 from muzero.core.types import Edge, Env, Leaf, Position, Step
@@ -23,11 +24,15 @@ from muzero.envs.host.callback import by_batch, by_lane, from_cpu
 _KEPT = 30_000  # objects in each of two generations
 # The words of a record: two that hash the rest, the seed, the number of moves, then the moves.
 _SEED, _LENGTH, _MOVES = 2, 3, 4
-_NO_MOVE = 2**31 - 1
+_NO_MOVE, REDEAL = 2**31 - 1, 2**31 - 2  # in place of an action
+_ADOPTED = 2**31  # seeds from here on number the objects that were given
 
 
 class Cloneable(ABC):
     """One state of a game. Search calls these methods at every simulation, so they do little."""
+
+    player: int  # to move
+    general_sum = hidden_information = False
 
     @abstractmethod
     def reset(self, seed: int) -> None: ...
@@ -36,10 +41,11 @@ class Cloneable(ABC):
     def clone(self) -> Self: ...
 
     @abstractmethod
-    def step(self, action: int, draw: int = 0) -> tuple[float, float]:
-        """The reward and the discount, as in `Step`.
+    def step(self, action: int, draw: int = 0) -> tuple[float, ...]:
+        """The reward, or that of each seat, and the discount, as in `Step`.
 
-        `draw` decides all chance. Where outcomes are listed, it is the number of one.
+        `draw` decides all chance. Where outcomes are listed, it is the number of one. With hidden
+        information, the action may be `REDEAL`.
         """
 
     @abstractmethod
@@ -48,15 +54,18 @@ class Cloneable(ABC):
 
     @abstractmethod
     def observe(self, states: Sequence[Self]) -> np.ndarray:
-        """[N, ...] The observations of any states of this game."""
+        """[N, ...] The observations of any states of this game.
+
+        With hidden information [N, P, ...]: the mover's view, and then round the table.
+        """
 
     @abstractmethod
     def odds(self, action: int) -> Mapping[int, float]:
         """The probability of each listed outcome."""
 
     @abstractmethod
-    def playout(self, seed: int) -> float:
-        """The return of random play to the end, for the player to move."""
+    def playout(self, seed: int) -> Any:
+        """The return of random play to the end, for the player to move or for each seat."""
 
     @abstractmethod
     def playouts(self, seed: int) -> Callable[[Self], float]:
@@ -68,13 +77,17 @@ class Cloneable(ABC):
 
     @abstractmethod
     def text(self) -> str:
-        """The position, for a person to play from."""
+        """The position as the mover knows it, for a person to play from."""
+
+    def can_redeal(self) -> bool:
+        return False
 
 
 class State(NamedTuple):
     record: Array  # uint32
     observation: Array
     legal: Array
+    mover: Any = None
 
 
 class ClonedEnv(Env):
@@ -90,7 +103,11 @@ class ClonedEnv(Env):
         self.max_steps, self.deterministic = max_steps, deterministic
         (first := make()).reset(0)
         self._shape = first.observe([first]).shape[1:]
-        self._row = 2 + num_actions + int(np.prod(self._shape))
+        self.general_sum, self.hidden_information = first.general_sum, first.hidden_information
+        # A row holds the rewards, the discount, by seat the mover, the mask and the observation.
+        self._head, self._room = 2 + turns.seats(self), max_steps + self.hidden_information
+        self._adopted: list[Cloneable] = []
+        self._row = self._head + num_actions + int(np.prod(self._shape))
         self._words = 1 if deterministic else 2  # a move is its action, and perhaps a draw
         self._recent: dict[tuple[int, int], Cloneable] = {}
         self._older: dict[tuple[int, int], Cloneable] = {}
@@ -102,10 +119,28 @@ class ClonedEnv(Env):
         if (live := self._recent.get(name)) is not None:
             return live
         if (live := self._older.get(name)) is None:
-            (live := self.make()).reset(int(record[_SEED]))
+            live = self._first(int(record[_SEED]))
             for move in record[_MOVES:].reshape(-1, self._words)[: record[_LENGTH]].tolist():
                 live.step(*move)
         return self._keep(name, live)
+
+    def _first(self, seed: int) -> Cloneable:
+        if seed >= _ADOPTED:
+            return self._adopted[seed - _ADOPTED].clone()
+        (live := self.make()).reset(seed)
+        return live
+
+    def adopt(self, live: Cloneable) -> State:
+        """The state of an object that was made elsewhere, in NumPy arrays. It is kept for good."""
+        seed, row = _ADOPTED + len(self._adopted), np.zeros((1, self._row), np.float32)
+        self._adopted.append(live)
+        self._fill(row, [0], [live])
+        record = np.zeros(_MOVES + self._words * self._room, np.uint32)
+        record[:_LENGTH] = 0, seed, seed
+        return self._state(record, row[0])
+
+    def can_redeal(self) -> bool:
+        return self._first(0).can_redeal()
 
     def _keep(self, name: tuple[int, int], live: Cloneable) -> Cloneable:
         if len(self._recent) >= _KEPT:
@@ -116,12 +151,16 @@ class ClonedEnv(Env):
     def _fill(self, rows: np.ndarray, lanes: list[int], lives: list[Cloneable]) -> None:
         """The masks and observations. NumPy is called for the whole batch, never for a lane."""
         moves = [live.moves() for live in lives]
-        rows[np.repeat(lanes, [*map(len, moves)]), 2 + np.fromiter(chain(*moves), int)] = 1
-        rows[lanes, 2 + self.num_actions :] = lives[0].observe(lives).reshape(len(lives), -1)
+        head = self._head
+        rows[np.repeat(lanes, [*map(len, moves)]), head + np.fromiter(chain(*moves), int)] = 1
+        rows[lanes, head + self.num_actions :] = lives[0].observe(lives).reshape(len(lives), -1)
+        if head > 2:
+            rows[lanes, head - 1] = [live.player for live in lives]
 
-    def _state(self, record: Array, row: Array) -> State:
-        legal, observation = jnp.split(row[2:], [self.num_actions])
-        return State(record, observation.reshape(self._shape), legal > 0)
+    def _state(self, record: Any, row: Any) -> State:
+        head, end = self._head, self._head + self.num_actions
+        mover = row[head - 1].astype(np.int32) if head > 2 else None
+        return State(record, row[end:].reshape(self._shape), row[head:end] > 0, mover)
 
     def reset(self, key: Array) -> State:
         # Without chance all episodes start alike, and may share their objects.
@@ -129,17 +168,18 @@ class ClonedEnv(Env):
             jax.random.bits(key, (), jnp.uint32) >> 1 if not self.deterministic else jnp.uint32(0)
         )
         head = jnp.append(random_word(seed, jnp.arange(1, 3)), seed)
-        record = jnp.pad(head, (0, 1 + self._words * self.max_steps))
+        record = jnp.pad(head, (0, 1 + self._words * self._room))
 
-        def start(row: np.ndarray, head: np.ndarray) -> None:
-            (live := self.make()).reset(int(head[_SEED]))
-            self._fill(row[None], [0], [live])
+        def start(rows: np.ndarray, heads: np.ndarray) -> None:
+            lives = [self._keep((a, b), self._first(seed)) for a, b, seed in heads.tolist()]
+            self._fill(rows, list(range(len(lives))), lives)
 
-        return self._state(record, by_lane(start, self._row, np.float32, head))
+        return self._state(record, by_batch(start, self._row, np.float32, head))
 
     def _allowed(self, state: State, action: Array) -> Array:
         """The action, or _NO_MOVE. The host must never see an illegal one."""
-        is_legal = read(state.legal, action) & (state.record[_LENGTH] < self.max_steps)
+        is_legal = read(state.legal, action) | (action == REDEAL)
+        is_legal &= state.record[_LENGTH] < self._room
         return jnp.where(is_legal, jnp.asarray(action).astype(jnp.uint32), _NO_MOVE)
 
     def _request(self, state: State, action: Array, draw: Array) -> tuple[Array, Array]:
@@ -154,7 +194,7 @@ class ClonedEnv(Env):
 
     def _child(
         self, head: list[int], requests: np.ndarray, lane: int, draw: int
-    ) -> tuple[Cloneable, tuple[float, float]]:
+    ) -> tuple[Cloneable, tuple[float, ...]]:
         """The object after the move, and that step's reward and discount."""
         parent = self._recent.get((head[4], head[5])) or self.live(requests[lane, 4:])
         # Kept only once it has moved, since it may be the parent in the next lane.
@@ -166,19 +206,31 @@ class ClonedEnv(Env):
             heads = requests[:, :6].tolist()
             if lanes := [lane for lane, head in enumerate(heads) if head[0] != _NO_MOVE]:
                 children = [self._child(heads[i], requests, i, heads[i][1]) for i in lanes]
-                rows[lanes, :2] = [outcome for _, outcome in children]
+                rows[lanes, : len(children[0][1])] = [outcome for _, outcome in children]
                 self._fill(rows, lanes, [live for live, _ in children])
 
         record, request = self._request(state, action, draw)
         row = by_batch(advance, self._row, np.float32, request)
-        return Step(self._state(record, row), row[0], row[1])
+        players = turns.seats(self)
+        return Step(
+            self._state(record, row), row[:players] if players else row[0], row[players or 1]
+        )
 
     def step(self, state: State, action: Array, key: Array) -> Step:
         draw = jnp.uint32(0) if self.deterministic else jax.random.bits(key, (), jnp.uint32)
         return self._advance(state, action, draw)
 
     def observe(self, state: State) -> Array:
-        return state.observation
+        return state.observation[0] if self.hidden_information else state.observation
+
+    def mover(self, state: State) -> Array:
+        return state.mover
+
+    def view(self, state: State, seat: Array) -> Array:
+        return state.observation[(seat - state.mover) % self.num_players]
+
+    def redeal(self, state: State, key: Array) -> State:
+        return self._advance(state, jnp.int32(REDEAL), jax.random.bits(key, (), jnp.uint32)).state
 
     def legal(self, state: State) -> Array:
         return state.legal
@@ -192,12 +244,15 @@ class ClonedEnv(Env):
 
     def playout(self, state: State, seed: Array) -> Array:
         def play(row: np.ndarray, record: np.ndarray, seed: np.ndarray) -> None:
-            row[0] = self.live(record).playout(int(seed[0]))
+            row[:] = self.live(record).playout(int(seed[0]))
 
-        return by_lane(play, 1, np.float32, state.record, (seed >> 1)[None])[0]
+        found = by_lane(play, turns.seats(self) or 1, np.float32, state.record, (seed >> 1)[None])
+        return found if turns.seats(self) else found[0]
 
     def render(self, state: State) -> str:
         return self.live(state.record).text()
+
+    render_view = render
 
 
 class ListedClonedEnv(ClonedEnv):

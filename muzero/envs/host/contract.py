@@ -1,4 +1,4 @@
-"""The one contract for environments that run in Python, for one player or two.
+"""The one contract for environments that run in Python.
 
 An adapter only translates. What it returns is checked and encoded here.
 """
@@ -26,10 +26,12 @@ class TimeStep(NamedTuple):
 
     observation: Any
     mask: Any = None  # of the legal actions; None for all
-    reward: Any = 0.0  # for the player who moved
+    reward: Any = 0.0  # as in `Step`
     discount: float = 1.0  # as in `Step`
     truncated: bool = False
     life_lost: bool = False  # training ends its returns here, though the episode goes on
+    mover: int | None = None  # the seat to move, where each seat has a reward: see `Env.mover`
+    views: Any = None  # with hidden information, optionally: each seat's observation, or None
 
 
 class EnvError(Exception):
@@ -37,15 +39,19 @@ class EnvError(Exception):
 
 
 class HostEnv(ABC):
-    """An environment that runs in Python, for one player or two. One object plays one episode at a
-    time. A subclass of your own also declares the attributes.
+    """An environment that runs in Python. One object plays one episode at a time. A subclass of
+    your own also declares the attributes.
     """
 
     observation_space: Any = None
     """A Gymnasium space."""
     action_space: Any = None
     num_players: int = 1
-    """1, or 2 for a zero-sum game with perfect information."""
+    """With 3 or more, or with either of the next two, each `TimeStep` needs its `mover`."""
+    general_sum: bool = False
+    """True if the rewards of two players need not sum to 0."""
+    hidden_information: bool = False
+    """True if some players know what others do not."""
     max_steps: int = DEFAULT_TIME_LIMIT
     """Episodes are truncated after this many steps."""
     deterministic: bool | None = None
@@ -64,7 +70,7 @@ class HostEnv(ABC):
         return None
 
     def text(self) -> str:
-        """The position, for a person to play from."""
+        """The position as the mover knows it, for a person to play from."""
         return ""
 
     def close(self) -> None:  # noqa: B027
@@ -76,6 +82,7 @@ class HostTask:
 
     simulator: Env | None = None
     rules = ""
+    general_sum = hidden_information = False
     shows_turn = False  # the observation's last number is the player to move
     # Makes each real move, once a planner relies on copies: see `fidelity.py`.
     real_step: Callable[["HostEpisode", Any], Outcome] | None = None
@@ -107,6 +114,12 @@ class HostTask:
     def live(self, env: Any) -> HostEnv:
         """A user's own running environment, under the contract."""
         return env
+
+    def mover(self, env: Any) -> int | None:
+        """The seat to move in such an environment, if each has a reward."""
+        if turns.seats(self):
+            raise UserError(f"act() cannot tell whose turn it is in {self.name}. Use evaluate()")
+        return None
 
     def action_name(self, action: Any) -> str:
         return str(self.decode(action)) if self.num_actions else self.actions.name(action)
@@ -163,16 +176,33 @@ class HostTask:
             observation = self.encode(seen.observation) if observes else np.zeros(0)
             if not np.isfinite(observation).all():
                 raise ValueError("a NaN or infinite observation")
-            if seen.discount not in turns.discounts(self.num_players):
+            if seen.discount not in turns.discounts(self):
                 raise ValueError(
                     f"the discount {seen.discount!r:.20}, with {self.num_players} player(s)"
                 )
             legal = self._legal(None if truncated or not seen.discount else seen.mask)
-            return TimeStep(
-                observation, legal, _number(seen.reward), seen.discount, truncated, seen.life_lost
-            )
+            rest = (seen.discount, truncated, seen.life_lost)
+            if not turns.seats(self):
+                return TimeStep(observation, legal, _number(seen.reward), *rest)
+            rewards, *table = self._by_seat(seen, time)
+            return TimeStep(observation, legal, rewards, *rest, *table)
         except ValueError as error:
             raise UserError(f"{self.name} returned {error}, {when}") from None
+
+    def _by_seat(self, seen: TimeStep, time: int) -> tuple[Any, ...]:
+        """The rewards, the mover, and with hidden information the views of those after it."""
+        players = self.num_players
+        if seen.mover is None or seen.mover not in range(players):
+            raise ValueError(f"the mover {seen.mover!r:.20}, with {players} players")
+        if time and np.shape(seen.reward) != (players,):
+            raise ValueError(f"the reward {seen.reward!r:.60}, and not one for each seat")
+        rewards, others = tuple(map(_number, np.broadcast_to(seen.reward, players))), None
+        if self.hidden_information:
+            others = np.zeros((players - 1, *self.observation_shape), np.float32)
+            for k, row in enumerate(others if seen.views else (), 1):
+                if (view := seen.views[(seen.mover + k) % players]) is not None:
+                    row[:] = self.encode(view)
+        return rewards, int(seen.mover), others
 
 
 def _nested(space: Any, numbers: Iterator[Any]) -> Any:
@@ -198,11 +228,12 @@ def own_task(name: str, first: HostEnv, make: Callable[[], HostEnv]) -> HostTask
     """Of a user's `HostEnv`."""
     if first.observation_space is None or first.action_space is None:
         raise UserError(f"{name} needs an observation_space and an action_space")
-    if first.num_players not in (1, 2) or not first.max_steps >= 1:
-        raise UserError(f"{name} needs num_players of 1 or 2, and max_steps of at least 1")
+    if not (first.num_players >= 1 and first.max_steps >= 1):
+        raise UserError(f"{name} needs num_players and max_steps of at least 1")
     spaces = (first.observation_space, first.action_space)
     task = HostTask(name, lambda pictures: make(), *spaces, first.num_players)
-    task.max_steps = first.max_steps
+    task.max_steps, task.general_sum = first.max_steps, first.general_sum
+    task.hidden_information = first.hidden_information
     return task
 
 
@@ -230,8 +261,11 @@ class HostEpisode:
 
     def reset(self, seed: int) -> Position:
         seen = self.task.checked(lambda: self._kept(self.live.reset(seed)), 0)
-        self.position = Position(self.live, seen.observation, seen.mask)
+        self.position = self._position(seen)
         return self.position
+
+    def _position(self, seen: TimeStep) -> Position:
+        return Position(self.live, seen.observation, seen.mask, mover=seen.mover, others=seen.views)
 
     def _kept(self, seen: TimeStep) -> TimeStep:
         self.raw = self.task.bare(seen.observation) if isinstance(seen, TimeStep) else None
@@ -249,7 +283,7 @@ class HostEpisode:
     def advance(self, action: Any) -> Outcome:
         time, decoded = (self.position.time or 0) + 1, self.task.decode(action)
         seen = self.task.checked(lambda: self._kept(self.live.step(decoded)), time)
-        self.position = self.position.then(action, Position(self.live, seen.observation, seen.mask))
+        self.position = self.position.then(action, self._position(seen))
         return Outcome(self.position, seen.reward, seen.discount, seen.truncated, seen.life_lost)
 
     def picture(self) -> np.ndarray:

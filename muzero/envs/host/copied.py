@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from muzero.core import turns
 from muzero.core.chance import wide_hash
 from muzero.core.kernel import fused
 from muzero.core.types import Env, Position, Step
@@ -30,6 +31,7 @@ class State(NamedTuple):
     name: Any  # [2] uint32
     observation: Any
     legal: Any
+    mover: Any = None
 
 
 class _Copy(NamedTuple):
@@ -37,7 +39,7 @@ class _Copy(NamedTuple):
     live: HostEnv | None  # None after the end
     legal: np.ndarray
     time: int
-    row: Any = None  # the reward, discount, mask and observation of the step that led here
+    row: Any = None  # the step that led here: discount, rewards, mover, mask and observation
 
 
 class CopiedEnv(Env):
@@ -45,6 +47,9 @@ class CopiedEnv(Env):
         self.task, self.deterministic = task, not is_random
         self.num_actions, self.num_players = task.num_actions, task.num_players
         self.action_space, self.max_steps = task.action_space, task.max_steps
+        self.general_sum, self.hidden_information = task.general_sum, task.hidden_information
+        self._rewards = (task.num_players,) if turns.seats(task) else ()  # their shape
+        self._mover = 1 + (turns.seats(task) or 1)  # its place in a row
         self._copies, self._drawing_steps = dict[bytes, _Copy](), 0
         self._failure: BaseException | None = None
         self.checks_chance = not is_random  # whether meeting it is an error
@@ -60,7 +65,8 @@ class CopiedEnv(Env):
         self._copies[name.tobytes()] = _Copy(
             copier, copier.first, position.legal, position.time or 0
         )
-        return State(name, position.observation, position.legal)
+        mover = np.int32(position.mover) if self._rewards else None
+        return State(name, position.observation, position.legal, mover)
 
     def with_states(self, positions: Sequence[Position], key: Any) -> list[Position]:
         self.forget()
@@ -79,28 +85,32 @@ class CopiedEnv(Env):
     def reset(self, key: Array) -> State:
         """Only for its shapes: no copy has this name."""
         legal = jnp.ones(self.task.actions.mask_size, bool)
-        return State(jnp.zeros(2, jnp.uint32), jnp.zeros(self.task.observation_shape), legal)
+        seen, mover = (
+            jnp.zeros(self.task.observation_shape),
+            jnp.int32(0) if self._rewards else None,
+        )
+        return State(jnp.zeros(2, jnp.uint32), seen, legal, mover)
 
     def _stepped(self, before: _Copy, action: np.ndarray) -> _Copy:
         assert before.live is not None
         if before.time >= self.task.max_steps and before.row is not None:
             # It may have no next step to give. The state waits, unpaid, and so keeps its value.
-            return before._replace(row=np.concatenate(([0, 1], before.row[2:])))
+            unpaid = np.arange(self._mover) == 0
+            return before._replace(row=np.append(unpaid, before.row[self._mover :]))
         task, live, time = self.task, before.copier.copy(before.live), before.time + 1
         seen = task.checked(lambda: live.step(task.decode(action)), time)
         # At the time limit a state still has a value. An environment that cuts an episode short
         # by itself may have no next step to give.
         is_over = not seen.discount or (seen.truncated and time < task.max_steps)
-        row = np.concatenate(
-            ([seen.reward, seen.discount * (not is_over)], seen.mask, seen.observation), None
-        )
+        step = (seen.discount * (not is_over), seen.reward, seen.mover or 0)
+        row = np.concatenate((*step, seen.mask, seen.observation), None)
         return _Copy(before.copier, None if is_over else live, seen.mask, time, row)
 
     def _outcome(self, before: _Copy, action: np.ndarray) -> _Copy:
         after = self._stepped(before, action)
         if self.checks_chance and self._drawing_steps < _TRIES and before.copier.has_drawn():
             self._drawing_steps += 1
-            shown = slice(None if after.live else 2)
+            shown = slice(None if after.live else self._mover)
             for _ in range(_TRIES // self._drawing_steps):
                 if (self._stepped(before, action).row[shown] != after.row[shown]).any():
                     raise met_chance(self.task.name, after.time)
@@ -134,10 +144,12 @@ class CopiedEnv(Env):
         action = jnp.asarray(action, actions.dtype)
         draw = jnp.uint32(0) if self.deterministic else jax.random.key_data(key)
         name = fused(lambda: wide_hash((state.name, action, draw)))
-        size = 2 + masks + state.observation.size
-        row = self._on_host(stepped, size, state, name, action.reshape(-1))
-        observation = row[2 + masks :].reshape(state.observation.shape)
-        return Step(State(name, observation, row[2 : 2 + masks] > 0), row[0], row[1])
+        cuts = np.cumsum([1, self._mover - 1, 1, masks])
+        row = self._on_host(stepped, cuts[-1] + state.observation.size, state, name, action.ravel())
+        discount, reward, mover, legal, seen = jnp.split(row, cuts)
+        seen = seen.reshape(state.observation.shape)
+        reached = State(name, seen, legal > 0, jnp.int32(mover[0]) if self._rewards else None)
+        return Step(reached, reward.reshape(self._rewards), discount[0])
 
     def rollout(self, state: State, seed: Array, horizon: int, gamma: float) -> Array:
         """The return of random play. It steps one copy to the end, which is quicker."""
@@ -149,19 +161,22 @@ class CopiedEnv(Env):
             for time in range(start.time, min(start.time + horizon, task.max_steps)):
                 step = partial(live.step, task.decode(task.actions.any_legal(random, legal)))
                 seen = task.checked(step, time + 1, observes=False)
-                total += weight * seen.reward
+                total += weight * np.array(seen.reward)
                 legal, weight = seen.mask, weight * gamma * seen.discount
                 if seen.truncated or not seen.discount:
                     break
             return total
 
-        return self._on_host(played, 1, state, seed[None])[0]
+        return self._on_host(played, self._mover - 1, state, seed[None]).reshape(self._rewards)
 
     def observe(self, state: State) -> Array:
         return state.observation
 
     def legal(self, state: State) -> Array:
         return state.legal
+
+    def mover(self, state: State) -> Array:
+        return state.mover
 
     def key(self, state: State) -> Array:
         """States count as equal if they look alike."""

@@ -49,7 +49,7 @@ class _Lane(gymnasium.Env):
 
     def _sent(self, position: Position) -> Position:
         state = None if self.is_apart else position.state
-        return Position(state, position.observation, position.legal)
+        return Position(state, *position[1:3], mover=position.mover, others=position.others)
 
     def step(self, order: tuple[Any, int]) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         action, seed = order

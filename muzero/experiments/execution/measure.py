@@ -11,6 +11,7 @@ from muzero.core.errors import UserError
 from muzero.core.files import read_json, write_json
 from muzero.core.formatting import CURVES, UNTRAINED
 from muzero.core.progress import say
+from muzero.core.turns import seats
 from muzero.envs.names import make_task
 from muzero.evaluation.episodes import (
     Player,
@@ -20,6 +21,7 @@ from muzero.evaluation.episodes import (
     round_robin,
 )
 from muzero.evaluation.grading import every_case, grade_cases, make_judge
+from muzero.evaluation.nash import nash_conv
 from muzero.evaluation.puzzles import held_out, solve_puzzles
 from muzero.experiments.execution import inputs
 from muzero.experiments.execution.inputs import Inputs, Recorder
@@ -81,7 +83,7 @@ def _figures(plan: Plan, run: str, work: Path) -> tuple[Row, list[Row]]:
     start = next((row["wall_seconds"] for row in rows if "loss" in row), 0)
     total = read_json(folder.summary)["wall_seconds"]
     figures = {"train_seconds": round(total - start, 2), "compile_seconds": start}
-    is_game = make_task(plan.runs[run].env).num_players == 2
+    is_game = make_task(plan.runs[run].env).num_players > 1
     for key in list(CURVES)[is_game:]:
         if logged := [row for row in rows if key in row]:
             # The area under the curve says how fast a run learned, where all end up alike.
@@ -134,7 +136,10 @@ def _measure(player: Player, measure: Measure, seed: int) -> Row:
     if measure.what == "return":
         opponent = opponent_for(task, measure.opponent)
         play_episodes(player, opponent, measure.episodes, seed, measure.opening, measure.seat)
-        return {"return": float(np.mean(player.returns)), **player.costs()}
+        lead = {"margin": float(np.mean(player.margins))} if seats(task) else {}
+        return {"return": float(np.mean(player.returns)), **lead, **player.costs()}
+    if measure.what == "nash_conv":
+        return {"nash_conv": nash_conv(player.planner, seed)["nash_conv"]}
     if measure.what == "solved":
         found = solve_puzzles(player, measure.episodes, seed)
         return {key: value for key, value in found.items() if isinstance(value, float)}

@@ -27,9 +27,11 @@ SlurmWord = Annotated[str, Field(pattern=r"^[\w.,:=@+/&|*\[\]-]*$")]
 
 
 class Measure(Settings):
-    what: Annotated[Literal["return", "elo", "mistakes", "solved", "nodes"], AnyCase] = "return"
+    what: Annotated[
+        Literal["return", "elo", "mistakes", "solved", "nodes", "nash_conv"], AnyCase
+    ] = "return"
     """Mean return; Elo in a round robin of each seed's variants; mistakes; the share of puzzles
-    solved; or nodes searched."""
+    solved; nodes searched; or NashConv, with hidden information."""
     env: str = ""
     """Where to measure, if not in the variant's own environment."""
     episodes: int = Field(default=20, ge=1, le=1_000_000)

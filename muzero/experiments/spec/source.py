@@ -164,8 +164,10 @@ class _Resolver:
             opponent_for(task, measure.opponent)
         opponent = measure.opponent and planner_names.resolved_spec(measure.opponent)
         with about("what"):
-            if measure.what == "elo" and task.num_players != 2:
-                raise UserError(f"Elo needs a two-player game, not {task.name}")
+            if measure.what == "elo" and task.num_players == 1:
+                raise UserError(f"Elo needs a game, not {task.name}")
+            if measure.what == "nash_conv" and not task.hidden_information:
+                raise UserError(f"NashConv needs hidden information, unlike {task.name}")
             if measure.what == "solved" and not isinstance(task.simulator, Puzzle):
                 raise UserError(f"what = 'solved' needs a built-in puzzle, not {task.name}")
             if measure.what == "mistakes" and not measure.positions and not self.variants:

@@ -141,7 +141,7 @@ class Space:
                 raise SettingError(key, f"no part takes {key}, so it cannot be tuned")
         for env in self.envs:
             check_run(config := self.config(env, {}), gpus)
-            is_game = make_task(env).num_players == 2
+            is_game = make_task(env).num_players > 1
             if not config.monitor.times or (is_game and not config.monitor.games):
                 raise SettingError("set", "tuning needs evaluations. Set monitor.times above 0")
         self._require_all_apply()

@@ -24,7 +24,7 @@ class Rule(ABC):
 
         The other methods get one root's share of that pytree as `noise`.
         """
-        return root, jax.random.bits(key, root.value.shape, jnp.uint32)
+        return root, jax.random.bits(key, (len(root.value),), jnp.uint32)
 
     def resume(self, noise: Any, visits: Array) -> Any:
         """`noise`, for roots whose actions already have `visits` [B, A] from an earlier search."""

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from muzero.core import turns
 from muzero.core.actions import Actions
 from muzero.core.types import Leaf, Position
 from muzero.dynamics.sampled import Drawn, by_action, in_slot
@@ -149,8 +150,9 @@ class SearchActor:
             action = jnp.where(temperature > 0, drawn, action)
         at_root = "value" in self.reads and self.targets.search_value == "root"
         value, actions = found.value if at_root else found.policy_value, self.policy.network.actions
+        value = value if found.returns is None else found.averaged(found.returns)
         target = self.policy_target(root, found) if "policy" in self.reads else found.weights
-        move = Move(in_slot(root.state, action), target, value, jnp.zeros(value.shape, bool))
+        move = Move(in_slot(root.state, action), target, value, jnp.zeros(len(value), bool))
         if not actions.num_discrete:
             move = move._replace(candidates=root.state.actions)
         elif isinstance(root.state, Drawn):
@@ -175,7 +177,7 @@ class SearchActor:
             )
         if kind == "completed":
             logits = mask_logits(root.logits, root.legal)
-            searched = (total + 1, root.value, found.visits, found.q)
+            searched = (total + 1, turns.movers(root.value), found.visits, found.q)
             node: Any = _Root(*searched, logits, jax.nn.softmax(logits), root.legal)
             return jax.vmap(lambda n: improved_policy(n, self.policy.searcher.completed_q))(node)
         return found.weights

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -9,7 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from muzero.core.types import Env, Episode, Position, Task
+from muzero.core.turns import seats
+from muzero.core.types import Env, Episode, Position, Task, paid
+from muzero.envs.host.cloned import ClonedEnv
 from muzero.envs.host.vector import VectorEnv
 from muzero.networks.network import Network, Weights
 from muzero.planners.policy import SearchPolicy
@@ -46,12 +49,16 @@ class Collector(Protocol):
     def close(self) -> None: ...
 
 
-def _record(position: Position, move: Move, reward: Any, discount: Any, truncated: Any) -> Record:
+def _record(
+    position: Position, move: Move, reward: Any, passes: Any, discount: Any, truncated: Any
+) -> Record:
     return Record(
         observation=position.observation,
         legal=position.legal,
         state=position.state,
+        others=position.others,
         reward=reward,
+        passes=passes,
         discount=discount,
         truncated=truncated,
         next_value=move.value,  # the learner replaces it, for all steps in one batch
@@ -133,30 +140,41 @@ class JaxCollector(Collector):
         def observe(states: Any) -> Array:
             return jax.vmap(env.observe)(states).astype(jnp.float32)
 
-        def step(episodes: _Episodes, key: Array) -> tuple[_Episodes, Experience]:
+        def step(episodes: _Episodes, given: Any) -> tuple[_Episodes, Experience]:
+            key, number = given
             states, time, seeds, carried = episodes
             actor_key, step_key, reset_key = jax.random.split(key, 3)
-            positions = Position(states, observe(states), jax.vmap(env.legal)(states))
+            positions = jax.vmap(partial(Position.of, env))(states)
             carried, shown = self.network.remember(weights, carried, positions.observation)
             turn = Turn(positions._replace(observation=shown), time, seeds)
             move = self.actor(weights, actor_key, turn, phase)
             keys = jax.random.split(step_key, self.lanes)
-            reached, reward, discount = jax.vmap(env.step)(states, move.action, keys)
+            reached, _, discount = moved = jax.vmap(env.step)(states, move.action, keys)
+            fresh = self._fresh(reset_key) if starts is None else _rolled(starts, number)
             truncated = time + 1 >= env.max_steps
             if self.episode_steps:
                 truncated |= phase.training & (time + 1 >= self.episode_steps)
             episodes = jax.tree.map(
                 lambda fresh, kept: jax.vmap(jnp.where)(truncated | (discount == 0), fresh, kept),
-                self._fresh(reset_key),
+                fresh,
                 _Episodes(reached, time + 1, seeds, carried),
             )
             kept = positions if self.keeps_states else positions._replace(state=None)
-            record = _record(kept, move, reward, discount, truncated)
+            record = _record(
+                kept, move, *jax.vmap(partial(paid, env))(states, moved), discount, truncated
+            )
             return episodes, Experience(record, observe(reached))
 
         keys = jax.random.split(self.devices.own_key(key), self.settings.steps)
-        later, experience = lax.scan(step, episodes, keys)
+        # A start in Python costs more than a step, so the lanes share one draw of them.
+        is_dear = isinstance(getattr(env, "_wrapped", env), ClonedEnv)
+        starts = self._fresh(jax.random.fold_in(keys[0], 1)) if is_dear else None
+        later, experience = lax.scan(step, episodes, (keys, jnp.arange(len(keys))))
         return later, experience._replace(carried=jax.tree.map(lambda x: x[None], episodes.carried))
+
+
+def _rolled(episodes: _Episodes, by: Array) -> _Episodes:
+    return jax.tree.map(lambda x: jnp.roll(x, by, 0), episodes)
 
 
 def _fresh_turn(episode: Episode, random: np.random.Generator) -> Turn:
@@ -277,7 +295,10 @@ class HostCollector(Collector):
 
     def _positions(self, positions: Any) -> Position:
         _, observations, legal, *_ = zip(*map(self.policy.history.recalled, positions), strict=True)
-        return Position(None, np.stack(observations), np.stack(legal))
+        table = jax.tree.map(lambda *x: np.stack(x), *((x.mover, x.others) for x in positions))
+        return Position(
+            None, np.stack(observations), np.stack(legal), mover=table[0], others=table[1]
+        )
 
     def _move(
         self, weights: Weights, key: Any, step: int, turns: list[Turn], carried: Any, phase: Phase
@@ -314,8 +335,12 @@ class HostCollector(Collector):
                 Turn(start, 0, seeds[lane]) if start else Turn(position, time + 1, seed)
             )
         reached, reward, discount, truncated = zip(*outcomes, strict=True)
-        record = _record(seen, move, np.float32(reward), np.float32(discount), np.array(truncated))
-        return Experience(record, self._positions(reached).observation)
+        after, paid, passes = self._positions(reached), np.float32(reward), None
+        if players := seats(self.task):
+            paid = np.take_along_axis(paid, (seen.mover[:, None] + np.arange(players)) % players, 1)
+            passes = np.int32(after.mover - seen.mover) % players
+        record = _record(seen, move, paid, passes, np.float32(discount), np.array(truncated))
+        return Experience(record, after.observation)
 
     def close(self) -> None:
         if self.envs:

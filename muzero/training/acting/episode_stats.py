@@ -10,7 +10,7 @@ Ended = list[tuple[float, float]]  # the return and length of each episode
 
 class EpisodeStats(NamedTuple):
     running: np.ndarray  # [envs]
-    side: np.ndarray  # [envs] +1 where the first player is to move
+    side: np.ndarray  # [envs] 1 where the first player is to move; by seat, 1 + the mover's place
     moves: np.ndarray  # [envs] so far; NaN where unknown
     recent: np.ndarray  # [RECENT_EPISODES] a ring of returns
     lengths: np.ndarray  # [RECENT_EPISODES] of the same episodes
@@ -34,21 +34,26 @@ class EpisodeStats(NamedTuple):
 
         Where those are pieces of episodes, the collector says which `ended`.
         """
-        found = []
+        found: Ended = []
         running, side, moves, recent, lengths, episodes, rewarded = (np.array(x) for x in self)
-        for reward, discount, truncated in zip(
-            records.reward, records.discount, records.truncated, strict=True
-        ):
-            running += side * reward
-            side *= discount
+        steps = zip(records.reward, records.discount, records.truncated, strict=True)
+        for step, (reward, discount, truncated) in enumerate(steps):
+            if reward.ndim == 1:
+                running += side * reward
+                side *= discount
+            else:
+                running += reward[np.arange(len(side)), (1 - side.astype(int)) % reward.shape[1]]
+                side += records.passes[step]
             moves += 1
-            for lane in np.flatnonzero(truncated | (discount == 0)):
-                found.append((running[lane], moves[lane]))
-                running[lane], side[lane], moves[lane] = 0, 1, 0
-        for episode in found if ended is None else ended:
+            over = truncated | (discount == 0)
+            found += zip(running[over].tolist(), moves[over].tolist(), strict=True)
+            running[over], side[over], moves[over] = 0, 1, 0
+        found = found if ended is None else ended
+        episodes += max(len(found) - RECENT_EPISODES, 0)
+        for episode in found[-RECENT_EPISODES:]:
             recent[episodes % RECENT_EPISODES], lengths[episodes % RECENT_EPISODES] = episode
             episodes += 1
-        rewarded += np.count_nonzero(records.reward)
+        rewarded += np.atleast_3d(records.reward).any(2).sum()
         return EpisodeStats(running, side, moves, recent, lengths, episodes, rewarded)
 
     def report(self) -> dict[str, float]:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from muzero.core import turns
 from muzero.core.actions import Actions
 from muzero.training.replay.final_observations import FinalObservations
 
@@ -14,7 +15,10 @@ LEAST_PRIORITY = 1e-3
 
 
 class Record(NamedTuple):
-    """One step. Episodes follow each other in a lane with no gap."""
+    """One step. Episodes follow each other in a lane with no gap.
+
+    By seat, rewards and values have a last axis for the players.
+    """
 
     observation: Array
     legal: Array  # [A]
@@ -29,6 +33,8 @@ class Record(NamedTuple):
     candidates: Any = None  # [K, D] where actions are vectors
     state: Any = None  # the simulator's, where Reanalyse needs it
     priority: Any = None  # the last error of the network's value
+    passes: Any = None  # by seat
+    others: Any = None  # [P − 1, ...] with hidden information: the other players' views
 
 
 class Experience(NamedTuple):
@@ -39,23 +45,25 @@ class Experience(NamedTuple):
     carried: Any = ()  # [1, envs, ...] by a memory, into the first step
 
 
-def blank_step(observation: Any, actions: Actions, samples: int = 0) -> Record:
+def blank_step(observation: Any, actions: Actions, samples: int = 0, seats: int = 0) -> Record:
     """The shapes and types of one step. `observation` has those of a stored observation."""
 
     def field(*shape: int, dtype: Any = jnp.float32) -> Any:
         return jax.ShapeDtypeStruct(shape, dtype)
 
+    value = field(seats) if seats else field()
     return Record(
         observation=observation,
         legal=field(actions.mask_size, dtype=bool),
         action=field(*actions.shape, dtype=actions.dtype),
-        reward=field(),
+        reward=value,
         discount=field(),
         truncated=field(dtype=bool),
         policy=field(actions.num_discrete or samples),
-        value=field(),
+        value=value,
         explored=field(dtype=bool),
-        next_value=field(),
+        next_value=value,
+        passes=field(dtype=jnp.int32) if seats else None,
         candidates=None
         if actions.num_discrete
         else field(samples, *actions.shape, dtype=actions.dtype),
@@ -81,6 +89,7 @@ class Replay(NamedTuple):
             starts.row + first, starts.lane, self.length
         )
         is_renewed = is_known & (jnp.arange(len(runs.reward))[:, None] == first)
+        is_renewed = turns.for_each(is_renewed, runs.next_value)
         return runs._replace(next_value=jnp.where(is_renewed, value(final), runs.next_value))
 
 
@@ -210,8 +219,10 @@ def cut_episodes(steps: Record, written: int, gamma: float) -> Record:
     """Truncate every lane at its newest step, which is then worth what search found for it."""
     row = (written - 1) % len(steps.reward)
     last = jax.tree.map(lambda x: x[row], steps)
-    implied = implied_next_value(last.value, last.reward, last.discount, gamma)
-    bootstrap = jnp.where(last.truncated, last.next_value, implied)
+    discount, is_cut = (turns.for_each(x, last.value) for x in (last.discount, last.truncated))
+    implied = implied_next_value(last.value, last.reward, discount, gamma)
+    implied = implied if last.passes is None else turns.rotated(implied, -last.passes)
+    bootstrap = jnp.where(is_cut, last.next_value, implied)
     return steps._replace(
         truncated=jnp.asarray(steps.truncated).at[row].set(True),
         next_value=jnp.asarray(steps.next_value).at[row].set(bootstrap),

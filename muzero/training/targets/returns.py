@@ -1,6 +1,7 @@
 """From a window of K + n + 1 stored steps to what the K-step unroll should predict."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -39,6 +40,10 @@ def value_targets(
     A return stops at a truncation, where it bootstraps from the observation reached, and after
     `horizon` [B] rewards. It also stops before a random move, with the value that search found.
     """
+    if steps.passes is not None:
+        return _by_seat(
+            partial(value_targets, target, gamma=gamma, n=n, horizon=horizon), steps, values
+        )
     discounts = gamma * steps.discount[:-1]
     reached = jnp.where(steps.truncated[:-1], steps.next_value[:-1], values[1:])
     one_step = turns.backed_up(steps.reward[:-1], discounts, reached)
@@ -53,6 +58,20 @@ def value_targets(
         reached[rows],
     )
     return target(*(x.reshape(n, -1) for x in windows)).reshape(-1, values.shape[1])
+
+
+def _by_seat(targets: Callable[[Record, Array], Array], steps: Record, values: Array) -> Array:
+    """Counted from the window's first mover, each player's return is that of a lone player."""
+    later = jnp.cumsum(steps.passes, 0)
+    seat = later - steps.passes
+
+    def of_one(reward: Array, value: Array, next_value: Array, values: Array) -> Array:
+        own = steps._replace(reward=reward, value=value, next_value=next_value, passes=None)
+        return targets(own, values)
+
+    given = (steps.reward, steps.value, steps.next_value, values)
+    found = jax.vmap(of_one, 2, 2)(*map(turns.rotated, given, (seat, seat, later, seat)))
+    return turns.rotated(found, -seat[: len(found)])
 
 
 def unroll_targets(
@@ -70,18 +89,20 @@ def unroll_targets(
     known = in_episode | absorbed
     any_action = actions.random(key, in_episode.shape)
     discount = jnp.where(in_episode, gamma * steps.discount, 0)[:-1]
+    counts, by_seat = turns.for_each(in_episode, returns), steps.passes is not None
     return Targets(
         action=jnp.where(in_episode.T, steps.action.T, any_action.T).T[:-1],
-        reward=jnp.where(in_episode, steps.reward, 0)[:-1],
+        reward=jnp.where(counts, steps.reward, 0)[:-1],
         reward_known=known[:-1],
-        value=jnp.where(in_episode, returns, 0),
+        value=jnp.where(counts, returns, 0),
         value_known=known,
         policy=steps.policy,
         in_episode=in_episode,
         candidates=steps.candidates,
         discount=discount,
-        action_value=turns.backed_up(steps.reward[:-1], discount, returns[1:]),
+        action_value=None if by_seat else turns.backed_up(steps.reward[:-1], discount, returns[1:]),
         legal=steps.legal,
+        passes=steps.passes[:-1] if by_seat else None,
     )
 
 
