@@ -167,7 +167,7 @@ def grade(
     ] = None,
     trust: Trust = False,
 ) -> None:
-    """Count a planner's mistakes against exact play, the puzzles that it solves, or its NashConv."""
+    """Count a planner's mistakes or the puzzles that it solves, or give its NashConv."""
     answer(muzero.grade, show.grades, **locals())
 
 

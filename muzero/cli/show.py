@@ -136,8 +136,8 @@ def grades(report: Row) -> None:
         print("This planner saw the true state.")
     if "nash_conv" in report:
         print(
-            f"NashConv {number(report['nash_conv'])} over {report['situations']:,} situations: what "
-            "the players could gain in all by best responses. At an equilibrium it is 0."
+            f"NashConv {number(report['nash_conv'])} over {report['situations']:,} situations: "
+            "what the players could gain in all by best responses. At an equilibrium it is 0."
         )
         return
     if "solved" in report:

@@ -19,7 +19,7 @@ def no_return(env: Env, *batch: int) -> Array:
 
 
 def random_rollout(env: Env, state: Any, seed: Array, horizon: int, gamma: float) -> Array:
-    """Σ (Π γ·d) · r over at most `horizon` uniformly random legal moves. By seat, from the first."""
+    """Σ (Π γ·d) · r over at most `horizon` random legal moves. By seat, it starts with seat 0."""
     if offers(env, "playout") and horizon >= env.max_steps and gamma == 1:
         return jnp.asarray(env.playout(state, seed), float)
     if isinstance(env, CopiedEnv):

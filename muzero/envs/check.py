@@ -14,6 +14,7 @@ from muzero.core.types import Env, actions_of, offers
 
 _MOST_STEPS = 200
 _DRAWS = 1024
+_STUCK = "redeal() always returns the true state, which the mover cannot know"
 
 
 def check_env(env: Any, episodes: int = 10) -> None:
@@ -158,11 +159,8 @@ def _secrets(env: Env, state: Any, key: Any) -> dict[str, Any]:
         world = env.redeal(state, key)
         for look in (env.observe, env.legal, env.mover):
             faults[f"redeal() changes what {look.__name__}() gives"] = look(world) != look(state)
-        # The result may depend only on the key and on what the mover knows.
-        other = jax.random.fold_in(key, 1)
-        pair = (env.redeal(x, other) for x in (state, world))
-        views = [jax.vmap(env.view, (None, 0))(x, jnp.arange(env.num_players)) for x in pair]
-        faults["redeal() keeps something that the mover cannot know"] = views[0] != views[1]
+        pairs = zip(jax.tree.leaves(state), jax.tree.leaves(world), strict=True)
+        faults[_STUCK] = jnp.stack([jnp.all(a == b) for a, b in pairs]).all()
     return {fault: jnp.any(is_shown) for fault, is_shown in faults.items()}
 
 
@@ -173,9 +171,10 @@ def _play(env: Env, episodes: int) -> Iterator[str]:
 
     look = jax.jit(lambda state: (env.observe(state), env.legal(state)))
     matches = offers(env, "outcome_probabilities") and jax.jit(partial(_matches, env))
-    secrets = jax.jit(partial(_secrets, env)) if env.hidden_information else lambda *_: {}
+    secrets: Any = jax.jit(partial(_secrets, env)) if env.hidden_information else lambda *_: {}
     random, actions = np.random.default_rng(0), actions_of(env)
     discounts, turn_passed, ended = turns.discounts(env), False, False
+    stuck = []
     for episode in range(episodes):
         state = env.reset(jax.random.key(episode))
         for time in range(min(env.max_steps, _MOST_STEPS)):
@@ -187,7 +186,9 @@ def _play(env: Env, episodes: int) -> Iterator[str]:
             if actions.num_discrete and not np.any(legal):
                 yield "legal() allows no action in a state that is not finished"
                 break
-            yield from (x for x, shown in secrets(state, jax.random.key(time)).items() if shown)
+            shown = secrets(state, jax.random.key(random.integers(2**31)))
+            stuck.append(shown.pop(_STUCK, False))
+            yield from filter(shown.get, shown)
             if turns.seats(env) and int(env.mover(state)) not in range(env.num_players):
                 yield "mover() must return a seat from 0 to num_players − 1"
             action: Any = np.asarray(actions.any_legal(random, legal), actions.dtype)
@@ -210,6 +211,8 @@ def _play(env: Env, episodes: int) -> Iterator[str]:
             if discount == 0:
                 ended = True
                 break
+    if stuck and all(stuck):
+        yield _STUCK
     if -1 in discounts and not turn_passed:
         yield "the turn never passes: step() must return the discount −1 when the opponent is next"
     if env.num_players > 1 and not ended and env.max_steps <= _MOST_STEPS:

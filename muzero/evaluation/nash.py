@@ -86,7 +86,7 @@ def _by_openspiel(planner: Planner, game: Any, seed: int) -> dict[str, Any]:
         raise UserError(f"{planner.task.name} does not say what a player remembers. Use eval")
     if count_states(game) > 2 * MOST_STATES:
         raise _too_large(planner.task, 2 * MOST_STATES)
-    situations, waiting = {}, [game.new_initial_state()]
+    situations, waiting = dict[str, Any](), [game.new_initial_state()]
     while waiting:
         if (state := waiting.pop()).current_player() >= 0:
             situations.setdefault(_situation(state), state)
@@ -118,7 +118,8 @@ def _outcomes(env: Env, state: Any, action: Any) -> list[Any]:
         steps, odds = [env.step(state, action, jax.random.key(0))], np.ones(1)
     else:
         steps = [
-            env.step_with_outcome(state, action, np.int32(c)) for c in range(count_outcomes(env))
+            env.step_with_outcome(state, action, jax.numpy.int32(c))
+            for c in range(count_outcomes(env))
         ]
         odds = cast(Any, env.outcome_probabilities(state, action))
     return [(Position.of(env, x.state), *x[1:], p) for x, p in zip(steps, odds, strict=True)]
@@ -131,7 +132,9 @@ def _by_sequences(planner: Planner, env: Env, seed: int) -> dict[str, Any]:
     situations: dict[Any, Position] = {}
     payments: dict[Any, Any] = defaultdict(float)  # by each seat's last situation and action
     numbers: dict[Any, int] = {}
-    waiting = [(Position.of(env, x), odds, (None,) * len(players)) for x, odds in _deals(env)]
+    waiting: list[Any] = [
+        (Position.of(env, x), odds, (None,) * len(players)) for x, odds in _deals(env)
+    ]
     for _ in range(_MOST_IN_JAX):
         if not waiting:
             break

@@ -1,6 +1,7 @@
 """The heads: from a model's features to its policy, value and reward."""
 
 from functools import partial
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -58,7 +59,7 @@ class BySeat(Heads):
     players: int = 2
 
     def setup(self) -> None:
-        head = partial(nn.DenseGeneral, kernel_init=nn.initializers.zeros)
+        head: Any = partial(nn.DenseGeneral, kernel_init=nn.initializers.zeros)
         self.policy_head, self.legality_head = head(self.policy_size), head(self.policy_size)
         self.value_head, self.reward_head = (head((self.players, self.bins)) for _ in range(2))
         self.discount_head = head(self.players + 1)

@@ -240,7 +240,7 @@ class Agent(Planner):
     def policies(self, positions: Sequence[Position], seed: int) -> Iterator[np.ndarray]:
         if not self._mixes:
             return super().policies(positions, seed)
-        return (plan.policy for plan in self._in_batches(positions, seed))
+        return (np.asarray(plan.policy) for plan in self._in_batches(positions, seed))
 
     def _in_batches(self, positions: Sequence[Position], seed: int) -> Iterator[Plan]:
         """Several times faster than singly. The last is padded, to compile only once."""

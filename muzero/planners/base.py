@@ -102,7 +102,7 @@ class Planner(ABC):
     def policies(self, positions: Sequence[Position], seed: int) -> Iterator[np.ndarray]:
         """[A] The chance of each move, in each position. By default it is asked for one move."""
         for action in self.choose(positions, seed):
-            yield np.float32(np.arange(self.task.num_actions) == action)
+            yield 1.0 * (np.arange(self.task.num_actions) == action)
 
     def compile(self, position: Position) -> None:
         """Pay for compilation now, so that no move is charged with it. Reset afterwards."""

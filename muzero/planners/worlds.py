@@ -55,12 +55,15 @@ class Worlds:
         likeliest = lax.top_k(root.logits, min(actions, _MOST_ACTIONS))[1]
         count = jnp.minimum(root.legal.sum(1, keepdims=True), likeliest.shape[1])
         first = jnp.take_along_axis(likeliest, number % count, 1)
-        keys = jax.vmap(jax.random.fold_in, (None, 0))(key, (number // count).ravel())
+        deal_keys, keys, step_keys = (
+            jax.random.split(x, self.rollouts)[(number // count).ravel()]
+            for x in jax.random.split(key, 3)
+        )
         states = jax.tree.map(lambda x: jnp.repeat(x, self.rollouts, 0), root.state)
 
         def move(walk: tuple[Any, ...]) -> tuple[Any, ...]:
             time, states, action, seat, weight, total, _ = walk
-            edge, leaf = model.step(jax.random.fold_in(key, time), states, action)
+            edge, leaf = model.step(jax.random.fold_in(step_keys[0], time), states, action)
             total += jnp.where(weight > 0, weight * turns.rotated(edge.reward, seat), 0)
             weight = jnp.where(weight > 0, weight * edge.discount[:, None], 0)
             now = jax.vmap(jax.random.fold_in, (0, None))(keys, time)
@@ -68,7 +71,7 @@ class Worlds:
             return time + 1, leaf.state, action, seat + edge.passes, weight, total, leaf.value
 
         zeros = jnp.zeros((first.size, root.value.shape[1]))
-        worlds = jax.vmap(self.env.redeal)(states, keys)
+        worlds = jax.vmap(self.env.redeal)(states, deal_keys)
         start: Any = (0, worlds, first.ravel(), 0 * first.ravel(), 1 + zeros[:, :1], zeros, zeros)
         *_, seat, weight, total, last = lax.while_loop(
             lambda walk: (walk[0] < self.depth) & walk[4].any(), move, start

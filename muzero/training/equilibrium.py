@@ -73,7 +73,7 @@ class Critic(nn.Module):
     @nn.compact
     def q(self, observation: Array, others: Array) -> Array:
         seen = jnp.concatenate([x.reshape(len(x), -1) for x in (observation, others)], 1)
-        features = ResidualMlp(self.width, self.blocks)(jnp.arcsinh(seen))
+        features = ResidualMlp(self.width, self.blocks)(seen)
         head = nn.DenseGeneral(self.shape, kernel_init=nn.initializers.zeros, name="q_head")
         return head(features)
 
@@ -184,8 +184,8 @@ class EquilibriumLearner(Learner):
         q += jnp.where(steps.legal, nn.relu(_FLOOR - now), 0)
         logits = (now + step * (q + s.magnet * slow)) / (1 + step * (entropy + s.magnet))
         unit = self.network.support_of(live).unit
-        found = (steps, logits, values * unit, found)
-        return self._batch(*jax.tree.map(lambda x: lax.collapse(x, 0, 2)[None], found))
+        parts = (steps, logits, values * unit, found)
+        return self._batch(*jax.tree.map(lambda x: lax.collapse(x, 0, 2)[None], parts))
 
     def learn(
         self, state: LearnerState, replay: Replay, usable: Array, key: Array, clock: Array

@@ -77,7 +77,7 @@ def test_analyze_prints_how_far_its_value_holds(cli, planner, moves, bound):
         ("analyze uct --env tictactoe", "--moves"),
         ("analyze uct --env tictactoe --moves d4", "'d4'"),
         ("grade uct --env cartpole", "two-player"),
-        ("play uct --env cartpole", "two-player"),
+        ("play uct --env cartpole", "needs a game"),
         ("reproduce .", "no results"),
         pytest.param("eval " + "x" * 300, "too long", id="long name"),
     ],

@@ -19,6 +19,8 @@ EPISODES = {
     "cartpole": ("pretrained/cartpole:simulations=8", {}),
     "pendulum": ("pretrained/pendulum", {}),
     "pig": ("pretrained/pig", {}),
+    "three": ("uct:simulations=60", {"env": "py:experiments.three_in_a_row:ThreeInARow"}),
+    "cards": ("ismcts:simulations=20", {"env": "openspiel:leduc_poker"}),
     "mppi": ("mppi:simulations=20,horizon=5", {"env": "pendulum"}),
 }
 SEARCHES = {

@@ -25,8 +25,8 @@ TINY = {
     "monitor": {"times": 1, "games": 2},
 }
 
-# Listed now, since naming an unknown game later registers those that are written in Python.
-GAMES = pyspiel.registered_games()
+# Less those that are written in Python, which are registered only once they are imported.
+GAMES = [x for x in pyspiel.registered_games() if not x.short_name.startswith(("python", "chat"))]
 
 
 def is_true_of(kind, reason):
@@ -40,9 +40,7 @@ def is_true_of(kind, reason):
     kind = game.get_type()
     facts = {
         "mean-field": kind.dynamics == kind.Dynamics.MEAN_FIELD,
-        "simultaneous": kind.dynamics == kind.Dynamics.SIMULTANEOUS,
-        "hidden information": kind.information != kind.Information.PERFECT_INFORMATION,
-        "the limit is two": game.num_players() > 2,
+        "number its actions": not game.num_distinct_actions(),
         "random numbers": kind.chance_mode == kind.ChanceMode.SAMPLED_STOCHASTIC,
         "no observation tensor": not kind.provides_observation_tensor,
     }
@@ -62,24 +60,15 @@ def test_every_openspiel_game_plays_or_is_refused_with_a_true_reason():
         game = pyspiel.load_game(kind.short_name)
         assert game.min_utility() <= result <= game.max_utility() or kind.short_name == "2048"
         played.append(kind.short_name)
-    assert (len(played), len(GAMES)) == (40, 126), "docs/games.md has these"
+    assert (len(played), len(GAMES)) == (97, 126), "docs/games.md has these"
 
 
-def test_every_classic_pettingzoo_game_plays_or_is_refused_with_a_true_reason():
-    found = {}
-    for game in classic_games():
-        try:
-            env = f"pettingzoo:{game}" + ":board_size=7" * game.startswith("go_")
-            assert muzero.evaluate("random", env, episodes=1)["mean_return"] in (-1, 0, 1)
-            found[game.rpartition("_")[0]] = "plays"
-        except muzero.UserError as error:
-            found[game.rpartition("_")[0]] = str(error).split(" has ")[1].split(",")[0]
-    hidden = ("hanabi", "leduc_holdem", "texas_holdem", "texas_holdem_no_limit")
-    assert found == {
-        **dict.fromkeys(("chess", "connect_four", "go", "tictactoe"), "plays"),
-        **dict.fromkeys(hidden, "hidden information"),
-        "rps": "simultaneous moves",
-    }
+@pytest.mark.parametrize("game", classic_games())
+def test_every_classic_pettingzoo_game_plays(game):
+    env = f"pettingzoo:{game}" + ":board_size=7" * game.startswith("go_")
+    assert np.isfinite(muzero.evaluate("random", env, episodes=1)["mean_return"])
+    is_open = game.startswith(("chess", "connect_four", "go_", "tictactoe"))
+    assert make_task(env).hidden_information != is_open
 
 
 def test_mancala_follows_openspiel_even_when_its_states_are_dropped(monkeypatch):
@@ -232,7 +221,7 @@ def test_muzero_trains_on_pettingzoo_and_takes_its_observations(tmp_path):
 
 def test_refusals_name_the_reason(monkeypatch):
     for env, reason in (
-        ("openspiel:chinese_checkers:players=3", "3 players"),
+        ("openspiel:mfg_garnet", "mean-field"),
         ("openspiel:breakthrough:rowz=6", "rowz"),
         ("openspiel:mancalla", "Did you mean 'mancala'"),
         ("openspiel:mancala:max_steps=0", "max_steps"),

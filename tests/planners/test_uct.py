@@ -63,7 +63,7 @@ def test_uct_plans_on_copies_of_gymnasiums_cartpole():
         ("random", "conect-four", "Did you mean 'connect-four'"),
         ("random", "gym:Acrobat-v1", "Did you mean 'Acrobot-v1'"),
         ("random", "py:no_such_module:make", "cannot import"),
-        ("random", "pgx:kuhn_poker", "hidden information"),
+        ("uct", "pgx:kuhn_poker", "hidden information"),
     ],
 )
 def test_misfits_are_refused(planner, env, complaint):

@@ -47,10 +47,10 @@ class Tabulated(Env):
         views: dict[bytes, int] = {}
         masks: dict[tuple[int, ...], int] = {(0,): 0}
         for number, state in enumerate(states):
-            moves, mover, seen, mask = state.legal_actions(), state.current_player(), (), 0
+            moves, mover, seen, mask = state.legal_actions(), state.current_player(), [], 0
             if mover >= 0:
                 live.state, live.player = state, mover
-                seen = tuple(
+                seen = list(
                     views.setdefault(x.tobytes(), len(views)) for x in live.observe([live])[0]
                 )
                 mask = masks.setdefault(tuple(moves), len(masks))
@@ -60,7 +60,7 @@ class Tabulated(Env):
                     len(moves),
                     mover,
                     mask,
-                    seen or (0,) * env.num_players,
+                    seen or [0] * env.num_players,
                     state.returns(),
                 )
             )

@@ -89,6 +89,15 @@ class Nodes:
         self.drawn = np.asarray(state.actions)[:, 0] if isinstance(state, Drawn) else None
         rest = tree._replace(film=None, leaf=tree.leaf._replace(state=None)).with_lane_axes()
         self.tree: Any = jax.tree.map(lambda x: np.asarray(x)[:, 0], rest)
+        leaf, edge = self.tree.leaf, self.tree.edge
+        self.onward = leaf.value  # [N] each node's, as the move into it counts it
+        if edge.passes is not None:
+            self.onward = leaf.value[np.arange(len(leaf.value)), -edge.passes]
+            leaf, edge = (
+                leaf._replace(value=leaf.value[:, 0]),
+                edge._replace(reward=edge.reward[:, 0]),
+            )
+            self.tree = self.tree._replace(leaf=leaf, edge=edge)
         self.frames: Any = jax.tree.map(lambda x: x[None], self.tree.stats)
         self.simulations = [int(self.tree.stats.child_visits[ROOT].sum())]
         if film is not None:
@@ -192,6 +201,7 @@ class Nodes:
         edge, value, env = self.tree.edge, self.frames.value[:, node], self.replayer.env
         label = int(self.tree.outcomes.label[node])
         q = turns.backed_up(edge.reward[node], edge.discount[node], value)
+        q = q if edge.passes is None else np.full_like(q, np.inf)
         outcomes = self._outcomes(node, real, action)
         names = list(map(env.outcome_name, outcomes)) if env else []
         name = " or ".join(names[:3]) + " or more" * (len(names) > 3)
@@ -203,7 +213,7 @@ class Nodes:
             "move": name or "an outcome",
             "is_outcome": True,
             "prior": None if edge.odds is None else rounded(edge.odds[node, label]),
-            "history": _history(self.frames.visits[:, node], q, value, 0 * q),
+            "history": _history(self.frames.visits[:, node], q, value, np.zeros(len(q))),
         }
         self.rows.append(row)
         self._offer_moves(node, self._describe(row, node, real, action, outcomes))
@@ -216,7 +226,10 @@ class Nodes:
         reward, discount = tree.edge.reward[node], tree.edge.discount[node]
         estimate = tree.leaf.value[node] * (discount != 0)
         row |= {"reward": rounded(reward), "estimate": rounded(estimate)}
-        row["next_seat"] = int(turns.next_seat(row["seat"], discount))
+        if tree.edge.passes is None:
+            row["next_seat"] = int(turns.next_seat(row["seat"], discount))
+        else:
+            row["next_seat"] = int(row["seat"] + tree.edge.passes[node]) % self.task.num_players
         if before and before.is_over:
             row |= {"status": "after the end", "note": "The episode was already over."}
             self._judge(row, node, 0, 0)
@@ -240,7 +253,7 @@ class Nodes:
 
     def _judge(self, row: Row, node: int, true_reward: float, true_q: float) -> None:
         edge, values = self.tree.edge, self.tree.leaf.value
-        q = turns.backed_up(edge.reward[node], edge.discount[node], values[node])
+        q = turns.backed_up(edge.reward[node], edge.discount[node], self.onward[node])
         size = max(abs(true_q), abs(q), abs(values[ROOT]))
         if max(abs(q - true_q), abs(edge.reward[node] - true_reward)) > _WRONG * size:
             row["is_wrong"] = True

@@ -8,6 +8,7 @@ from importlib import resources
 from typing import Any
 
 import jinja2
+import numpy as np
 
 from muzero.core.formatting import number
 from muzero.core.types import Env, Position, Task
@@ -68,6 +69,11 @@ class Watched(Planner):
         is_overruled, policy = False, ""
         if favourite and any(row["prior"] < favourite["prior"] for row in rated):
             favourite["is_favourite"], is_overruled = True, favourite is not played
+        if self.task.hidden_information and rated:
+            # The move is drawn, so search overrules only by making another one the likeliest.
+            improved = decision.moves.get("policy", decision.moves["prior"])
+            is_overruled = bool(improved.argmax() != decision.moves["prior"].argmax())
+            policy = f"It drew that move with a chance of {improved[decision.action]:.0%}."
         if not self.task.num_actions and agent and agent.weights:
             mode, spread = replayer.policy(position)
             is_overruled = bool((abs(decision.action - mode) > spread).any())
@@ -80,6 +86,9 @@ class Watched(Planner):
                 "seat": self.seat,
                 "played": played.get("move") or self.task.action_name(decision.action),
                 "value": rounded(decision.value),
+                "values": [
+                    rounded(x) for x in np.roll(decision.extra.get("values", []), self.seat)
+                ],
                 "policy": policy,
                 "is_overruled": is_overruled,
                 "simulations": frames,
@@ -115,7 +124,10 @@ def _cut(move: Row, most: int) -> Row:
 
 
 def _players(task: Task) -> Sequence[str]:
-    return (task.simulator or Env).player_names if task.num_players > 1 else ()
+    names = (task.simulator or Env).player_names
+    if len(names) != task.num_players:
+        names = tuple(f"player {seat + 1}" for seat in range(task.num_players))
+    return names if task.num_players > 1 else ()
 
 
 def _page(title: str, watched: Sequence[Watched], players: Sequence[str], result: str = "") -> str:
@@ -129,6 +141,7 @@ def _page(title: str, watched: Sequence[Watched], players: Sequence[str], result
         title=title,
         result=result,
         players=players,
+        is_hidden=watched[0].task.hidden_information,
         moves=[_cut(move, _NODES_IN_A_PAGE // len(moves)) for move in moves],
         is_imagined=any(x.replayer.is_imagined for x in watched),
         has_codes=any(x.replayer.has_codes for x in watched),
@@ -140,7 +153,13 @@ def _page(title: str, watched: Sequence[Watched], players: Sequence[str], result
 def _result(seats: Sequence[Player], players: Sequence[str], turns: list[Turn]) -> str:
     total, end = seats[0].returns[-1], "at the time limit, " * bool(turns[-1][2].discount)
     outcome = f"with a return of {number(total)}"
-    if players and total:
+    if isinstance(turns[-1][2].reward, tuple):
+        scores = [
+            f"{number(x.returns[-1])} for {x.name} ({y})"
+            for x, y in zip(seats, players, strict=True)
+        ]
+        outcome = f"with {', '.join(scores[:-1])} and {scores[-1]}"
+    elif players and total:
         winner, loser = [f"{x.name} ({name})" for x, name in zip(seats, players, strict=True)][
             :: 1 if total > 0 else -1
         ]
@@ -172,7 +191,8 @@ def search_page(
     """Plan once. `seat` is the mover's, if that is known."""
     watched, players = Watched(planner, name, [], seat or 0, is_alone=True), _players(planner.task)
     if players and seat is None:
-        players = ("the mover", "the opponent")
+        others = [f"the player {k} on" for k in range(1, len(players))]
+        players = ("the mover", *(others if len(others) > 1 else ["the opponent"]))
     return watched.plan(position), _page(title, [watched], players)
 
 

@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image
 
 from muzero.core.errors import UserError
-from muzero.core.turns import backed_up
-from muzero.core.types import Env, Position, offers
+from muzero.core.turns import backed_up, movers
+from muzero.core.types import Env, Position, offers, paid
 from muzero.diagnosis.outcomes import matched
 from muzero.envs.host.copied import CopiedEnv
 from muzero.envs.simulators import can_simulate, simulator_of
@@ -29,6 +29,7 @@ class Real(NamedTuple):
     position: Position
     reward: float = 0.0
     discount: float = 1.0
+    passes: int = 0
 
     @property
     def is_over(self) -> bool:
@@ -52,7 +53,7 @@ def _step(env: Env, state: Any, action: Any, outcome: Any) -> Any:
         step = env.step(state, action, jax.random.key(0))
     else:
         step = env.step_with_outcome(state, action, outcome)
-    return Position(step.state, env.observe(step.state), env.legal(step.state)), *step[1:]
+    return Position.of(env, step.state), step.discount, *paid(env, state, step)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -94,10 +95,12 @@ class Replayer:
         position = before.position
         if self.env.num_actions and not position.legal[action]:
             raise UserError("This move is illegal.")
-        reached, reward, discount = jax.device_get(_step(self.env, position.state, action, outcome))
+        found = _step(self.env, position.state, action, outcome)
+        reached, discount, reward, passes = jax.device_get(found)
         if isinstance(self.env, CopiedEnv):
             self.env.raise_failure()
-        return Real(position.then(action, reached), float(reward), float(discount))
+        step = (float(movers(reward, 0)), float(discount), int(passes or 0))
+        return Real(position.then(action, reached), *step)
 
     def like_code(self, before: Real | None, action: Any, code: int) -> list[int]:
         """The listed outcomes that a chance code imagines best. They all look alike."""
@@ -120,8 +123,10 @@ class Replayer:
     def judged(self, real: Real) -> tuple[float, float]:
         """What the agent's network makes of the real state, and so of the step that led there."""
         assert self.agent is not None
-        value = 0.0 if real.is_over else self._predicted(real.position)[1].item()
-        return value, backed_up(real.reward, self.agent.config.discount * real.discount, value)
+        if real.is_over:
+            return 0.0, real.reward
+        values, gamma = np.ravel(self._predicted(real.position)[1]), self.agent.config.discount
+        return values[0], backed_up(real.reward, gamma * real.discount, values[-real.passes])
 
     def policy(self, position: Position) -> tuple[np.ndarray, np.ndarray]:
         """Where actions are vectors: the policy's own, and the standard deviation of its draws."""
@@ -132,8 +137,10 @@ class Replayer:
     def shown(
         self, position: Position, real: Real | None, has_picture: bool = True
     ) -> dict[str, str]:
-        """A state as text, and perhaps as a picture."""
+        """A state as text, and perhaps as a picture. With hidden information, the mover's view."""
         env = self.env
+        if env and real and env.hidden_information:
+            return {"state": env.render_view(real.position.state)[:_LONGEST_TEXT]}
         if env and real and offers(env, "render"):
             found = {"state": env.render(real.position.state)[:_LONGEST_TEXT]}
         else:

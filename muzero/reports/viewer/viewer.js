@@ -106,9 +106,11 @@ function drawDetails() {
   );
 }
 
-// Each planner's values over the episode, all for the first player. Marks lie in two rows below.
+// Each planner's values over the episode, in a zero-sum game all for the first player.
+// Marks lie in two rows below.
 function drawChart() {
-  const value = (x) => (x.seat ? -x.value : x.value);
+  const bySeat = moves.some((x) => x.values?.length);
+  const value = (x) => (x.seat && !bySeat ? -x.value : x.value);
   const valued = moves.filter((x) => x.value != null);
   const [low, high] = [Math.min, Math.max].map((end) => end(...valued.map(value)));
   const y = (v) => 68 - (60 * (v - low)) / (high - low || 1);
@@ -116,7 +118,7 @@ function drawChart() {
   const ticks = (kind, top) => moves.map((x, i) => (marked[kind](x) ? `M${i},${top}v6` : "")).join("");
   const paths = [
     ["faint", `M${moves.indexOf(move)},0v100${low < 0 && high > 0 ? `M0,${y(0)}H${moves.length - 1}` : ""}`],
-    ...[0, 1].map((seat) => [players.length ? `seat${seat}` : "", line(seat).length ? `M${line(seat).join("L")}h0` : ""]),
+    ...[0, ...players.keys()].map((seat) => [players.length ? `seat${seat}` : "", line(seat).length ? `M${line(seat).join("L")}h0` : ""]),
     ["overruled", ticks("overruled", 79)],
     ["wrong", ticks("wrong", 91)],
   ];
@@ -126,7 +128,7 @@ function drawChart() {
   const places = Math.max(0, Math.min(6, 1 - Math.floor(Math.log10(high - low || 1))));
   if (valued.length) [$("lowest").textContent, $("highest").textContent] = [fixed(low, places), fixed(high, places)];
   $("legend").replaceChildren(
-    `Value${forSeat(0)} at each move`,
+    bySeat ? "The mover's own value at each move" : `Value${forSeat(0)} at each move`,
     ...players.flatMap((name, seat) => (line(seat).length ? element("span", `as ${name} sees it`, `tag seat${seat}`) : [])),
   );
 }
@@ -135,9 +137,11 @@ function summary(line) {
   if (!move.planner) return "The episode is over.";
   const real = line.filter((node) => node.status !== "after the end");
   const favourite = move.nodes.find((node) => node.is_favourite);
+  const each = move.values.length ? [...move.values.entries()] : [[move.seat, move.value]];
+  const values = each.map(([seat, value]) => number(value) + forSeat(seat));
   return sentences(
     `${move.planner}${players.length ? `, as ${players[move.seat]},` : ""} played ${move.played}.`,
-    move.value != null && `It values the position at ${number(move.value)}${forSeat(move.seat)}.`,
+    move.value != null && `It values the position at ${values.join(", ")}.`,
     move.policy,
     move.is_overruled && `Search overruled the policy${favourite ? `, which preferred ${favourite.move}` : ""}.`,
     line.length > 1 && `Principal line: ${real.slice(0, 12).map((node) => node.move).join(", ")}.`,

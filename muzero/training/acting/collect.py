@@ -168,7 +168,7 @@ class JaxCollector(Collector):
         keys = jax.random.split(self.devices.own_key(key), self.settings.steps)
         # A start in Python costs more than a step, so the lanes share one draw of them.
         is_dear = isinstance(getattr(env, "_wrapped", env), ClonedEnv)
-        starts = self._fresh(jax.random.fold_in(keys[0], 1)) if is_dear else None
+        starts = self._fresh(jax.random.fold_in(keys[0], 3)) if is_dear else None
         later, experience = lax.scan(step, episodes, (keys, jnp.arange(len(keys))))
         return later, experience._replace(carried=jax.tree.map(lambda x: x[None], episodes.carried))
 
@@ -335,7 +335,7 @@ class HostCollector(Collector):
                 Turn(start, 0, seeds[lane]) if start else Turn(position, time + 1, seed)
             )
         reached, reward, discount, truncated = zip(*outcomes, strict=True)
-        after, paid, passes = self._positions(reached), np.float32(reward), None
+        after, paid, passes = self._positions(reached), np.array(reward, np.float32), None
         if players := seats(self.task):
             paid = np.take_along_axis(paid, (seen.mover[:, None] + np.arange(players)) % players, 1)
             passes = np.int32(after.mover - seen.mover) % players
