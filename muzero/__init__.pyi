@@ -7,6 +7,7 @@ from .api.commands import play as play
 from .api.commands import solve_tree as solve_tree
 from .api.compare import compare as compare
 from .api.diagnose import diagnose as diagnose
+from .api.export import export as export
 from .api.record import record as record
 from .core.errors import UserError as UserError
 from .core.types import Env as Env
@@ -30,6 +31,8 @@ from .runs.planner_names import load as load
 from .runs.train import train as train
 from .search.rules.rule import Rule as Rule
 from .search.tree import Node as Node
+from .training.acting.parts import Seats as Seats
+from .training.acting.parts import Starts as Starts
 from .training.losses import Loss as Loss
 from .training.targets.bonus import Bonus as Bonus
 from .training.targets.maker import TargetMaker as TargetMaker

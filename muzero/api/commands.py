@@ -23,6 +23,7 @@ from muzero.evaluation.grading import every_case, grade_cases, make_judge
 from muzero.evaluation.nash import nash_conv
 from muzero.evaluation.positions import Case, Notation, read_positions
 from muzero.evaluation.puzzles import held_out, solve_puzzles
+from muzero.evaluation.sgf import SgfFolder
 from muzero.evaluation.statistics import estimate
 from muzero.evaluation.terminal_game import play_in_terminal
 from muzero.planners.agent import Agent
@@ -89,19 +90,21 @@ def evaluate(
     opening: int = 0,
     gif: str | Path | None = None,
     html: str | Path | None = None,
+    sgf: str | Path | None = None,
     trust: bool = False,
 ) -> dict[str, Any]:
     """Play episodes. In a game the planner takes each seat in turn, and the opponent, `random`
     unless named, takes all others.
 
     `opening` is a number of random first moves. `gif` records the first episode, and `html`
-    shows it with its searches.
+    shows it with its searches. The folder `sgf` gets each game of Go as soon as it ends.
     """
     games = Games.parse({"episodes": episodes, "seed": seed, "opening": opening, "seat": seat})
     task = choose_task(env, planner, *filter(None, [opponent]))
     player, other = make_player(planner, task), opponent_for(task, opponent)
     frames: list[np.ndarray] = []
-    play_episodes(player, other, **games.model_dump(), frames=frames if gif else None)
+    keep = SgfFolder(Path(sgf).expanduser(), task, games.opening) if sgf else None
+    play_episodes(player, other, **games.model_dump(), frames=frames if gif else None, keep=keep)
     if gif:
         write_atomically(Path(gif), encode_gif(frames, 600 if other else 20))
     if html:

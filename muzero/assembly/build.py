@@ -20,8 +20,9 @@ from muzero.envs.datasets import Dataset
 from muzero.evaluation.positions import read_games
 from muzero.planners.policy import SearchPolicy
 from muzero.recipes import alphago
-from muzero.training.acting.actors import Actor, PlanActor, PlayoutCap, SearchActor
+from muzero.training.acting.actors import EVALUATION, Actor, PlanActor, PlayoutCap, SearchActor
 from muzero.training.acting.collect import Collector, HostCollector, JaxCollector
+from muzero.training.acting.parts import Seats, Starts
 from muzero.training.acting.recorded import Log, Logs, RecordedCollector
 from muzero.training.equilibrium import MixedActor
 from muzero.training.learner import Learner
@@ -64,18 +65,36 @@ def _self_play(config: Config, policy: SearchPolicy, learner: Learner) -> tuple[
     return played, full
 
 
+def _trace(collector: Collector, learner: Learner) -> None:
+    def once(key: Any) -> None:
+        episodes = collector.start(key)
+        later, _ = collector.collect(learner.init(key).weights, episodes, key, EVALUATION)
+        if jax.tree.map(np.shape, later) != jax.tree.map(np.shape, episodes):
+            raise UserError("update() must keep the shapes that init() gave")
+
+    jax.eval_shape(once, np.zeros(2, np.uint32))
+
+
 def _player(
-    config: Config, task: Task, policy: SearchPolicy, actor: Actor, learner: Learner
+    parts: Parts, task: Task, policy: SearchPolicy, actor: Actor, learner: Learner
 ) -> Collector:
-    parts, history = (actor, config.shortened, learner.devices), policy.history
+    collect = parts.config.shortened
+    rest = (actor, collect, learner.devices)
     if task.simulator is not None:
-        keeps_states = learner.step.state is not None
-        return JaxCollector(
-            history.wrap(quickest(task.simulator)), keeps_states, policy.network, *parts
-        )
+        env = policy.history.wrap(quickest(task.simulator))
+        make = partial(JaxCollector, env, learner.step.state is not None, policy.network, *rest)
+        if collect.seats and task.num_players == 1:
+            raise SettingError("collect.seats", f"collect.seats needs a game, not {task.name}")
+        own = {}
+        for name, kind in (("starts", Starts), ("seats", Seats)):
+            if getattr(collect, name):
+                own[name] = parts.make(f"collect.{name}", collect, kind)
+                with parts.blaming(f"collect.{name}"):
+                    _trace(make(**{name: own[name]}), learner)
+        return make(**own)
     if jax.process_count() > 1:
         raise UserError("a run across several processes needs a JAX environment")
-    return HostCollector(task, policy, *parts)
+    return HostCollector(task, policy, *rest)
 
 
 def _from_dataset(name: str, task: Task, make_log: MakeLog) -> Logs:
@@ -112,7 +131,7 @@ def _recorded(
         _from_dataset(config.data, task, make_log) if config.data else _from_source(parts, make_log)
     )
     return RecordedCollector(
-        logs, _player(config, task, policy, actor, learner), config.shortened, learner
+        logs, _player(parts, task, policy, actor, learner), config.shortened, learner
     )
 
 
@@ -135,7 +154,7 @@ def make_trainer(config: Config, parts: Parts | None = None) -> Trainer:
     if config.is_offline:
         collector = partial(_recorded, parts, task, policy)
     else:
-        collector = partial(_player, config, task, policy)
+        collector = partial(_player, parts, task, policy)
     run: Any = {"task": task, "policy": policy, "make_collector": collector}
     run |= {"collect": config.shortened, "seed": config.seed, "steps": config.steps}
     if config.alphago.enabled:

@@ -238,8 +238,12 @@ def make_network(parts: Parts, task: Task, history: History) -> Network:
         model = VectorModel(
             torso, size.width, size.blocks, size.latent, action_size, size.separate_policy
         )
-    elif kind == "board" and task.actions.num_discrete == math.prod(frame[:2]):
-        model = CellModel(BoardTorso(size.width, size.blocks, size.channels, by_cell=True))
+    elif kind == "board" and (size.reach or task.num_actions == math.prod(frame[:2])):
+        if (others := task.num_actions - math.prod(frame[:2])) < 0:
+            raise SettingError("network.reach", f"{task.name} has fewer actions than cells")
+        model = CellModel(
+            BoardTorso(size.width, size.blocks, size.channels, True, size.reach, others)
+        )
     else:
         model = TorsoModel(_torso(kind, parts, task, history))
 

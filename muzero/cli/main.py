@@ -1,6 +1,7 @@
 """The `muzero` command. Each subcommand parses its arguments, calls one function and prints."""
 
 import signal
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -90,6 +91,7 @@ def evaluate(
     html: Annotated[
         Path | None, Option(help="Show the first episode's searches in this file.")
     ] = None,
+    sgf: Annotated[Path | None, Option(help="Save each game of Go in this folder.")] = None,
     trust: Trust = False,
 ) -> None:
     """Play episodes with a planner, and report its return."""
@@ -190,6 +192,28 @@ def play(
 
     cache_compilations()
     muzero.play(planner, env, second=second, seed=seed, trust=trust)
+
+
+@app.command()
+def gtp(planner: Planner, env: Env = None, trust: Trust = False) -> None:
+    """Play Go by the Go Text Protocol, on standard input and output."""
+    from muzero.api.gtp import GtpServer
+
+    with trusting(trust):
+        answers = call(GtpServer, planner, env).answers(sys.stdin)
+        while reply := call(next, answers, None):
+            print(reply, flush=True)
+
+
+@app.command()
+def export(
+    run: Annotated[str, Argument(help="A trained run.")],
+    out: Annotated[Path, Option(help="FILE.onnx")],
+    json: Json = False,
+    trust: Trust = False,
+) -> None:
+    """Write a run's network as ONNX, with a second file for MuZero's dynamics."""
+    answer(muzero.export, lambda files: print("Wrote", " and ".join(files)), **locals())
 
 
 @app.command()

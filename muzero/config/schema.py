@@ -34,6 +34,8 @@ PART_KEYS = (
     "search.rule",
     "search.backup",
     "collect.source",
+    "collect.starts",
+    "collect.seats",
     "targets.maker",
     "targets.value",
     "targets.bonus",

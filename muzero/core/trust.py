@@ -1,4 +1,4 @@
-"""A stored file never decides alone what code runs.
+"""A stored file never decides alone what code runs, or what program starts.
 
 It may name only code that this user has named before, on this machine. Each such name is kept as a
 file, so that deleting the file withdraws it.
@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 from muzero.core.errors import UserError
+from muzero.core.settings import parse_options
 
 # A variable of the environment, so that the workers of an experiment inherit it.
 _TRUSTS_ALL = "MUZERO_TRUST"
@@ -38,7 +39,13 @@ def code_in(value: Any) -> Iterator[str]:
         if kind == "py:" or (is_library and _IN_LIBRARY.search(rest.removeprefix("ALE/"))):
             yield kind + rest
         else:
-            yield from code_in(_AS_OPTION.findall(value))
+            yield from (*_programs(value), *code_in(_AS_OPTION.findall(value)))
+
+
+def _programs(planner: str) -> Iterator[str]:
+    kind, _, options = planner.partition(":")
+    if kind.strip().lower() == "gtp":
+        yield f"gtp:program={parse_options(options).get('program')}"
 
 
 def _file_of(name: str) -> Path:

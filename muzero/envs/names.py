@@ -31,6 +31,8 @@ ENVIRONMENTS = {
     "tictactoe": "Tic-tac-toe",
     "connect-four": "Connect Four",
     "hex:size=5": "Hex, sizes 2 to 13, with swap=true as an option",
+    "go:size=9,komi=7.5": "Go with area scoring, sizes 2 to 19",
+    "othello": "Othello",
     "pig:goal=20": "Pig, the dice game. The goal is 100 unless given",
     "2048": "2048",
     "cube": "The 2×2×2 cube. With scramble=K it starts at most K moves from the goal",

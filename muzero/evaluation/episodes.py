@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from muzero.core.errors import UserError
-from muzero.core.progress import progress_bar
+from muzero.core.progress import progress_bar, say
 from muzero.core.types import Episode, Outcome, Position, Task
-from muzero.planners.base import Decision, Planner, RandomPlanner
+from muzero.planners.base import Decision, Planner, RandomPlanner, Resignation
 
 Turn = tuple[Position, Any, Outcome]  # with the action taken
 
@@ -103,7 +103,12 @@ def play_episode(
     total = np.zeros(task.num_players)
     watch(episode)
     while True:
-        outcome = episode.step(action := seats[seat].plan(position).action)
+        try:
+            action = seats[seat].plan(position).action
+        except Resignation:
+            total += np.where(np.arange(len(total)) == seat, -1, 1)
+            break
+        outcome = episode.step(action)
         watch(episode)
         if turns is not None:
             turns.append((position, action, outcome))
@@ -130,10 +135,12 @@ def play_episodes(
     seat: str = "both",
     frames: list[np.ndarray] | None = None,
     shown: bool = True,
+    keep: Callable[[Sequence[Player], list[Turn], np.ndarray], None] | None = None,
 ) -> None:
     """With `seat="both"` each opening is played from every seat. The opponent has the others.
 
-    `frames` gets the first episode. `shown` is for the progress bar.
+    `frames` gets the first episode. `shown` is for the progress bar. `keep` gets each finished
+    episode: its seats, turns and returns.
     """
     with (
         closing(player.planner.task.open(pictures=frames is not None)) as episode,
@@ -150,7 +157,18 @@ def play_episodes(
                 if frames is not None and filming:
                     frames.append(episode.picture())
 
-            play_episode(episode, seats, derived_seed(seed, start), opening, watch)
+            turns: Any = [] if keep else None
+            try:
+                found = play_episode(
+                    episode, seats, derived_seed(seed, start), opening, watch, turns
+                )
+            except UserError:
+                if i and opponent:
+                    record = "-".join(map(str, player.record().values()))
+                    say(f"Until then, {player.name} had won, drawn and lost {record}")
+                raise
+            if keep:
+                keep(seats, turns, found)
             total += player.returns[-1]
             bar(i + 1, f"mean return {total / (i + 1):.3g}")
 

@@ -25,7 +25,7 @@ class BoardEncoding:
     def planes(self, observation: Array) -> tuple[Array, Array | None]:
         """The planes [B, rows, columns, channels], and [B] whether they were transposed."""
         frames = observation.reshape(*observation.shape[:4], -1)
-        mover, other, is_first = jnp.unstack(frames, axis=3)
+        mover, other, is_first = jnp.unstack(frames[:, :, :, :3], axis=3)
         first, second = jnp.where(is_first, mover, other), jnp.where(is_first, other, mover)
         if self.name == "digits":
             return first + 2 * second, None

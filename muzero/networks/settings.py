@@ -63,6 +63,18 @@ class OwnTorsoSettings(Settings):
     """It gets each observation of an environment that runs in Python as one row of numbers."""
 
 
+class BoardSettings(Settings):
+    part = Part(
+        "the board torso",
+        "network.torso = 'board' and model = 'simulator'",
+        lambda c: c.network.torso == "board" and c.model == "simulator",
+    )
+
+    reach: int = Field(default=0, ge=0, le=19)
+    """Above 0, the network fits a board of any size, and cells further apart than this share their
+    weights. The first actions must be the cells. Others, such as a pass, may follow."""
+
+
 class ChannelSettings(Settings):
     part = Part("networks for boards and images", "such a torso or layout", _has_channels)
 
@@ -280,6 +292,7 @@ class NetworkSettings(
     LayoutSettings,
     ImageSettings,
     ChannelSettings,
+    BoardSettings,
     GruSettings,
     FrameSettings,
     OwnTorsoSettings,

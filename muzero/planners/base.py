@@ -19,6 +19,10 @@ def proof_text(value: float, players: int) -> str:
     return "win" if value > 0 else "draw"
 
 
+class Resignation(UserError):
+    """A planner gives up a two-player game, and so loses it."""
+
+
 class Decision(NamedTuple):
     action: Any
     value: float | None  # for the player to move

@@ -19,7 +19,7 @@ from muzero.core.progress import warn
 from muzero.core.settings import OBJECT, is_users
 from muzero.core.types import Env, Position, Task
 from muzero.envs.spaces import Spaces, read_spaces, require_same_keys, spaces_of
-from muzero.networks.moments import RewardSizes
+from muzero.networks.moments import Moments, RewardSizes
 from muzero.networks.network import AUXILIARY, Network, Weights
 from muzero.planners.agent import Agent
 from muzero.planners.policy import SearchPolicy
@@ -144,14 +144,25 @@ def _fitting(source: Source, network: Network, task: Task, ignored: re.Pattern[s
     like = jax.eval_shape(network.init, jax.random.key(0))
     if not network.keeps_errors:
         ignored = re.compile(f"{ignored.pattern}|^moments/errors/")
+    # These have the shape of an observation. Where they are not used, they must not bar a network
+    # from a board of another size.
+    is_free = source.config.network.reach and not network.observed.standardizes
+    if is_free:
+        like = like._replace(moments=like.moments._replace(mean=None, variance=None))
+        ignored = re.compile(f"{ignored.pattern}|^moments/(mean|variance)")
     try:
         if isinstance(source.weights, Path):
-            return arrays.load(source.weights, like, ignored=ignored)
-        return arrays.fitted(arrays.named(source.weights), like, source.name, ignored)
+            found = arrays.load(source.weights, like, ignored=ignored)
+        else:
+            found = arrays.fitted(arrays.named(source.weights), like, source.name, ignored)
     except arrays.Misfit as error:
         if error.detail.startswith("moments/errors/"):
             raise UserError(f"{source.name} was trained without search.fading") from None
         raise UserError(f"{_misfit(source.config, task, source.name)}: {error.detail}") from None
+    if is_free:
+        _, mean, variance, *_ = Moments.empty(network.observed.shape)
+        found = found._replace(moments=found.moments._replace(mean=mean, variance=variance))
+    return found
 
 
 def _in_notebook(agent: Agent, position: Position, keys: tuple[int, int]) -> str:

@@ -21,6 +21,7 @@ from muzero.planners.agent import Agent
 from muzero.planners.alphabeta import AlphaBeta, AlphaBetaSettings, MinimaxSettings
 from muzero.planners.base import Planner, RandomPlanner
 from muzero.planners.expectimax import Expectimax, ExpectimaxSettings
+from muzero.planners.gtp import GtpPlanner, GtpSettings
 from muzero.planners.openspiel_bot import Ismcts, IsmctsSettings, MctsBot, MctsBotSettings
 from muzero.planners.uct import Uct, UctSettings
 from muzero.planners.untrained import AStarSettings, MppiSettings, astar, mppi
@@ -39,6 +40,7 @@ PLANNERS: dict[str, tuple[type[Settings], str, Callable[[Task, Any], Planner]]] 
     "astar": (AStarSettings, "Best-first search by the environment's heuristic", astar),
     "mctsbot": (MctsBotSettings, "OpenSpiel's own MCTSBot, on its games", MctsBot),
     "ismcts": (IsmctsSettings, "OpenSpiel's own ISMCTSBot, for hidden information", Ismcts),
+    "gtp": (GtpSettings, "A Go or Othello program, as in gtp:program=gnugo --mode gtp", GtpPlanner),
 }
 
 

@@ -96,6 +96,19 @@ class ProcessSettings(Settings):
     """Step each environment in a process of its own. For slow ones."""
 
 
+class SimulatorSettings(Settings):
+    part = Part(
+        "self-play on a simulator",
+        "an environment in JAX or OpenSpiel, and the agent's own play by search",
+        lambda c: _SELF_PLAY.is_chosen(c) and not c.is_offline and c.may(lambda t: t.simulator),
+    )
+
+    starts: Annotated[str, part_name("")] = ""
+    """Where training episodes start, as `py:MODULE:FACTORY`. If empty, where `reset` says."""
+    seats: Annotated[str, part_name("")] = ""
+    """Who else plays in training games, as `py:MODULE:FACTORY`. If empty, the learner alone."""
+
+
 class ActingSettings(Settings):
     part = _SELF_PLAY
 
@@ -130,6 +143,7 @@ class CollectSettings(
     HoldSettings,
     ExplorationSettings,
     QuickSettings,
+    SimulatorSettings,
     ActingSettings,
     _AnyCollecting,
 ):

@@ -5,13 +5,12 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from PIL import Image, ImageDraw, ImageFont
 
 from muzero.core.types import Env, Step
 
 _CELL = 48
-_COLOURS = {1: "#c0392b", -1: "#2c6fbb", 0: "#eeeeee"}
 _MARKS = {1: "X", -1: "O", 0: "."}
 
 
@@ -25,6 +24,8 @@ class BoardGame(Env):
     columns: int
     slanted = False  # each row starts half a cell to the right of the one above
     names_rows = True
+    colours = ("#eeeeee", "#c0392b", "#2c6fbb")  # of an empty cell, and of each player
+    background = "white"
 
     @abstractmethod
     def stones(self, state: Any) -> tuple[Array, Array]:
@@ -36,9 +37,9 @@ class BoardGame(Env):
         first = jnp.broadcast_to(state.ply % 2 == 0, mover.shape)
         return jnp.stack([mover, other, first], -1).astype(jnp.float32)
 
-    @abstractmethod
     def from_stones(self, mover: Array, other: Array, ply: Array) -> Any:
         """The inverse of `stones`."""
+        raise NotImplementedError
 
     def state_from(self, observation: Array) -> Any:
         mover, other = observation[..., 0] > 0, observation[..., 1] > 0
@@ -61,9 +62,12 @@ class BoardGame(Env):
     def column_name(self, column: int) -> str:
         return chr(ord("a") + column)
 
+    def row_name(self, row: int) -> str:
+        return str(row + 1)
+
     def action_name(self, action: int) -> str:
         row, column = divmod(action, self.columns)
-        return f"{self.column_name(column)}{row + 1}"
+        return self.column_name(column) + self.row_name(row)
 
     def _grid(self, state: Any) -> np.ndarray:
         """+1 for the first player's stones, −1 for the second's."""
@@ -73,28 +77,65 @@ class BoardGame(Env):
     def render(self, state: Any) -> str:
         lines = ["   " + " ".join(map(self.column_name, range(self.columns)))]
         for row, cells in enumerate(self._grid(state)):
-            label = f"{row + 1 if self.names_rows else '':>2} "
+            label = f"{self.row_name(row) if self.names_rows else '':>2} "
             lines.append(" " * row * self.slanted + label + " ".join(_MARKS[c] for c in cells))
         return "\n".join(lines)
 
     def picture(self, state: Any) -> np.ndarray:
         shift, rise = (0.5, 0.87) if self.slanted else (0, 1)
         size = self.columns + 1.3 + shift * (self.rows - 1), rise * self.rows + 1.3
-        image = Image.new("RGB", (int(_CELL * size[0]), int(_CELL * size[1])), "white")
+        image = Image.new("RGB", (int(_CELL * size[0]), int(_CELL * size[1])), self.background)
         draw, font = ImageDraw.Draw(image), ImageFont.load_default(16)
 
         def centre(row: float, column: float) -> tuple[float, float]:
             return _CELL * (column + 1.5 + shift * row), _CELL * (rise * row + 1.4)
 
         for (row, column), cell in np.ndenumerate(self._grid(state)):
-            draw.circle(centre(row, column), 0.44 * _CELL, _COLOURS[cell], "gray")
+            draw.circle(centre(row, column), 0.44 * _CELL, self.colours[cell], "gray")
         # On a slanted board the labels take the colour of the player who owns that side.
-        top, side = (_COLOURS[1], _COLOURS[-1]) if self.slanted else ("black", "black")
+        top, side = self.colours[1:] if self.slanted else ("black", "black")
         for column in range(self.columns):
             draw.text(centre(-0.85, column), self.column_name(column), top, font, "mm")
         for row in range(self.rows * self.names_rows):
-            draw.text(centre(row, -0.85), str(row + 1), side, font, "mm")
+            draw.text(centre(row, -0.85), self.row_name(row), side, font, "mm")
         return np.asarray(image)
+
+
+class SquareGame(BoardGame):
+    """Black and White on a square board. The last action is a pass."""
+
+    player_names = ("black X", "white O")
+    colours, background = ("#d3b177", "#222222", "#ffffff"), "#e3c48f"
+
+    def __init__(self, size: int) -> None:
+        self.rows = self.columns = size
+        self.passing, self.num_actions = size**2, size**2 + 1
+
+    @abstractmethod
+    def open_cells(self, state: Any) -> Array:
+        """[size, size] Where the mover may play."""
+
+    def further_planes(self, state: Any) -> list[Array]:
+        return []
+
+    def observe(self, state: Any) -> Array:
+        """The usual three planes, the open cells, 1s that mark the board, and any further ones."""
+        planes = jnp.broadcast_arrays(self.open_cells(state), True, *self.further_planes(state))
+        return jnp.concatenate([super().observe(state), jnp.stack(planes, -1)], -1)
+
+    def symmetries(self) -> tuple[np.ndarray, np.ndarray]:
+        grid = self.cell_numbers
+        cells = np.stack([np.rot90(x, k).ravel() for x in (grid, grid.T) for k in range(4)])
+        return cells, np.pad(cells, ((0, 0), (0, 1)), constant_values=self.passing)
+
+    def action_name(self, action: int) -> str:
+        return "pass" if action == self.passing else super().action_name(action)
+
+
+def shifted(grid: Array, down: int, across: int, fill: int) -> Array:
+    """[..., rows, columns] What each cell has beside it in that direction."""
+    edges = [(0, 0, 0)] * (grid.ndim - 2) + [(-down, down, 0), (-across, across, 0)]
+    return lax.pad(grid, jnp.array(fill, grid.dtype), edges)
 
 
 def after_move(state: Any, won: Array, full: Any) -> Step:

@@ -14,7 +14,9 @@ from muzero.envs.builtin.connect_four import ConnectFour
 from muzero.envs.builtin.cue import Cue
 from muzero.envs.builtin.deepsea import DeepSea
 from muzero.envs.builtin.game_2048 import Game2048
+from muzero.envs.builtin.go import Go
 from muzero.envs.builtin.hex import Hex
+from muzero.envs.builtin.othello import Othello
 from muzero.envs.builtin.pendulum import Pendulum
 from muzero.envs.builtin.pig import Pig
 from muzero.envs.builtin.puzzles.cube import Cube
@@ -57,6 +59,16 @@ class _Hex(Options):
 
     def make(self) -> Env:
         return Hex(self.size, self.swap)
+
+
+class _Go(Options):
+    size: int = Field(default=9, ge=2, le=19, description="Rows and columns.")
+    komi: float = Field(default=7.5, ge=-400, le=400, description="Points that White gets.")
+    margin: float = Field(default=0.0, ge=0, lt=1)
+    """This share of the reward grows with the lead in points, which helps learning."""
+
+    def make(self) -> Env:
+        return Go(self.size, self.komi, self.margin)
 
 
 class _Pig(Options):
@@ -126,6 +138,8 @@ BUILT_IN: dict[str, type[Options]] = {
     "tictactoe": _with_no_options(TicTacToe),
     "connect-four": _with_no_options(ConnectFour),
     "hex": _Hex,
+    "go": _Go,
+    "othello": _with_no_options(Othello),
     "pig": _Pig,
     "2048": _with_no_options(Game2048),
     "cube": _Cube,

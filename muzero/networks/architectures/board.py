@@ -31,18 +31,24 @@ class Pointwise(nn.Module):
 class Depthwise(nn.Module):
     """A convolution of each channel alone, as wide as the board: y(p) = Σ w(p − q) · x(q).
 
-    w(d) is a parameter times 1 / (2 + 2·|d|²), so near cells count most and learn fastest.
+    w(d) is a parameter times 1 / (2 + 2·|d|²), so near cells count most and learn fastest. With a
+    `reach`, offsets beyond it share the outermost parameter.
     """
 
     rows: int
     columns: int
+    reach: int = 0
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         down, across = (np.arange(1 - n, n) for n in (self.rows, self.columns))
-        kernel = self.param("kernel", nn.initializers.normal(1), (len(x), len(down), len(across)))
+        shape = (2 * self.reach + 1,) * 2 if self.reach else (len(down), len(across))
+        kernel = self.param("kernel", nn.initializers.normal(1), (len(x), *shape))
         if self.has_variable("prepared", "matrix"):
             return self.get_variable("prepared", "matrix") @ x
+        if reach := self.reach:
+            rows, columns = (d.clip(-reach, reach) + reach for d in (down, across))
+            kernel = kernel[:, rows][:, :, columns]
         kernel /= np.float32(2 + 2 * (down[:, None] ** 2 + across**2))
         matrix = jnp.einsum("cab,ija,klb->cikjl", kernel, *map(_offsets, (self.rows, self.columns)))
         matrix = matrix.reshape(len(x), x.shape[1], x.shape[1])
@@ -61,27 +67,35 @@ class BoardTorso(nn.Module):
     """Residual blocks of a `Depthwise` and two `Pointwise` layers, on [B, rows, columns, ...].
 
     With `by_cell` it gives the cells [B, cells, channels], and features [B, width] of their mean
-    and maximum. Otherwise it gives features of the flattened board.
+    and maximum. Otherwise it gives features of the flattened board. With a `reach`, no parameter
+    belongs to a place, and each move that is `off_board` gets a cell made of those features.
     """
 
     width: int
     blocks: int
     channels: int
     by_cell: bool = False
+    reach: int = 0
+    off_board: int = 0
 
     @nn.compact
     def __call__(self, x: Array) -> Any:
         batch, rows, columns = x.shape[:3]
         x = Pointwise(self.channels)(x.reshape(batch, rows * columns, -1).T)
-        x += self.param("places", nn.initializers.normal(0.3), (*x.shape[:2], 1))
+        if not self.reach:
+            x += self.param("places", nn.initializers.normal(0.3), (*x.shape[:2], 1))
         for _ in range(self.blocks):
-            inner = nn.relu(Pointwise(2 * self.channels)(Depthwise(rows, columns)(x)))
+            inner = nn.relu(Pointwise(2 * self.channels)(Depthwise(rows, columns, self.reach)(x)))
             x += Pointwise(self.channels, nn.initializers.zeros)(inner)
         # No ReLU from here on: at a high learning rate, all of so few units can die.
         x *= lax.rsqrt((x**2).mean(0) + 1e-6)
         if self.by_cell:
             pooled = jnp.concatenate([x.mean(1), x.max(1)])
-            return x.T, nn.silu(nn.Dense(self.width)(pooled.T))
+            cells, features = x.T, nn.silu(nn.Dense(self.width)(pooled.T))
+            if self.off_board:
+                others = nn.DenseGeneral((self.off_board, self.channels))(features)
+                cells = jnp.concatenate([cells, others], 1)
+            return cells, features
         flat = nn.silu(Pointwise(_FLAT_CHANNELS)(x)).reshape(-1, batch)
         return nn.silu(nn.Dense(self.width)(flat.T))
 

@@ -14,10 +14,11 @@ from muzero.core.turns import seats
 from muzero.core.types import Env, Episode, Position, Task, paid
 from muzero.envs.host.cloned import ClonedEnv
 from muzero.envs.host.vector import VectorEnv
-from muzero.networks.network import Network, Weights
+from muzero.networks.network import AUXILIARY, Network, Weights
 from muzero.planners.policy import SearchPolicy
 from muzero.training.acting.actors import EVALUATION, Actor, Move, Phase, Turn
 from muzero.training.acting.episode_stats import Ended
+from muzero.training.acting.parts import Seats, Starts
 from muzero.training.devices import FIRST_AXIS, SECOND_AXIS, WHOLE, Devices, fetch
 from muzero.training.replay.ring import Experience, Record
 from muzero.training.settings import CollectSettings
@@ -77,6 +78,7 @@ class _Episodes(NamedTuple):
     time: Array
     seed: Array
     carried: Any = ()
+    kept: Any = ()  # [1, ...] by the parts for starts and seats
 
 
 class JaxCollector(Collector):
@@ -90,11 +92,14 @@ class JaxCollector(Collector):
         actor: Actor,
         settings: CollectSettings,
         devices: Devices,
+        starts: Starts | None = None,
+        seats: Seats | None = None,
     ) -> None:
+        self.starts, self.seats = starts, seats
         self.env, self.actor, self.settings, self.devices = env, actor, settings, devices
         self.keeps_states, self.episode_steps = keeps_states, settings.episode_steps
         self.network, self.lanes = network, settings.envs // devices.count
-        self._start = devices.compile(lambda k: self._fresh(devices.own_key(k)), WHOLE, FIRST_AXIS)
+        self._start = devices.compile(self._first, WHOLE, FIRST_AXIS)
         self._collect = devices.compile(
             self._play, (WHOLE, FIRST_AXIS, WHOLE, WHOLE), (FIRST_AXIS, SECOND_AXIS), searches=True
         )
@@ -132,34 +137,56 @@ class JaxCollector(Collector):
         carried = self.network.first_memory(self.lanes)
         return _Episodes(states, jnp.zeros(self.lanes, jnp.int32), seeds, carried)
 
+    def _first(self, key: Array) -> _Episodes:
+        episodes = self._fresh(self.devices.own_key(key))
+        shapes = self.seats and jax.eval_shape(self.network.init, key).params
+        kept = (
+            self.starts and self.starts.init(episodes.state),
+            self.seats and self.seats.init(jax.tree.map(jnp.zeros_like, shapes)),
+        )
+        return episodes._replace(kept=jax.tree.map(lambda x: jnp.asarray(x)[None], kept))
+
+    def _act(self, weights: Weights, league: Any, key: Array, turn: Turn, phase: Phase) -> Move:
+        move = self.actor(weights, key, turn, phase)
+        if self.seats is None:
+            return move
+        params, is_theirs = self.seats(league, jax.random.fold_in(key, 7), turn)
+        other = self.actor(weights._replace(params=params), key, turn, phase)
+        other = other._replace(policy=0 * other.policy, value=move.value)
+        return _chosen(is_theirs & phase.training, other, move)
+
     def _play(
         self, weights: Weights, episodes: _Episodes, key: Array, phase: Phase
     ) -> tuple[_Episodes, Experience]:
-        env = self.env
+        env, (pool, league) = self.env, jax.tree.map(lambda x: x[0], episodes.kept)
+        if self.seats:
+            own = {name: x for name, x in weights.params.items() if name != AUXILIARY}
+            league = self.seats.update(league, own, phase.progress)
 
         def observe(states: Any) -> Array:
             return jax.vmap(env.observe)(states).astype(jnp.float32)
 
         def step(episodes: _Episodes, given: Any) -> tuple[_Episodes, Experience]:
             key, number = given
-            states, time, seeds, carried = episodes
+            states, time, seeds, carried, _ = episodes
             actor_key, step_key, reset_key = jax.random.split(key, 3)
             positions = jax.vmap(partial(Position.of, env))(states)
             carried, shown = self.network.remember(weights, carried, positions.observation)
             turn = Turn(positions._replace(observation=shown), time, seeds)
-            move = self.actor(weights, actor_key, turn, phase)
+            move = self._act(weights, league, actor_key, turn, phase)
             keys = jax.random.split(step_key, self.lanes)
             reached, _, discount = moved = jax.vmap(env.step)(states, move.action, keys)
-            fresh = self._fresh(reset_key) if starts is None else _rolled(starts, number)
+            fresh = self._fresh(reset_key) if shared is None else _rolled(shared, number)
+            if self.starts:
+                fresh = fresh._replace(
+                    state=self.starts(pool, jax.random.fold_in(key, 3), fresh.state)
+                )
             truncated = time + 1 >= env.max_steps
             if self.episode_steps:
                 truncated |= phase.training & (time + 1 >= self.episode_steps)
-            episodes = jax.tree.map(
-                lambda fresh, kept: jax.vmap(jnp.where)(truncated | (discount == 0), fresh, kept),
-                fresh,
-                _Episodes(reached, time + 1, seeds, carried),
-            )
-            kept = positions if self.keeps_states else positions._replace(state=None)
+            going = _Episodes(reached, time + 1, seeds, carried)
+            episodes = _chosen(truncated | (discount == 0), fresh, going)
+            kept = positions if self.keeps_states or self.starts else positions._replace(state=None)
             record = _record(
                 kept, move, *jax.vmap(partial(paid, env))(states, moved), discount, truncated
             )
@@ -168,9 +195,20 @@ class JaxCollector(Collector):
         keys = jax.random.split(self.devices.own_key(key), self.settings.steps)
         # A start in Python costs more than a step, so the lanes share one draw of them.
         is_dear = isinstance(getattr(env, "_wrapped", env), ClonedEnv)
-        starts = self._fresh(jax.random.fold_in(keys[0], 3)) if is_dear else None
-        later, experience = lax.scan(step, episodes, (keys, jnp.arange(len(keys))))
+        shared = self._fresh(jax.random.fold_in(keys[0], 4)) if is_dear else None
+        later, experience = lax.scan(
+            step, episodes._replace(kept=()), (keys, jnp.arange(len(keys)))
+        )
+        if self.starts:
+            pool = self.starts.update(pool, records := experience.records, phase.progress)
+            stored = records if self.keeps_states else records._replace(state=None)
+            experience = experience._replace(records=stored)
+        later = later._replace(kept=jax.tree.map(lambda x: x[None], (pool, league)))
         return later, experience._replace(carried=jax.tree.map(lambda x: x[None], episodes.carried))
+
+
+def _chosen(condition: Array, chosen: Any, otherwise: Any) -> Any:
+    return jax.tree.map(partial(jax.vmap(jnp.where), condition), chosen, otherwise)
 
 
 def _rolled(episodes: _Episodes, by: Array) -> _Episodes:
