@@ -67,7 +67,7 @@ def export(run: PlannerSpec, out: str | Path, *, trust: bool = False) -> list[st
         ]
         draws = [(x * 2.0**24).astype(jnp.uint32)[None] << 8 for x in draw]
         after, reward = network.state_and_reward(
-            weights, layout.unflatten(parts), action[None], *draws
+            weights, jax.tree.unflatten(layout, parts), action[None], *draws
         )
         return predicted(after) | {"next_state": flat(after), "reward": reward[0]}
 

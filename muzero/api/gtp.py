@@ -63,6 +63,7 @@ class GtpServer:
         if not isinstance(go, Go):
             raise UserError("muzero gtp plays Go. Name a run of it, or a planner such as uct")
         self.spec, self.timing = planner, (0.0, 0, math.inf)
+        self.clocks: list[_Clock] = []
         self._set_up(go.rows, go.komi, go.margin)
 
     def _set_up(self, *rules: Any) -> None:

@@ -84,14 +84,14 @@ class ByChance(Transition):
     def step(
         self, call: Call, state: State, action: Array, draws: Any, happened: Any
     ) -> tuple[State, Array]:
-        only_action = jnp.pad(action, ((0, 0), (0, self.codes.codes)))
+        only_action = jnp.hstack([action, jnp.zeros((len(action), self.codes.codes))])
         after, moved = super().step(call, state, only_action, None, None)
         judged = jax.tree.leaves(call(self.model, "predict", after.latent))[-1]
         draws = jnp.zeros(len(action), jnp.uint32) if draws is None else draws
         features = jnp.concatenate([judged, moved], -1)
         embedding = call(self.model, "embedding", after.latent)
         code, logits = call(self.codes, "__call__", features, embedding, draws, happened)
-        only_code = jnp.pad(code, ((0, 0), (action.shape[1], 0)))
+        only_code = jnp.hstack([jnp.zeros_like(action), code])
         state, drawn = super().step(call, after, only_code, None, None)
         return state._replace(step=logits), jnp.concatenate([moved, drawn], -1)
 

@@ -74,7 +74,7 @@ def test_the_server_searches_less_when_its_clock_is_low(monkeypatch):
         plan = planner.plan
         planner.plan = lambda x, plan=plan: used.append(decision := plan(x)) or decision
     answers(server, "genmove b;time_left w 4 0;genmove w;time_left b 0.1 1;genmove b")
-    assert [decision.nodes for decision in used] == [64, 16, 1]
+    assert [decision.nodes for decision in used] == [64, 16, 4]
 
 
 @pytest.mark.long

@@ -23,6 +23,8 @@ from muzero.training.devices import FIRST_AXIS, SECOND_AXIS, WHOLE, Devices, fet
 from muzero.training.replay.ring import Experience, Record
 from muzero.training.settings import CollectSettings
 
+_SHARED_STEPS = 16
+
 
 class Collector(Protocol):
     ended: Ended | None = None
@@ -193,9 +195,10 @@ class JaxCollector(Collector):
             return episodes, Experience(record, observe(reached))
 
         keys = jax.random.split(self.devices.own_key(key), self.settings.steps)
-        # A start in Python costs more than a step, so the lanes share one draw of them.
+        # A start in Python costs more than a step, so the lanes share one draw for several steps.
         is_dear = isinstance(getattr(env, "_wrapped", env), ClonedEnv)
-        shared = self._fresh(jax.random.fold_in(keys[0], 4)) if is_dear else None
+        drawn = jax.vmap(partial(jax.random.fold_in, data=4))(keys[::_SHARED_STEPS])
+        shared = jax.vmap(self._fresh)(drawn) if is_dear else None
         later, experience = lax.scan(
             step, episodes._replace(kept=()), (keys, jnp.arange(len(keys)))
         )
@@ -211,8 +214,8 @@ def _chosen(condition: Array, chosen: Any, otherwise: Any) -> Any:
     return jax.tree.map(partial(jax.vmap(jnp.where), condition), chosen, otherwise)
 
 
-def _rolled(episodes: _Episodes, by: Array) -> _Episodes:
-    return jax.tree.map(lambda x: jnp.roll(x, by, 0), episodes)
+def _rolled(episodes: _Episodes, step: Array) -> _Episodes:
+    return jax.tree.map(lambda x: jnp.roll(x[step // _SHARED_STEPS], step, 0), episodes)
 
 
 def _fresh_turn(episode: Episode, random: np.random.Generator) -> Turn:
