@@ -36,9 +36,10 @@ def products_per_second() -> float:
 def operations(jaxpr: Any) -> int:
     """Multiplications and additions, with the body of a loop counted at each turn."""
     from jax.extend.core import jaxprs_in_params
+    from jax.interpreters.partial_eval import dce_jaxpr
 
     total = 0
-    for step in jaxpr.eqns:
+    for step in dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[0].eqns:
         if step.primitive.name == "dot_general":
             summed = [step.invars[0].aval.shape[i] for i in step.params["dimension_numbers"][0][0]]
             total += 2 * step.outvars[0].aval.size * math.prod(summed)
@@ -51,7 +52,6 @@ def operations(jaxpr: Any) -> int:
 def update_row(name: str) -> Row:
     import jax
     import numpy as np
-    from jax.interpreters.partial_eval import dce_jaxpr
 
     from muzero.assembly.build import make_trainer
     from muzero.config.loading import load_config
@@ -64,7 +64,7 @@ def update_row(name: str) -> Row:
     jax.block_until_ready(update(*given))
     taken = seconds(lambda: jax.block_until_ready(update(*given)))
     traced = jax.make_jaxpr(trainer.learner.learn)(*given).jaxpr
-    rate = operations(dce_jaxpr(traced, [True] * len(traced.outvars))[0]) / taken
+    rate = operations(traced) / taken
     return {
         "model": name,
         "ms an update": 1e3 * taken / UPDATES,

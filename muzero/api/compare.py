@@ -79,10 +79,8 @@ def line_up(task: Task) -> list[str]:
             *_if_it_runs(task, "uct:simulations=5,horizon=30", "uct:simulations=25,horizon=30"),
         ]
     if isinstance(env, ClonedEnv):
-        return [
-            "random",
-            *(f"{name}:simulations={n}" for name in ("uct", "mctsbot") for n in (10, 100)),
-        ]
+        bots = _if_it_runs(task, "mctsbot:simulations=10", "mctsbot:simulations=100")
+        return ["random", "uct:simulations=10", "uct:simulations=100", *bots]
     planners = ["random"]
     if needs_survey(task) and survey_of(task).hides_state:
         warn(f"planners on the simulator are left out: {task.name} has hidden state")

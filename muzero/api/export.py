@@ -5,6 +5,7 @@ from collections.abc import Callable
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -22,12 +23,14 @@ def _converted(function: Callable[..., dict[str, Array]], **inputs: Any) -> byte
     closed, outputs = jax.make_jaxpr(function, return_shape=True)(*inputs.values())
     each = jax.vmap(lambda *given: jax.core.eval_jaxpr(closed.jaxpr, closed.consts, *given))
     (batch,) = jax.export.symbolic_shape("batch")
-    model = require_extra("jax2onnx", "onnx").to_onnx(
-        each,
-        [jax.ShapeDtypeStruct((batch, *x.shape), x.dtype) for x in inputs.values()],
-        input_names=list(inputs),
-        output_names=sorted(outputs),
-    )
+    # jax2onnx puts a cumsum of its own in JAX, which breaks all later code unless it is put back.
+    with mock.patch.object(jnp, "cumsum", jnp.cumsum):
+        model = require_extra("jax2onnx", "onnx").to_onnx(
+            each,
+            [jax.ShapeDtypeStruct((batch, *x.shape), x.dtype) for x in inputs.values()],
+            input_names=list(inputs),
+            output_names=sorted(outputs),
+        )
     return model.SerializeToString()
 
 

@@ -26,7 +26,7 @@ from muzero.training.acting.parts import Seats, Starts
 from muzero.training.acting.recorded import Log, Logs, RecordedCollector
 from muzero.training.equilibrium import MixedActor
 from muzero.training.learner import Learner
-from muzero.training.settings import CollectSettings
+from muzero.training.settings.collect import CollectSettings
 from muzero.training.trainer import Trainer
 
 MakeLog = Callable[[str, Trajectory], Log]

@@ -26,7 +26,8 @@ from muzero.training.learner import Learner
 from muzero.training.losses import Loss
 from muzero.training.optimizer import Optimizer, clipped
 from muzero.training.replay.ring import Record, Symmetries, blank_step
-from muzero.training.settings import LearnSettings, ReplaySettings
+from muzero.training.settings.learn import LearnSettings
+from muzero.training.settings.replay import ReplaySettings
 from muzero.training.targets.bonus import Bonus, Counts
 from muzero.training.targets.lookahead import GradientTargets, Lookahead, LookaheadTargets
 from muzero.training.targets.maker import SearchTargets, TargetMaker

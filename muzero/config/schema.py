@@ -16,14 +16,11 @@ from muzero.core.settings import AnyCase, Part, Seed, Settings, flatten, is_user
 from muzero.core.types import Task
 from muzero.networks.settings import NetworkSettings, layout_of, learns_memory
 from muzero.planners.settings import SearchSettings
-from muzero.training.settings import (
-    AlphaGoSettings,
-    CollectSettings,
-    EquilibriumSettings,
-    LearnSettings,
-    ReplaySettings,
-    TargetSettings,
-)
+from muzero.training.settings.collect import CollectSettings
+from muzero.training.settings.learn import LearnSettings
+from muzero.training.settings.recipes import AlphaGoSettings, EquilibriumSettings
+from muzero.training.settings.replay import ReplaySettings
+from muzero.training.settings.targets import TargetSettings
 
 PART_KEYS = (
     "network.model",

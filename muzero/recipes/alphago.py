@@ -24,7 +24,8 @@ from muzero.search import loop
 from muzero.search.rules.ucb import Ucb
 from muzero.training.acting.actors import Actor, Move, Phase, Turn, draw, explore
 from muzero.training.learner import Learner, LearnerState, Sample
-from muzero.training.settings import AlphaGoSettings, CollectSettings
+from muzero.training.settings.collect import CollectSettings
+from muzero.training.settings.recipes import AlphaGoSettings
 from muzero.training.trainer import Report, Trainer, TrainState
 from muzero.training.unroll import Batch
 

@@ -26,7 +26,7 @@ from muzero.training.acting.actors import Move, Phase, Turn
 from muzero.training.learner import Learner, LearnerState, Metrics
 from muzero.training.losses import Loss
 from muzero.training.replay.ring import Record, Replay
-from muzero.training.settings import EquilibriumSettings
+from muzero.training.settings.recipes import EquilibriumSettings
 from muzero.training.unroll import Batch, Targets, Unroll
 
 # Of the moves of the players who do not explore, so that every situation is met.

@@ -21,7 +21,9 @@ from muzero.training.optimizer import Optimizer, built_in, without_frozen
 from muzero.training.replay import ring, sequences
 from muzero.training.replay.final_observations import FinalObservations
 from muzero.training.replay.ring import Experience, Record, Replay, Starts, Symmetries
-from muzero.training.settings import LearnSettings, ReplaySettings, TargetSettings
+from muzero.training.settings.learn import LearnSettings
+from muzero.training.settings.replay import ReplaySettings
+from muzero.training.settings.targets import TargetSettings
 from muzero.training.targets.bonus import Bonus
 from muzero.training.targets.maker import Improved, SearchTargets, TargetMaker, Window
 from muzero.training.targets.network import TargetNetwork

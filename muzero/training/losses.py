@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from muzero.core.turns import DISCOUNTS
 from muzero.networks.network import Network
-from muzero.training.settings import LearnSettings
+from muzero.training.settings.learn import LearnSettings
 from muzero.training.unroll import Unroll
 
 

@@ -7,7 +7,7 @@ import jax
 import optax
 
 from muzero.networks.network import AUXILIARY
-from muzero.training.settings import LearnSettings
+from muzero.training.settings.learn import LearnSettings
 
 FROZEN = "frozen"
 _OUTPUTS = (AUXILIARY, "chance_odds", "chance_value")

@@ -25,7 +25,7 @@ from muzero.training.learner import Learner, LearnerState
 from muzero.training.optimizer import schedule
 from muzero.training.replay import ring
 from muzero.training.replay.ring import Replay
-from muzero.training.settings import CollectSettings
+from muzero.training.settings.collect import CollectSettings
 
 _INIT, _START, _COLLECT, _LEARN, _REANALYSE, _EVALUATE = range(6)
 Report = dict[str, float]

@@ -27,6 +27,8 @@ SEARCHES = {
     "alphazero": ("pretrained/connect-four:simulations=200", "connect-four", "445"),
     "solver": ("uct:solver=true,simulations=2000", "tictactoe", "b2 a2"),
     "alphabeta": ("alphabeta", "tictactoe", "b2 a2"),
+    "go": ("uct:simulations=300", "go:size=7", "d4 c3"),
+    "othello": ("uct:simulations=3000", "othello", "d3"),
     "chance": ("uct:simulations=600", "pig:goal=20", ""),
 }
 # Pairs of texts whose boxes overlap, and texts that leave the page or a box that hides them.
@@ -301,3 +303,17 @@ def test_a_large_tree_with_chance_is_cut_and_says_so(page, opened):
     opened("chance")
     assert "cut to its most visited part" in page.inner_text("#notice")
     assert page.locator(".outcome").count() >= 6
+
+
+def test_visits_stand_on_their_cells(page, opened):
+    found = {move["move"]: move["visits"] for move in opened("othello")["moves"]}
+    board, shown = page.locator("#picture").bounding_box(), {}
+    for label in page.locator("#visits span").all():
+        box = label.bounding_box()
+        # The picture is 9.3 cells wide, with its labels in the first.
+        x, y = (
+            int(9.3 * (box[at] + box[size] / 2 - board[at]) / board[size])
+            for at, size in (("x", "width"), ("y", "height"))
+        )
+        shown[f"{' abcdefgh'[x]}{y}"] = int(label.text_content())
+    assert shown == found

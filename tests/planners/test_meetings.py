@@ -88,7 +88,7 @@ def task(is_random):
 
 def position(table, at=0):
     state = (jnp.int32(at), jax.tree.map(jnp.asarray, table))
-    return task(False)._position(state)
+    return task(False).compiled_position(state)
 
 
 def backed_up_by_max(is_random, options, gamma=1.0):

@@ -33,7 +33,9 @@ def test_onnx_runtime_gives_a_shipped_agents_outputs(tmp_path, run):
         seen.append(position.observation)
         moves.append(agent.task.actions.any_legal(random, position.legal))
         position = episode.step(moves[-1]).position
+    before = dict(vars(jax.numpy))
     root, *dynamics = muzero.export(run, tmp_path / "agent.onnx")
+    assert all(getattr(jax.numpy, name) is function for name, function in before.items())
     for size in (1, 3):
         found = outputs(root, observation=np.stack(seen[:size]))
         assert_close(found, *agent.predict(state := agent.represent(np.stack(seen[:size]))))

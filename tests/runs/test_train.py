@@ -158,7 +158,7 @@ def test_weights_that_do_not_fit_are_refused(tiny_run):
         ("gym", {"env": "gym:tests.toys:UnboundedAim-v0"}, "unbounded"),
         ("gym", {"env": "gym:tests.toys:Words-v0"}, "Text"),
         ("hex", {"network.value_prefix": True}, "needs model = 'learned'"),
-        ("hex", {"network.history_actions": True}, "for one player"),
+        ("hex", {"network.history_actions": True}, "needs one player"),
         ("hex-alphago", {"replay.reanalyse": 1}, "needs self-play"),
         ("cartpole", {"network.layout": "grid"}, "needs a board"),
         ("hex", {"network.layout": "grid"}, "needs model = 'learned'"),

@@ -18,7 +18,7 @@ from muzero.networks.support import SquashedSupport
 from muzero.training.acting.actors import Move, Phase, Turn, explore
 from muzero.training.learner import Sample
 from muzero.training.losses import actor_loss
-from muzero.training.settings import CollectSettings
+from muzero.training.settings.collect import CollectSettings
 from muzero.training.targets.lookahead import Lookahead, soft_greedy
 from tests.helpers import TINY
 from tests.training.test_loss import learner, window

@@ -81,15 +81,24 @@ class BoardGame(Env):
             lines.append(" " * row * self.slanted + label + " ".join(_MARKS[c] for c in cells))
         return "\n".join(lines)
 
-    def picture(self, state: Any) -> np.ndarray:
+    def _centre(self, row: float, column: float) -> tuple[float, float]:
         shift, rise = (0.5, 0.87) if self.slanted else (0, 1)
-        size = self.columns + 1.3 + shift * (self.rows - 1), rise * self.rows + 1.3
-        image = Image.new("RGB", (int(_CELL * size[0]), int(_CELL * size[1])), self.background)
+        return _CELL * (column + 1.5 + shift * row), _CELL * (rise * row + 1.4)
+
+    @property
+    def _size(self) -> tuple[int, int]:
+        right, bottom = self._centre(self.rows - 1, self.columns - 1)
+        return int(right + 0.8 * _CELL), int(bottom + 0.85 * _CELL)
+
+    def spots(self) -> dict[str, list[float]]:
+        """For each move that is a cell: its x, y and width in the picture, as shares of that."""
+        (width, height), cells = self._size, range(self.rows * self.columns * self.names_rows)
+        centres = {self.action_name(i): self._centre(*divmod(i, self.columns)) for i in cells}
+        return {name: [x / width, y / height, _CELL / width] for name, (x, y) in centres.items()}
+
+    def picture(self, state: Any) -> np.ndarray:
+        image, centre = Image.new("RGB", self._size, self.background), self._centre
         draw, font = ImageDraw.Draw(image), ImageFont.load_default(16)
-
-        def centre(row: float, column: float) -> tuple[float, float]:
-            return _CELL * (column + 1.5 + shift * row), _CELL * (rise * row + 1.4)
-
         for (row, column), cell in np.ndenumerate(self._grid(state)):
             draw.circle(centre(row, column), 0.44 * _CELL, self.colours[cell], "gray")
         # On a slanted board the labels take the colour of the player who owns that side.

@@ -12,6 +12,7 @@ import numpy as np
 
 from muzero.core.formatting import number
 from muzero.core.types import Env, Position, Task
+from muzero.envs.builtin.board import BoardGame
 from muzero.evaluation.episodes import Player, Turn, play_episode
 from muzero.planners.base import Decision, Planner
 from muzero.reports.viewer import nodes
@@ -141,6 +142,7 @@ def _page(title: str, watched: Sequence[Watched], players: Sequence[str], result
         title=title,
         result=result,
         players=players,
+        spots=board.spots() if isinstance(board := watched[0].task.simulator, BoardGame) else {},
         is_hidden=watched[0].task.hidden_information,
         moves=[_cut(move, _NODES_IN_A_PAGE // len(moves)) for move in moves],
         is_imagined=any(x.replayer.is_imagined for x in watched),
@@ -151,9 +153,10 @@ def _page(title: str, watched: Sequence[Watched], players: Sequence[str], result
 
 
 def _result(seats: Sequence[Player], players: Sequence[str], turns: list[Turn]) -> str:
-    total, end = seats[0].returns[-1], "at the time limit, " * bool(turns[-1][2].discount)
+    total, last = seats[0].returns[-1], turns[-1][2]
+    end = ("at the time limit, " if last.over else "by resignation, ") * bool(last.discount)
     outcome = f"with a return of {number(total)}"
-    if isinstance(turns[-1][2].reward, tuple):
+    if isinstance(last.reward, tuple):
         scores = [
             f"{number(x.returns[-1])} for {x.name} ({y})"
             for x, y in zip(seats, players, strict=True)

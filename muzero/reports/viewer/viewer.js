@@ -2,6 +2,7 @@
 const $ = (id) => document.getElementById(id);
 const moves = JSON.parse($("data").textContent);
 const players = JSON.parse($("players").textContent); // none for one player
+const spots = JSON.parse($("spots").textContent); // where each move lies in the picture of a board
 let move, frame, selected, opened, shown, addressing; // `opened` holds what the user has opened or closed
 
 for (const { nodes } of moves) {
@@ -87,6 +88,15 @@ function drawDetails() {
   $("path").textContent = path.length ? `After ${path.join(", ")}` : move.planner ? "The position" : "The final state";
   $("picture").hidden = !selected.picture;
   if (selected.picture) $("picture").src = selected.picture;
+  const tried = selected.children.filter((child) => selected.picture && spots[child.move] && now(child).visits);
+  $("visits").replaceChildren(
+    ...tried.map((child) => {
+      const [label, [x, y, cell]] = [element("span", now(child).visits), spots[child.move]];
+      const size = cell * Math.min(50, 130 / label.textContent.length);
+      Object.assign(label.style, { left: `${100 * x}%`, top: `${100 * y}%`, fontSize: `${size}cqw` });
+      return label;
+    }),
+  );
   $("state").textContent = selected.state ?? "";
   $("state").classList.toggle("sentence", !selected.state?.includes("\n"));
   $("note").textContent = selected.note ?? (selected.is_wrong ? "The model is wrong here." : "");

@@ -20,7 +20,8 @@ from muzero.search.loop import Result
 from muzero.search.rules.gumbel import improved_policy
 from muzero.search.rules.rule import draw_by_visits
 from muzero.search.tree import mask_logits
-from muzero.training.settings import CollectSettings, TargetSettings
+from muzero.training.settings.collect import CollectSettings
+from muzero.training.settings.targets import TargetSettings
 
 
 class Turn(NamedTuple):

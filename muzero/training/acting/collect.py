@@ -21,7 +21,7 @@ from muzero.training.acting.episode_stats import Ended
 from muzero.training.acting.parts import Seats, Starts
 from muzero.training.devices import FIRST_AXIS, SECOND_AXIS, WHOLE, Devices, fetch
 from muzero.training.replay.ring import Experience, Record
-from muzero.training.settings import CollectSettings
+from muzero.training.settings.collect import CollectSettings
 
 _SHARED_STEPS = 16
 

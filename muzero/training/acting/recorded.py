@@ -22,7 +22,7 @@ from muzero.training.acting.collect import Collector
 from muzero.training.devices import SECOND_AXIS
 from muzero.training.learner import Learner
 from muzero.training.replay.ring import Experience, Record
-from muzero.training.settings import CollectSettings
+from muzero.training.settings.collect import CollectSettings
 
 # Longer episodes are cut into pieces, which are then shuffled. A cut counts as a truncation.
 _PIECE = 128
