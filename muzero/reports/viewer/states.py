@@ -39,7 +39,7 @@ class Real(NamedTuple):
 def _as_picture(pixels: Any) -> str:
     image, file = Image.fromarray(np.asarray(pixels)), io.BytesIO()
     image.thumbnail((_WIDEST_PICTURE, _WIDEST_PICTURE))
-    image.quantize(32, Image.Quantize.MAXCOVERAGE).save(file, "png")
+    image.quantize(32, Image.Quantize.FASTOCTREE).save(file, "png")
     return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
 
 

@@ -98,7 +98,7 @@ function drawDetails() {
     }),
   );
   $("state").textContent = selected.state ?? "";
-  $("state").classList.toggle("sentence", !selected.state?.includes("\n"));
+  $("state").classList.toggle("sentence", !selected.state?.includes("\n") || /.{60}/.test(selected.state));
   $("note").textContent = selected.note ?? (selected.is_wrong ? "The model is wrong here." : "");
   const { real, reward, estimate, seat, next_seat } = selected;
   const rows = [
