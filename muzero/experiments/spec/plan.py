@@ -95,10 +95,12 @@ class Report(Settings):
         return self.names.get(start, "") + name.removeprefix(start)
 
     def name_of(self, variant: "Variant") -> str:
-        method = self.shown(variant.method)
+        method, env = self.shown(variant.method), variant.measure.env
+        if variant.name == f"env={env}" and env in self.names:
+            return self.names[env]
         if variant.name in self.names or method == variant.method or "env" not in variant.grid:
             return self.shown(variant.name)
-        return f"{method}, on {self.shown(variant.measure.env)}"
+        return f"{method}, on {self.shown(env)}"
 
 
 class Slurm(Settings):
@@ -200,14 +202,12 @@ class Plan(Settings):
     def sees_state(self, variant: Variant) -> bool:
         if variant.options.get("truth", "none") != "none":
             return True
-        if variant.run or variant.planner.lower() in PLANNERS:
-            return (
-                not self.runs[variant.run].is_learned
-                if variant.run
-                else variant.planner.lower() != "random"
-            )
+        if variant.run:
+            return self.runs[variant.run].model == "simulator"
+        if variant.planner.lower() in PLANNERS:
+            return variant.planner.lower() not in ("random", "ismcts")
         try:
-            return not read_stored(find_run(variant.planner).config).is_learned
+            return read_stored(find_run(variant.planner).config).model == "simulator"
         except UserError:  # The run is gone, so it may have.
             return True
 
