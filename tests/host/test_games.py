@@ -235,3 +235,8 @@ def test_refusals_name_the_reason(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyspiel", None)
     with pytest.raises(muzero.UserError, match=r"pip install 'muzero\[openspiel\]'"):
         openspiel_env("mancala", {})
+
+
+def test_simultaneous_moves_hide_something_only_from_other_players():
+    assert make_task("openspiel:matrix_rps").hidden_information
+    assert not make_task("openspiel:pathfinding").simulator.hides_state

@@ -275,9 +275,9 @@ def env_of_game(
     name = game.get_type().short_name
     if reason := _obstacle(game):
         raise UserError(f"openspiel:{name} {reason}, so these planners cannot play it")
-    if game.get_type().dynamics.name == "SIMULTANEOUS":
-        game = sys.modules["pyspiel"].convert_to_turn_based(game)
     is_open, players = game.get_type().information.name == "PERFECT_INFORMATION", game.num_players()
+    if game.get_type().dynamics.name == "SIMULTANEOUS":
+        game, is_open = sys.modules["pyspiel"].convert_to_turn_based(game), is_open and players == 1
     kind = OpenSpielEnv
     if players > 1 and not is_open:
         kind = HiddenOpenSpielEnv
