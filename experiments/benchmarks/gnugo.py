@@ -1,6 +1,7 @@
 """A Go agent against GNU Go: `python experiments/benchmarks/gnugo.py --games 100`.
 
-Colours alternate, from the empty board. Debian's `gnugo` must be on the PATH.
+Colours alternate, from the empty board. Neither side varies much, so some games repeat, and no
+interval is given. Debian's `gnugo` must be on the PATH.
 """
 
 import argparse
@@ -19,21 +20,17 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks"))
     given = parser.parse_args()
     use_cores(1)
-    from scipy.stats import binomtest
-
     import muzero
 
     with tempfile.TemporaryDirectory() as folder:
         options = {"opponent": f"gtp:program={ENGINE}", "episodes": given.games, "sgf": folder}
         found = muzero.evaluate(given.agent, "go:size=9,komi=7.5", **options)
         different = len({path.read_bytes() for path in Path(folder).iterdir()})
-    share = binomtest(found["wins"], given.games).proportion_ci(method="wilson")
     row = {
         "games": given.games,
         "different games": different,
         "won": found["wins"],
         "won as Black": found["returns"][::2].count(1),
-        "95% interval of the share won": f"{share.low:.0%} to {share.high:.0%}",
     }
     title = f"`{given.agent}` on 9x9 with komi 7.5, against `{ENGINE}`"
     save("gnugo", {title: [row]}, given.out, f"gnugo.py --games {given.games}")
