@@ -25,6 +25,13 @@ def test_the_ensemble_counts_as_its_mean_less_its_spread():
     assert heads.combine(jnp.float32([[1, 5]])) == 3 - 0.5 * 2
 
 
+def test_members_that_agree_have_a_finite_slope():
+    heads = Ensemble(policy_size=2, bins=5, members=2, pessimism=1.0)
+    assert jax.grad(lambda values: heads.combine(values).sum())(jnp.zeros((1, 2))).tolist() == [
+        [0.5, 0.5]
+    ]
+
+
 def test_the_bonus_falls_with_visits_and_ends_before_the_run_does():
     bonus, seen, action = Counts(), jnp.eye(3)[jnp.int32([0, 0, 0, 0, 1])], jnp.zeros(5, jnp.int32)
     state = bonus.update(bonus.init(KEY, (3,)), seen, action)
