@@ -195,6 +195,9 @@ def test_pretrained_runs_are_small_and_play_well(run):
         assert muzero.evaluate(f"{run}:simulations=4", episodes=2)["mean_return"] >= 4000
     elif "pig" in run:
         assert muzero.evaluate(run, opponent="random", episodes=200)["wins"] >= 130
+    elif run.endswith("/go"):
+        found = muzero.evaluate(f"{run}:simulations=8", opponent="uct:simulations=50", episodes=2)
+        assert found["wins"] == 2
     elif "tictactoe" in run:
         report = muzero.grade(run)
         assert (report["mistakes"], report["worst_results"]) == (0, [0, 0])
