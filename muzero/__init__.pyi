@@ -9,9 +9,9 @@ from .api.compare import compare as compare
 from .api.diagnose import diagnose as diagnose
 from .api.export import export as export
 from .api.record import record as record
+from .core.env import Env as Env
+from .core.env import Step as Step
 from .core.errors import UserError as UserError
-from .core.types import Env as Env
-from .core.types import Step as Step
 from .core.types import Trajectory as Trajectory
 from .envs.host.contract import HostEnv as HostEnv
 from .envs.host.contract import TimeStep as TimeStep

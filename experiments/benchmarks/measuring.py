@@ -31,6 +31,24 @@ def seconds(function: Callable[[], Any]) -> float:
     return statistics.median(times)
 
 
+class Curve:
+    """Strength by the CPU time of this process, less that of measuring it."""
+
+    def __init__(self, seconds: float, enough: float) -> None:
+        self.seconds, self.enough, self.measuring = seconds, enough, 0.0
+        self.points: list[tuple[float, float]] = []
+
+    def is_over(self, measure: Callable[[], float]) -> bool:
+        """Adds a point whenever the time has grown by a fifth."""
+        now = time.process_time() - self.measuring
+        if self.points and now < min(1.2 * self.points[-1][0], self.seconds):
+            return False
+        self.points.append((now, strength := float(measure())))
+        print(f"{strength:g} after {now:.0f} CPU seconds", file=sys.stderr)
+        self.measuring = time.process_time() - now
+        return now >= self.seconds or strength >= self.enough
+
+
 def save(name: str, tables: dict[str, list[Row]], out: Path, command: str) -> None:
     from muzero.core.files import write_atomically, write_json
     from muzero.core.formatting import markdown_table, number

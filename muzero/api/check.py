@@ -3,8 +3,8 @@
 import shlex
 from typing import Any
 
+from muzero.core.env import Env
 from muzero.core.progress import warn_once
-from muzero.core.types import Env
 from muzero.envs import check as contract
 from muzero.envs.host.contract import HostTask
 from muzero.envs.names import EnvSpec, make_task

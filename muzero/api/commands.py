@@ -18,7 +18,7 @@ from muzero.core.trust import takes_trust
 from muzero.core.types import Task
 from muzero.envs.builtin.puzzles.puzzle import Puzzle
 from muzero.envs.names import ENVIRONMENTS, EnvSpec
-from muzero.evaluation.episodes import Player, derived_seed, play_episodes
+from muzero.evaluation.episodes import Player, derived_seed, play_episodes, seating
 from muzero.evaluation.grading import every_case, grade_cases, make_judge
 from muzero.evaluation.nash import nash_conv
 from muzero.evaluation.positions import Case, Notation, read_positions
@@ -108,8 +108,7 @@ def evaluate(
     if gif:
         write_atomically(Path(gif), encode_gif(frames, 600 if other else 20))
     if html:
-        own = games.seat == "second"
-        seats = [other if other and i != own else player for i in range(task.num_players)]
+        seats = seating(player, other, games.seat == "second")
         title, first = f"{player.name} on {task.name}", derived_seed(games.seed, 0)
         write_atomically(Path(html), episode_page(title, seats, first, games.opening))
     return summarize(player) | ({"opponent": other.name} if other else {})

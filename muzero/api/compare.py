@@ -10,18 +10,19 @@ import numpy as np
 
 from muzero.api.commands import Games, summarize
 from muzero.config.loading import read_stored
+from muzero.core.env import count_outcomes
 from muzero.core.errors import UserError
 from muzero.core.files import write_atomically, write_csv, write_json, writing
 from muzero.core.formatting import with_interval
 from muzero.core.progress import say, warn
 from muzero.core.trust import takes_trust
 from muzero.core.turns import seats
-from muzero.core.types import Task, count_outcomes
+from muzero.core.types import Task
 from muzero.envs.host.cloned import ClonedEnv
 from muzero.envs.names import EnvSpec
 from muzero.envs.survey import needs_survey, survey_of
 from muzero.evaluation.elo import elo_with_intervals
-from muzero.evaluation.episodes import GAME_OPENING, Player, play_episodes, round_robin
+from muzero.evaluation.episodes import Player, play_episodes, round_robin, usual_opening
 from muzero.evaluation.statistics import Estimate, estimate
 from muzero.reports.comparison import Panel, Point, comparison
 from muzero.runs.agents import pretrained
@@ -145,9 +146,7 @@ def compare(
     specs = [planners] if isinstance(planners, PlannerSpec) else list(planners)
     task = choose_task(env, *specs)
     is_game = task.num_players > 1
-    opening = (
-        GAME_OPENING * (is_game and not task.hidden_information) if opening is None else opening
-    )
+    opening = usual_opening(task) if opening is None else opening
     Games.parse({"episodes": episodes, "seed": seed, "opening": opening})
     players = [make_player(spec, task) for spec in specs or line_up(task)]
     if is_game and len(players) < 2:

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
+from muzero.core.env import Env
 from muzero.core.errors import UserError
 from muzero.core.files import write_atomically, write_json, writing
 from muzero.core.progress import progress_bar, say
 from muzero.core.settings import Seed, Settings
 from muzero.core.trust import require, takes_trust
-from muzero.core.types import Env
 from muzero.diagnosis import imagination, model_errors
 from muzero.diagnosis.calibration import DEPTHS, calibration
 from muzero.diagnosis.findings import findings

@@ -17,11 +17,13 @@ from muzero.core.settings import is_users
 from muzero.core.types import Task, Trajectory
 from muzero.envs.adapters.tabulated import quickest
 from muzero.envs.datasets import Dataset
+from muzero.envs.host.cloned import ClonedEnv
 from muzero.evaluation.positions import read_games
 from muzero.planners.policy import SearchPolicy
 from muzero.recipes import alphago
 from muzero.training.acting.actors import EVALUATION, Actor, PlanActor, PlayoutCap, SearchActor
-from muzero.training.acting.collect import Collector, HostCollector, JaxCollector
+from muzero.training.acting.collect import Collector, JaxCollector
+from muzero.training.acting.host import HostCollector
 from muzero.training.acting.parts import Seats, Starts
 from muzero.training.acting.recorded import Log, Logs, RecordedCollector
 from muzero.training.equilibrium import MixedActor
@@ -81,8 +83,9 @@ def _player(
     collect = parts.config.shortened
     rest = (actor, collect, learner.devices)
     if task.simulator is not None:
-        env = policy.history.wrap(quickest(task.simulator))
-        make = partial(JaxCollector, env, learner.step.state is not None, policy.network, *rest)
+        env, keeps_states = quickest(task.simulator), learner.step.state is not None
+        given = (policy.history.wrap(env), isinstance(env, ClonedEnv), keeps_states)
+        make = partial(JaxCollector, *given, policy.network, *rest)
         if collect.seats and task.num_players == 1:
             raise SettingError("collect.seats", f"collect.seats needs a game, not {task.name}")
         own = {}

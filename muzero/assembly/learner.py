@@ -14,9 +14,10 @@ from muzero.assembly.policy import plain
 from muzero.config.schema import Config
 from muzero.core import turns
 from muzero.core.actions import Box
+from muzero.core.env import offers
 from muzero.core.errors import SettingError
 from muzero.core.settings import is_users
-from muzero.core.types import Task, offers
+from muzero.core.types import Task
 from muzero.dynamics.sampled import DEFAULT_SAMPLES
 from muzero.envs.builtin.board import BoardGame
 from muzero.planners.policy import SearchPolicy

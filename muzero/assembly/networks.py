@@ -142,13 +142,15 @@ def _grid(config: Config, task: Task, frame: tuple[int, ...], transposes: bool) 
 
 def _encoding(name: str, task: Task) -> BoardEncoding | None:
     env = task.simulator
-    # Any other game is observed from the mover's side already.
-    if name == "native" or (name == "mover" and not isinstance(env, BoardGame)):
+    # An encoding keeps only the stones. Any other game is observed from the mover's side already.
+    is_plain = isinstance(env, BoardGame) and task.observation_shape[-1] == 3
+    if name == "native" or (name == "mover" and not is_plain):
         return None
-    if not isinstance(env, BoardGame):
+    if not is_plain:
         raise SettingError(
             "network.encoding",
-            f"network.encoding = {name!r} needs a built-in board game, not {task.name}",
+            f"network.encoding = {name!r} needs a built-in board game that shows only its stones, "
+            f"not {task.name}",
         )
     return BoardEncoding(name, env.transposed_actions() if isinstance(env, Hex) else None)
 
@@ -239,11 +241,9 @@ def make_network(parts: Parts, task: Task, history: History) -> Network:
             torso, size.width, size.blocks, size.latent, action_size, size.separate_policy
         )
     elif kind == "board" and (size.reach or task.num_actions == math.prod(frame[:2])):
-        if (others := task.num_actions - math.prod(frame[:2])) < 0:
-            raise SettingError("network.reach", f"{task.name} has fewer actions than cells")
-        model = CellModel(
-            BoardTorso(size.width, size.blocks, size.channels, True, size.reach, others)
-        )
+        passes = task.num_actions - math.prod(frame[:2])
+        torso = BoardTorso(size.width, size.blocks, size.channels, True, size.reach, passes)
+        model = CellModel(torso)
     else:
         model = TorsoModel(_torso(kind, parts, task, history))
 

@@ -10,9 +10,10 @@ from muzero.assembly.networks import make_network
 from muzero.assembly.parts import Parts
 from muzero.config.schema import Config
 from muzero.core import turns
+from muzero.core.env import Env
 from muzero.core.errors import SettingError, UserError
 from muzero.core.settings import is_users
-from muzero.core.types import Env, Task
+from muzero.core.types import Task
 from muzero.dynamics.networked import Dynamics, LearnedDynamics, SimulatedDynamics
 from muzero.dynamics.paired import PairedDynamics
 from muzero.envs.datasets import PREFIX

@@ -1,7 +1,7 @@
 """The config of a training run, and which of its keys apply."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from pathlib import Path
@@ -10,11 +10,12 @@ from typing import Annotated, Any, Literal, Self
 import tomli_w
 from pydantic import Field, JsonValue, PrivateAttr
 
+from muzero.config.consistency import require_consistent
 from muzero.config.migrations import FORMAT_VERSION, migrated
 from muzero.core.errors import SettingError
-from muzero.core.settings import AnyCase, Part, Seed, Settings, flatten, is_users, nest, parse_value
+from muzero.core.settings import AnyCase, Part, Seed, Settings, flatten, nest, parse_value
 from muzero.core.types import Task
-from muzero.networks.settings import NetworkSettings, layout_of, learns_memory
+from muzero.networks.settings import NetworkSettings
 from muzero.planners.settings import SearchSettings
 from muzero.training.settings.collect import CollectSettings
 from muzero.training.settings.learn import LearnSettings
@@ -176,104 +177,8 @@ class Config(Settings):
                     )
                     reset = getattr(config, section).model_copy(update={name: DEFAULTS[key]})
                     config = config.model_copy(update={section: reset})
-        for key, message in config._misfits():
-            raise SettingError(key, message)
+        require_consistent(config)
         return config.with_origin(refused=refused, search=self.search)
-
-    def _misfits(self) -> Iterator[tuple[str, str]]:
-        """Values that each apply, and do not go together."""
-        envs, search, network = self.collect.envs, self.search, self.network
-        window = self.targets.unroll * self.is_learned + self.targets.n_step + 1
-        if self.data and (self.collect.source or self.alphago.enabled):
-            yield (
-                "data",
-                "data cannot go with collect.source or alphago, which have other episodes",
-            )
-        if (
-            search.rule == "none"
-            and not self.is_playing
-            and (self.replay.reanalyse or not self.is_offline)
-        ):
-            yield (
-                "search.rule",
-                (
-                    "search.rule = 'none' gives no policy to learn from. Choose a rule, or learn "
-                    "from logged episodes with --set data=DIR"
-                ),
-            )
-        if self.steps < envs:
-            yield "steps", f"steps = {self.steps} is less than collect.envs = {envs}"
-        if self.in_worlds and self.shortened.steps < 2:
-            yield "collect.steps", "model = 'worlds' needs 2 or more steps in each iteration"
-        least = envs * max(window, self.collect.steps)
-        if self.replay.capacity < least and not self.in_worlds:
-            yield (
-                "replay.capacity",
-                (
-                    f"replay.capacity = {self.replay.capacity} must be at least {least}, for one "
-                    "iteration, and targets.unroll + targets.n_step + 1 steps of each environment"
-                ),
-            )
-        if envs % self.devices or self.learn.batch_size % self.devices:
-            yield (
-                "devices",
-                f"devices = {self.devices} must divide collect.envs and learn.batch_size",
-            )
-        if self.alphago.enabled and (self.is_learned or network.normalize_observations):
-            yield (
-                "alphago.enabled",
-                "AlphaGo needs model = 'simulator' and network.normalize_observations = false",
-            )
-        if self.alphago.supervised_share + self.alphago.reinforce_share >= 1:
-            yield (
-                "alphago.reinforce_share",
-                "AlphaGo's two shares leave no steps for the value network",
-            )
-        if search.backend == "mctx" and (
-            is_users(search.rule) or search.q_range == "tree" or self.model == "stochastic"
-        ):
-            yield (
-                "search.backend",
-                "own rules, q_range = 'tree' and model = 'stochastic' need backend = 'native'",
-            )
-        if self.targets.clip_rewards and (search.solver or search.rollout_weight):
-            yield (
-                "search.solver",
-                "the solver and rollouts count whole rewards, unlike targets.clip_rewards",
-            )
-        waits = max(search.expand_after, search.first_expand_after, search.leaves) > 1
-        if search.graph and (waits or search.samples or search.solver or search.reuse):
-            yield (
-                "search.graph",
-                "graph cannot go with samples, expand_after, leaves, solver or reuse",
-            )
-        if self.model == "stochastic" and search.truth not in ("none", "all"):
-            yield "search.truth", "imagined and real outcomes differ, so only truth = 'all' applies"
-        if learns_memory(self):
-            yield from self._memory_misfits(window)
-
-    def _memory_misfits(self, window: int) -> Iterator[tuple[str, str]]:
-        length, steps = self.learn.sequence, self.collect.steps
-        for key, is_refused, reason in (
-            ("model", not self.is_learned, "the simulator shows search what is hidden"),
-            ("search.truth", self.search.truth != "none", "a search tree holds no memory"),
-            ("network.layout", layout_of(self) not in ("vector", "own"), "it recalls a vector"),
-            ("data", self.data, "logs are learned from in shuffled pieces"),
-            ("collect.source", self.collect.source, "logs are learned from in shuffled pieces"),
-            ("replay.priority", self.replay.priority, "it learns from whole sequences"),
-            ("learn.symmetries", self.learn.symmetries, "a stored memory has no mirror image"),
-            ("targets.bonus", self.targets.bonus, "search is not shown the observations to count"),
-        ):
-            if is_refused:
-                value = attrgetter(key)(self)
-                yield key, f"{key} = {value!r} cannot go with a learned memory, since {reason}"
-        if self.learn.batch_size % (length * self.devices):
-            wanted = f"a multiple of devices · learn.sequence = {self.devices * length}"
-            yield "learn.batch_size", f"learn.batch_size must be {wanted}"
-        if steps > length:
-            yield "collect.steps", f"collect.steps must be at most learn.sequence = {length}"
-        if self.replay.capacity < (least := self.collect.envs * (window + length + steps)):
-            yield "replay.capacity", f"for learn.sequence, replay.capacity must be at least {least}"
 
     def playing(self, options: Mapping[str, Any]) -> Self:
         """As it plays with other keys of `search`, and other `user.` keys.

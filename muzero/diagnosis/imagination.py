@@ -5,7 +5,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from muzero.core.types import Position, Task, offers
+from muzero.core.env import offers
+from muzero.core.types import Position, Task
 from muzero.diagnosis.model_errors import Play, Row, Unrolled, paired_states
 from muzero.dynamics.paired import BEYOND, ENDED, GOING, ILLEGAL
 from muzero.dynamics.sampled import Drawn

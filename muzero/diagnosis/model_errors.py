@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from muzero.core.env import Env
 from muzero.core.turns import backed_up
-from muzero.core.types import Edge, Env, Episode, Leaf, Position
+from muzero.core.types import Edge, Episode, Leaf, Position
 from muzero.dynamics.paired import BEYOND, ENDED, GOING, ILLEGAL, Errors, Paired, step_errors
 from muzero.dynamics.sampled import Drawn
 from muzero.envs.host.copied import CopiedEnv

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from muzero.core.types import Env, Task, count_outcomes
+from muzero.core.env import Env, count_outcomes
+from muzero.core.types import Task
 from muzero.diagnosis.model_errors import Play, Row, evenly
 from muzero.networks.network import Weights
 from muzero.networks.transitions import expected_discount

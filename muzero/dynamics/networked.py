@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from muzero.core.chance import ChanceModel, wide_hash
-from muzero.core.types import Edge, Env, Identity, Leaf, Position, SearchModel
+from muzero.core.env import Env
+from muzero.core.types import Edge, Identity, Leaf, Position, SearchModel
 from muzero.dynamics.rollout import policy_rollout
 from muzero.dynamics.simulator import simulator_identity, simulator_model
 from muzero.networks.model import Model

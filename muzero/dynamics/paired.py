@@ -10,8 +10,9 @@ from jax import Array
 
 from muzero.core.chance import ChanceModel, wide_hash
 from muzero.core.distributions import Distribution
+from muzero.core.env import Env
 from muzero.core.kernel import map_lanes
-from muzero.core.types import Edge, Env, Identity, Leaf, Position, SearchModel
+from muzero.core.types import Edge, Identity, Leaf, Position, SearchModel
 from muzero.dynamics.networked import Dynamics
 from muzero.dynamics.simulator import simulator_identity, simulator_model
 from muzero.networks.network import Network, Weights

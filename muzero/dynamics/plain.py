@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from muzero.core.types import Env, Identity, Leaf, Position, SearchModel, offers
+from muzero.core.env import Env, offers
+from muzero.core.types import Identity, Leaf, Position, SearchModel
 from muzero.dynamics.rollout import no_return, rollout_evaluator
 from muzero.dynamics.simulator import simulator_identity, simulator_model
 from muzero.envs.host.cloned import Playouts

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from muzero.core import turns
+from muzero.core.env import Env, actions_of, offers
 from muzero.core.kernel import map_lanes, random_shares, random_word
-from muzero.core.types import Env, actions_of, offers
 from muzero.dynamics.simulator import Evaluator, step_key
 from muzero.envs.host.copied import CopiedEnv
 

@@ -9,18 +9,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from muzero.core.chance import ChanceModel, hash_of, lane_seeds, pick, wide_hash
+from muzero.core.env import Env, Step, count_outcomes, offers, paid
 from muzero.core.kernel import map_lanes
-from muzero.core.types import (
-    Edge,
-    Env,
-    Identity,
-    Leaf,
-    SearchModel,
-    Step,
-    count_outcomes,
-    offers,
-    paid,
-)
+from muzero.core.types import Edge, Identity, Leaf, SearchModel
 
 # (uint32 seeds [B], states, terminal [B]) -> (logits [B, A] or None, value [B])
 Evaluator = Callable[[Array, Any, Array], tuple[Array | None, Array]]

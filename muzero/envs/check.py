@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from muzero.core import turns
+from muzero.core.env import Env, actions_of, offers
 from muzero.core.errors import UserError, cause_of
-from muzero.core.types import Env, actions_of, offers
 
 _MOST_STEPS = 200
 _DRAWS = 1024

@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array
 
 from muzero.core.actions import Actions
-from muzero.core.types import Env, Position, Step
+from muzero.core.env import Env, Step
+from muzero.core.types import Position
 from muzero.envs.wrappers import Wrapper
 
 

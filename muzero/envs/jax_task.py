@@ -8,8 +8,9 @@ import jax
 import numpy as np
 from jax import Array
 
+from muzero.core.env import Env, actions_of, offers
 from muzero.core.errors import UserError
-from muzero.core.types import Env, Image, Outcome, Position, actions_of, offers
+from muzero.core.types import Image, Outcome, Position
 from muzero.envs.builtin.board import BoardGame
 
 

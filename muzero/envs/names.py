@@ -9,10 +9,11 @@ from typing import Any
 import gymnasium
 
 from muzero.core import trust
+from muzero.core.env import Env
 from muzero.core.errors import UserError, about, cause_of, unknown
 from muzero.core.importing import import_from_working_directory, import_named
 from muzero.core.settings import parse_options, parse_value
-from muzero.core.types import Env, Task
+from muzero.core.types import Task
 from muzero.envs.adapters import gym_sources
 from muzero.envs.adapters.dmc import deepmind_control
 from muzero.envs.adapters.gymnasium import GymTask

@@ -1,8 +1,9 @@
 """What a planner steps through when it plans on the true environment."""
 
 from muzero.core import turns
+from muzero.core.env import Env, offers
 from muzero.core.errors import UserError
-from muzero.core.types import Env, Task, offers
+from muzero.core.types import Task
 from muzero.envs.host.cloned import ClonedEnv
 from muzero.envs.host.contract import HostTask
 from muzero.envs.host.copied import CopiedEnv

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, cast
 import gymnasium
 import numpy as np
 
+from muzero.core.env import offers
 from muzero.core.errors import UserError
-from muzero.core.types import Episode, Outcome, Position, Task, offers
+from muzero.core.types import Episode, Outcome, Position, Task
 from muzero.envs.host.contract import HostEpisode, HostTask
 from muzero.envs.host.copying import Copier, layers, leaving_no_trace
 from muzero.envs.host.fidelity import compared_step, diverges, look, on_a_copy, result

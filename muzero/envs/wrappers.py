@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from muzero.core.chance import wide_hash
-from muzero.core.types import Env, Step, offers
+from muzero.core.env import Env, Step, offers
 
 
 class Wrapper(Env):

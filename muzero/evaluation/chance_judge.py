@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from muzero.core.types import Position, Task, offers
+from muzero.core.env import offers
+from muzero.core.types import Position, Task
 from muzero.evaluation.positions import Case, Notation
 from muzero.planners.expectimax import TOLERANCE, Expectimax, ExpectimaxSettings
 

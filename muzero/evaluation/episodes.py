@@ -75,8 +75,7 @@ def random_opening(
     """Start an episode with random moves. Gives the position, and the seat to move."""
     chooser.reset(seed)
     for _ in range(100):
-        position = episode.reset(seed)
-        seat = 0 if position.mover is None else int(position.mover)
+        seat = int((position := episode.reset(seed)).mover or 0)
         for _ in range(moves):
             outcome = episode.step(chooser.plan(position).action)
             position, seat = outcome.position, outcome.next_seat(seat)
@@ -126,6 +125,11 @@ def play_episode(
     return total
 
 
+def seating(player: Player, opponent: Player | None, seat: int) -> list[Player]:
+    places = range(player.planner.task.num_players)
+    return [opponent if opponent and place != seat else player for place in places]
+
+
 def play_episodes(
     player: Player,
     opponent: Player | None,
@@ -148,10 +152,8 @@ def play_episodes(
     ):
         total, players = 0.0, player.planner.task.num_players
         for i in range(episodes):
-            seats, start = [player], i
-            if opponent:
-                start, own = divmod(i, players) if seat == "both" else (i, seat == "second")
-                seats = [player if place == own else opponent for place in range(players)]
+            start, own = divmod(i, players) if seat == "both" else (i, seat == "second")
+            seats = seating(player, opponent, own)
 
             def watch(episode: Episode, filming: bool = i == 0) -> None:
                 if frames is not None and filming:

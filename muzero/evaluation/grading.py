@@ -7,9 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from muzero.core.env import count_outcomes
 from muzero.core.errors import UserError
 from muzero.core.progress import progress_bar
-from muzero.core.types import Position, Task, count_outcomes
+from muzero.core.types import Position, Task
 from muzero.envs.host.cloned import ClonedEnv
 from muzero.envs.jax_task import JaxTask
 from muzero.envs.simulators import require_zero_sum

@@ -9,9 +9,10 @@ import jax
 import numpy as np
 
 from muzero.core.chance import wide_hash
+from muzero.core.env import Env, count_outcomes
 from muzero.core.errors import UserError, require_extra
-from muzero.core.types import Env, Position, Task, count_outcomes
-from muzero.envs.adapters.openspiel import OpenSpielEnv
+from muzero.core.types import Position, Task
+from muzero.envs.adapters.openspiel import OpenSpielEnv, game_of
 from muzero.envs.adapters.tabulated import MOST_STATES, count_states
 from muzero.envs.host.cloned import ClonedEnv
 from muzero.planners.agent import Agent
@@ -47,17 +48,12 @@ def _position(planner: Planner, state: Any) -> Position:
     return last[0]
 
 
-def _game(task: Task) -> Any:
-    env = task.simulator
-    return cast(OpenSpielEnv, env.make()).game if isinstance(env, ClonedEnv) else None
-
-
 def openspiel_policy(agent: Planner) -> Any:
     """An agent of an OpenSpiel game as an OpenSpiel `Policy`, which its own tools can grade.
 
     Its `game` is the turn-based form, if moves are simultaneous.
     """
-    if (game := _game(agent.task)) is None:
+    if (game := game_of(agent.task.simulator)) is None:
         raise UserError(f"{agent.task.name} is not one of OpenSpiel's games")
     base: Any = require_extra("open_spiel.python.policy", "openspiel").Policy
     known: dict[Any, dict[int, float]] = {}
@@ -175,7 +171,7 @@ def _by_sequences(planner: Planner, env: Env, seed: int) -> dict[str, Any]:
 
 def nash_conv(planner: Planner, seed: int) -> dict[str, Any]:
     task, env = planner.task, planner.task.simulator
-    if (game := _game(task)) is not None:
+    if (game := game_of(env)) is not None:
         return _by_openspiel(planner, game, seed)
     if env is None or not (env.deterministic or count_outcomes(env)):
         raise UserError(

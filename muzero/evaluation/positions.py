@@ -39,7 +39,7 @@ class Notation:
         self.actions = {task.action_name(a).lower(): a for a in range(task.num_actions)}
         self.compact = isinstance(task.simulator, ConnectFour)
         self.cells = "a1" in self.actions
-        self.episode, self.seat = task.open(), 0  # the seat is that of the episode's mover
+        self.episode = task.open()
 
     def words(self, text: str) -> Iterator[str]:
         """The moves one by one. Where names cannot be mistaken, they need no space between them."""
@@ -60,11 +60,11 @@ class Notation:
             raise UserError(f"the move {word!r} is illegal here")
         return self.actions[word]
 
-    def follow(self, text: str, seed: int = 0) -> tuple[list[int], Position | None]:
-        """The actions, and the position that they lead to, or None if the game is over."""
+    def follow(self, text: str, seed: int = 0) -> tuple[list[int], Position | None, int]:
+        """The actions, the position after them or None if the game is over, and who moves there."""
         actions: list[int] = []
-        position: Position | None = self.episode.reset(seed)
-        self.seat = 0 if position is None or position.mover is None else int(position.mover)
+        seat = int(self.episode.reset(seed).mover or 0)
+        position: Position | None = self.episode.position
         for number, word in enumerate(self.words(text), 1):
             if position is None:
                 raise UserError(f"move {number}, {word[:40]!r}, comes after the end of the game")
@@ -74,14 +74,14 @@ class Notation:
                 raise UserError(f"{error} (move {number})") from None
             outcome = self.episode.step(actions[-1])
             position = None if outcome.over else outcome.position
-            self.seat = outcome.next_seat(self.seat)
-        return actions, position
+            seat = outcome.next_seat(seat)
+        return actions, position, seat
 
     def case(self, text: str, seed: int = 0) -> Case:
-        actions, position = self.follow(text, seed)
+        actions, position, seat = self.follow(text, seed)
         if position is None:
             raise UserError("the game is already over in this position")
-        return Case(self.write(actions), position, seat=int(self.seat))
+        return Case(self.write(actions), position, seat=seat)
 
     def write(self, actions: list[int]) -> str:
         return ("" if self.compact else " ").join(map(self.task.action_name, actions))

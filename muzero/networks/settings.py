@@ -1,5 +1,6 @@
 """The keys of `network`, part by part. Each `c` is a `Config`."""
 
+import math
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -21,6 +22,10 @@ def draws_by(c: Any, *policies: str) -> bool:
 
 def learns_memory(c: Any) -> bool:
     return c.network.memory != "frames"
+
+
+def _plays_cells(task: Any) -> bool:
+    return task.num_actions - math.prod(task.observation_shape[:2]) in (0, 1)
 
 
 def _has_torso(c: Any) -> bool:
@@ -66,13 +71,13 @@ class OwnTorsoSettings(Settings):
 class BoardSettings(Settings):
     part = Part(
         "the board torso",
-        "network.torso = 'board' and model = 'simulator'",
-        lambda c: c.network.torso == "board" and c.model == "simulator",
+        "network.torso = 'board', model = 'simulator', and moves that are cells or one pass",
+        lambda c: c.network.torso == "board" and c.model == "simulator" and c.may(_plays_cells),
     )
 
     reach: int = Field(default=0, ge=0, le=19)
     """Above 0, the network fits a board of any size, and cells further apart than this share their
-    weights. The first actions must be the cells. Others, such as a pass, may follow."""
+    weights. Each move's logit is then read off its own cell, even if there is a pass."""
 
 
 class ChannelSettings(Settings):

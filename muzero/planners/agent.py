@@ -12,9 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from muzero.core.env import Env
 from muzero.core.errors import UserError
 from muzero.core.kernel import on_one_device, using_cpu
-from muzero.core.types import Env, Position, Task
+from muzero.core.types import Position, Task
 from muzero.envs.host.copied import CopiedEnv
 from muzero.networks.network import Network, State, Weights
 from muzero.planners.base import Decision, Planner

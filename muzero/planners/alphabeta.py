@@ -10,10 +10,11 @@ import jax
 import numpy as np
 from pydantic import Field
 
+from muzero.core.env import offers
 from muzero.core.errors import UserError, require_memory
 from muzero.core.kernel import using_cpu
 from muzero.core.progress import progress_bar
-from muzero.core.types import Position, Task, offers
+from muzero.core.types import Position, Task
 from muzero.envs.simulators import require_zero_sum, to_plan_on
 from muzero.planners.base import Branch, Decision, OnSimulatorSettings, Planner
 from muzero.planners.outline import Path, bound_text, outline_trace

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
+from muzero.core.env import count_outcomes
 from muzero.core.errors import UserError
-from muzero.core.types import Position, Task, count_outcomes
+from muzero.core.types import Position, Task
 from muzero.envs.simulators import require_zero_sum, to_plan_on
 from muzero.planners.base import Branch, Decision, OnSimulatorSettings, Planner
 from muzero.planners.outline import outline_expectation

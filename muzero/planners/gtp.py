@@ -11,8 +11,8 @@ from pydantic import Field
 from muzero.core.errors import UserError
 from muzero.core.settings import Settings
 from muzero.core.types import Position, Task
-from muzero.envs.builtin.board import SquareGame
 from muzero.envs.builtin.go import Go
+from muzero.envs.builtin.square import SquareGame
 from muzero.planners.base import Decision, Planner, Resignation
 
 COLOURS = ("black", "white")

@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from muzero.core.env import Env, offers
 from muzero.core.errors import UserError
-from muzero.core.types import Env, Position, Task, offers
+from muzero.core.types import Position, Task
 from muzero.envs.history import History
 from muzero.envs.host.contract import HostTask
 from muzero.envs.host.copied import CopiedEnv

@@ -9,9 +9,9 @@ from pydantic import Field
 from muzero.core.errors import UserError, require_extra
 from muzero.core.settings import Settings
 from muzero.core.types import Position, Task
-from muzero.envs.adapters.openspiel import OpenSpielEnv
+from muzero.envs.adapters.openspiel import OpenSpielEnv, game_of
 from muzero.envs.host.cloned import ClonedEnv
-from muzero.envs.simulators import require_open, require_worlds
+from muzero.envs.simulators import require_worlds, to_plan_on
 from muzero.planners.base import Decision, Planner
 
 _MOST_MEGABYTES = 1000
@@ -26,6 +26,8 @@ class MctsBotSettings(Settings):
     """Rollouts averaged at each leaf."""
     solver: bool = True
     """Carry proved results up the tree."""
+    oracle: bool = False
+    """Plan even if that reads state which the observation hides."""
 
 
 class IsmctsSettings(Settings):
@@ -38,10 +40,10 @@ class IsmctsSettings(Settings):
 class _Bot(Planner):
     def __init__(self, task: Task, settings: Any, name: str) -> None:
         super().__init__(task)
+        self.game = game_of(task.simulator)
         if not isinstance(task.simulator, ClonedEnv):
             raise UserError(f"{name} plays OpenSpiel's games, as openspiel:NAME, not {task.name}")
         self.env, self.settings = task.simulator, settings
-        self.game = cast(OpenSpielEnv, self.env.make()).game
         if self.game.get_type().reward_model.name != "TERMINAL":
             raise UserError(
                 f"{name} needs a game that pays only at its end, unlike {task.name}. Use uct"
@@ -60,7 +62,7 @@ class _Bot(Planner):
 class MctsBot(_Bot):
     def __init__(self, task: Task, settings: MctsBotSettings) -> None:
         super().__init__(task, settings, "mctsbot")
-        require_open(task)
+        to_plan_on(task, settings.oracle)
 
     def bot(self, pyspiel: Any, *seeds: int) -> Any:
         s = self.settings

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from muzero.core.types import Env, Position
+from muzero.core.env import Env
+from muzero.core.types import Position
 from muzero.planners.base import Branch, Decision
 from muzero.search.exact.negamax import Visit
 

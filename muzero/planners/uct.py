@@ -10,8 +10,9 @@ from pydantic import Field
 
 from muzero.core import turns
 from muzero.core.distributions import distribution_for
+from muzero.core.env import Env, count_outcomes
 from muzero.core.errors import UserError
-from muzero.core.types import Env, Leaf, Task, count_outcomes
+from muzero.core.types import Leaf, Task
 from muzero.dynamics.plain import RolloutDynamics
 from muzero.envs.host.cloned import ClonedEnv, Playouts
 from muzero.envs.host.copied import CopiedEnv

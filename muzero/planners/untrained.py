@@ -6,7 +6,8 @@ from typing import Any
 from pydantic import Field
 
 from muzero.core.distributions import distribution_for
-from muzero.core.types import Env, Task, offers
+from muzero.core.env import Env, offers
+from muzero.core.types import Task
 from muzero.dynamics.plain import HeuristicDynamics
 from muzero.envs.builtin.puzzles import puzzle
 from muzero.envs.host.copied import CopiedEnv

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from muzero.core import turns
-from muzero.core.types import Env, Leaf
+from muzero.core.env import Env
+from muzero.core.types import Leaf
 from muzero.planners.contract import Plan, PlanningModel
 from muzero.search.tree import mask_logits
 

@@ -13,8 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from muzero.core.env import Env, actions_of
 from muzero.core.errors import UserError
-from muzero.core.types import Env, Leaf, actions_of
+from muzero.core.types import Leaf
 from muzero.dynamics.rollout import rollout_evaluator
 from muzero.dynamics.simulator import simulator_model
 from muzero.envs import history

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from muzero.evaluation.statistics import Estimate
 
 FORMATS = ("png", "pdf", "svg")
+STEPS = "Environment steps"
 MARKERS = "os^Dv<>Ph"
 _COLOURS = [colormaps["tab20"](i) for i in (*range(0, 20, 2), *range(1, 20, 2))]
 # No date and no random ids, so that the same data give the same bytes.
@@ -23,7 +24,7 @@ _METADATA: dict[str, Any] = {
 # Journals refuse the Type 3 fonts that are the default.
 _SAVING: Any = {"svg.hashsalt": "muzero", "pdf.fonttype": 42}
 # A figure with a set size goes into a paper unscaled, so its text must suit the paper's.
-_FOR_PAPER: Any = {
+FOR_PAPER: Any = {
     "font.size": 8,
     "axes.titlesize": 8,
     "legend.fontsize": 7,
@@ -63,8 +64,8 @@ def encoded(figure: Figure, kind: str = "png") -> bytes:
     return buffer.getvalue()
 
 
-def steps_axis(axes: Axes) -> None:
-    axes.set_xlabel("Environment steps")
+def steps_axis(axes: Axes, label: str = STEPS) -> None:
+    axes.set_xlabel(label)
     axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
 
 
@@ -89,7 +90,7 @@ def for_paper(
     plots: Sequence[Callable[[Axes], None]], kind: str, size: tuple[float, float]
 ) -> bytes:
     """Plots side by side, with one legend below."""
-    with rc_context(_FOR_PAPER):
+    with rc_context(FOR_PAPER):
         figure, legend = Figure(size, layout="constrained"), dict[str, Any]()
         columns = min(len(plots), max(1, int(size[0] // 2)))
         grid = list(figure.subplots(-(-len(plots) // columns), columns, squeeze=False).flat)

@@ -14,10 +14,11 @@ from muzero.assembly.policy import make_policy, plain
 from muzero.config.loading import read_stored
 from muzero.config.schema import PART_KEYS, Config
 from muzero.core import trust
+from muzero.core.env import Env
 from muzero.core.errors import SettingError, UserError, about, unknown
 from muzero.core.progress import warn
 from muzero.core.settings import OBJECT, is_users
-from muzero.core.types import Env, Position, Task
+from muzero.core.types import Position, Task
 from muzero.envs.spaces import Spaces, read_spaces, require_same_keys, spaces_of
 from muzero.networks.moments import Moments, RewardSizes
 from muzero.networks.network import AUXILIARY, Network, Weights

@@ -7,9 +7,9 @@ import time
 import numpy as np
 
 from muzero.config.schema import MonitorSettings
+from muzero.core.env import offers
 from muzero.core.errors import SettingError, about
 from muzero.core.turns import seats
-from muzero.core.types import offers
 from muzero.envs.datasets import PREFIX
 from muzero.evaluation.episodes import Player, play_episodes, usual_opening
 from muzero.evaluation.grading import Judge, grade_cases

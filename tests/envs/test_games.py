@@ -6,7 +6,7 @@ import pyspiel
 import pytest
 
 import muzero
-from muzero.core.types import offers
+from muzero.core.env import offers
 from muzero.dynamics.rollout import random_rollout
 from muzero.envs.names import make_task
 from tests import toys

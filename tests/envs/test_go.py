@@ -4,8 +4,11 @@ import jax
 import numpy as np
 import pyspiel
 import pytest
+from scipy import ndimage
 
 import muzero
+from muzero.assembly.build import make_trainer
+from muzero.config.loading import load_config
 from muzero.envs.names import make_task
 from tests.helpers import TINY
 
@@ -20,6 +23,15 @@ def names(state):
     return {state.action_to_string(a).split()[-1].lower(): a for a in state.legal_actions()}
 
 
+def in_atari(position):
+    stones = np.asarray(position.observation[..., :2]) > 0
+    found, empty = np.zeros(stones.shape[:2], bool), ~stones.any(-1)
+    for chains, count in map(ndimage.label, np.moveaxis(stones, 2, 0)):
+        for chain in (chains == number + 1 for number in range(count)):
+            found |= chain & ((ndimage.binary_dilation(chain) & empty).sum() == 1)
+    return found
+
+
 @pytest.mark.parametrize("name", GAMES)
 def test_random_games_have_openspiels_moves_and_results(name):
     task, random, ended = make_task(name), np.random.default_rng(0), 0
@@ -31,6 +43,8 @@ def test_random_games_have_openspiels_moves_and_results(name):
         while not theirs.is_terminal():
             moves, mover = names(theirs), theirs.current_player()
             assert set(map(task.action_name, np.flatnonzero(position.legal))) == moves.keys()
+            if name != "othello":
+                assert (position.observation[..., 5:7].any(-1) == in_atari(position)).all()
             np.testing.assert_array_equal(again(position.observation), position.observation)
             assert (task.legal_from(position.observation) == position.legal).all()
             theirs.apply_action(moves[move := random.choice(sorted(moves))])
@@ -67,6 +81,16 @@ def test_a_symmetric_position_has_the_symmetric_moves(name):
     for cells, actions in zip(*env.symmetries(), strict=True):
         image = position.observation.reshape(len(cells), -1)[cells].reshape(task.observation_shape)
         np.testing.assert_array_equal(env.legal(env.state_from(image)), position.legal[actions])
+
+
+def test_no_encoding_drops_the_planes_of_go():
+    def inputs(encoding):
+        trainer = make_trainer(load_config("go", TINY | {"network.encoding": encoding}))
+        return trainer.policy.network.inputs.blank(1).shape
+
+    assert inputs("mover") == inputs("native")
+    with pytest.raises(muzero.UserError, match="shows only its stones"):
+        inputs("signs")
 
 
 def test_one_network_loads_and_trains_on_another_size_of_board(tmp_path):

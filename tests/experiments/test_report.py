@@ -200,3 +200,9 @@ def test_results_name_a_command_that_reruns_them_and_who_saw_the_state(tmp_path,
     said = muzero.report(folder, folder)["true_state"]
     assert "muzero reproduce 'my res/mine'" in (text := (folder / "README.md").read_text())
     assert "UCT" in said and "random" not in said and "shows the true state" in text
+
+
+def test_a_lone_method_gets_no_score_from_its_own_seeds(tmp_path):
+    lone = GRID.replace("[1, 2, 3]", "[2]").split("report =")[0]
+    assert stored(tmp_path / "r", text=lone)["overall"] == {}
+    assert "bold" not in (tmp_path / "r/README.md").read_text()

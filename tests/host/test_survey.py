@@ -257,6 +257,8 @@ def test_openspiel_games_in_python_and_as_objects_play():
         assert len(muzero.evaluate("random", env, episodes=2)["returns"]) == 2
     with pytest.raises(muzero.UserError, match="pays only at its end"):
         muzero.evaluate("mctsbot", "openspiel:2048")
+    with pytest.raises(muzero.UserError, match="oracle=true"):
+        muzero.evaluate("mctsbot", "openspiel:blackjack")
     assert "different legal moves" in muzero.check_env("openspiel:nine_mens_morris")["warnings"][0]
 
 

@@ -8,12 +8,15 @@ from gymnasium import spaces
 from pettingzoo import AECEnv
 
 import muzero
+from muzero.assembly.build import make_trainer
+from muzero.config.loading import load_config
 from muzero.core import turns
 from muzero.core.types import Leaf
 from muzero.dynamics.simulator import simulator_model
 from muzero.search import loop
 from muzero.search.rules.puct import Puct
 from muzero.search.rules.ucb import Ucb
+from muzero.training.acting.actors import EVALUATION
 from muzero.training.replay.ring import Record
 from muzero.training.targets.returns import lambda_return, value_targets
 from tests.helpers import TINY
@@ -127,6 +130,19 @@ class Gifts(AECEnv):
         self.agent_selection = "abc"[self.moves % 3]
         self.terminations = dict.fromkeys("abc", self.moves == 3)
         self._accumulate_rewards()
+
+
+def test_the_roots_own_value_is_a_target_for_each_player():
+    def stored(kind):
+        keys = TINY | {"env": Trees, "targets.search_value": kind, "collect.simulations": 24}
+        trainer = make_trainer(load_config("game", keys | {"search.oracle": True}))
+        state, key = trainer.start(), np.zeros(2, np.uint32)
+        found = trainer.collector.collect(state.learner.weights, state.episodes, key, EVALUATION)
+        return found[1].records.value
+
+    # The root's mean includes the worse moves that were tried, and an untrained value of 0.
+    root, policy = stored("root"), stored("policy")
+    assert root.shape[-1] == 3 and (root > 0).all() and (root < policy)[..., 0].mean() > 0.9
 
 
 def test_uct_on_copies_plays_for_itself_from_every_seat():

@@ -19,7 +19,7 @@ from muzero.envs.host.cloned import REDEAL, Cloneable, ClonedEnv, ListedClonedEn
 # Every node of a tree holds the moves so far, so room for chess's 17,695 would be dear.
 _LONGEST_GAME = 2000
 _MOST_LISTED = 64
-_CHANCE = -1  # as the player to move
+CHANCE = -1  # as the player to move
 
 
 class OpenSpielEnv(Cloneable):
@@ -97,7 +97,7 @@ class OpenSpielEnv(Cloneable):
         state, mover = self.state, self.player
         before = 0.0 if self.pays_at_end else state.player_return(mover)
         state.apply_action(action)
-        if (player := state.current_player()) == _CHANCE:
+        if (player := state.current_player()) == CHANCE:
             self._follow_chance(draw)
             player = state.current_player()
         if player < 0:
@@ -162,7 +162,7 @@ class OpenSpielEnvBySeat(OpenSpielEnv):
         state = self.state
         before = None if self.pays_at_end else state.returns()
         state.apply_action(action)
-        if (player := state.current_player()) == _CHANCE:
+        if (player := state.current_player()) == CHANCE:
             self._follow_chance(draw)
             player = state.current_player()
         self.player = self.player if player < 0 else player
@@ -263,6 +263,12 @@ def openspiel_env(name: str, options: Mapping[str, Any]) -> ClonedEnv:
     except (RuntimeError, LookupError, ValueError) as error:
         raise UserError(f"cannot load openspiel:{name}: {' '.join(str(error).split())}") from None
     return env_of_game(game, limit, may_list, shows_legal)
+
+
+def game_of(env: Any) -> Any:
+    """OpenSpiel's own object behind a simulator, or None."""
+    live = env.make() if isinstance(env, ClonedEnv) else None
+    return live.game if isinstance(live, OpenSpielEnv) else None
 
 
 def is_openspiel(env: Any) -> bool:

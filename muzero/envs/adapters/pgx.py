@@ -7,8 +7,8 @@ import numpy as np
 from jax import Array
 
 from muzero.core import turns
+from muzero.core.env import Env, Step
 from muzero.core.errors import UserError, unknown
-from muzero.core.types import Env, Step
 from muzero.envs.builtin.board import stones_text
 
 _HIDDEN_INFORMATION = ("kuhn_poker", "leduc_holdem", "bridge_bidding", "sparrow_mahjong")

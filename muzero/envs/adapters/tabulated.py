@@ -13,13 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from muzero.core.types import Env, Step
-from muzero.envs.adapters.openspiel import OpenSpielEnv
+from muzero.core.env import Env, Step
+from muzero.envs.adapters.openspiel import CHANCE, OpenSpielEnv
 from muzero.envs.host.cloned import ClonedEnv
 
 MOST_STATES = 400_000
 _MOST_NUMBERS = 20_000_000  # in all views
-_CHANCE = -1
 
 
 def count_states(game: Any) -> float:
@@ -47,24 +46,14 @@ class Tabulated(Env):
         views: dict[bytes, int] = {}
         masks: dict[tuple[int, ...], int] = {(0,): 0}
         for number, state in enumerate(states):
-            moves, mover, seen, mask = state.legal_actions(), state.current_player(), [], 0
+            moves, mover = sorted(state.legal_actions()), state.current_player()
+            seen, mask = [0] * env.num_players, 0
             if mover >= 0:
                 live.state, live.player = state, mover
-                seen = list(
-                    views.setdefault(x.tobytes(), len(views)) for x in live.observe([live])[0]
-                )
+                seen = [views.setdefault(x.tobytes(), len(views)) for x in live.observe([live])[0]]
                 mask = masks.setdefault(tuple(moves), len(masks))
-            rows.append(
-                (
-                    len(states),
-                    len(moves),
-                    mover,
-                    mask,
-                    seen or [0] * env.num_players,
-                    state.returns(),
-                )
-            )
-            odds = dict(state.chance_outcomes()) if mover == _CHANCE else dict.fromkeys(moves, 0)
+            rows.append((len(states), len(moves), mover, mask, seen, state.returns()))
+            odds = dict(state.chance_outcomes()) if mover == CHANCE else dict.fromkeys(moves, 0)
             upto += np.cumsum([*odds.values()]).tolist() if moves else []
             states[number] = None
             states += map(state.child, odds)
@@ -79,14 +68,11 @@ class Tabulated(Env):
     def _past_chance(self, state: Array, key: Array) -> Array:
         def draw(at: tuple[Array, Array]) -> tuple[Array, Array]:
             (key, now), first = jax.random.split(at[1]), self._first[at[0]]
-            is_passed = lax.dynamic_slice(self._upto, [first], [self._widest]) < jax.random.uniform(
-                now
-            )
-            return first + (
-                is_passed & (jnp.arange(self._widest) < self._count[at[0]] - 1)
-            ).sum(), key
+            upto = lax.dynamic_slice(self._upto, [first], [self._widest])
+            is_inner = jnp.arange(self._widest) < self._count[at[0]] - 1
+            return first + (is_inner & (upto < jax.random.uniform(now))).sum(), key
 
-        return lax.while_loop(lambda at: self._mover[at[0]] == _CHANCE, draw, (state, key))[0]
+        return lax.while_loop(lambda at: self._mover[at[0]] == CHANCE, draw, (state, key))[0]
 
     def reset(self, key: Array) -> Array:
         return self._past_chance(jnp.int32(0), key)

@@ -5,10 +5,10 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from PIL import Image, ImageDraw, ImageFont
 
-from muzero.core.types import Env, Step
+from muzero.core.env import Env, Step
 
 _CELL = 48
 _MARKS = {1: "X", -1: "O", 0: "."}
@@ -108,43 +108,6 @@ class BoardGame(Env):
         for row in range(self.rows * self.names_rows):
             draw.text(centre(row, -0.85), self.row_name(row), side, font, "mm")
         return np.asarray(image)
-
-
-class SquareGame(BoardGame):
-    """Black and White on a square board. The last action is a pass."""
-
-    player_names = ("black X", "white O")
-    colours, background = ("#d3b177", "#222222", "#ffffff"), "#e3c48f"
-
-    def __init__(self, size: int) -> None:
-        self.rows = self.columns = size
-        self.passing, self.num_actions = size**2, size**2 + 1
-
-    @abstractmethod
-    def open_cells(self, state: Any) -> Array:
-        """[size, size] Where the mover may play."""
-
-    def further_planes(self, state: Any) -> list[Array]:
-        return []
-
-    def observe(self, state: Any) -> Array:
-        """The usual three planes, the open cells, 1s that mark the board, and any further ones."""
-        planes = jnp.broadcast_arrays(self.open_cells(state), True, *self.further_planes(state))
-        return jnp.concatenate([super().observe(state), jnp.stack(planes, -1)], -1)
-
-    def symmetries(self) -> tuple[np.ndarray, np.ndarray]:
-        grid = self.cell_numbers
-        cells = np.stack([np.rot90(x, k).ravel() for x in (grid, grid.T) for k in range(4)])
-        return cells, np.pad(cells, ((0, 0), (0, 1)), constant_values=self.passing)
-
-    def action_name(self, action: int) -> str:
-        return "pass" if action == self.passing else super().action_name(action)
-
-
-def shifted(grid: Array, down: int, across: int, fill: int) -> Array:
-    """[..., rows, columns] What each cell has beside it in that direction."""
-    edges = [(0, 0, 0)] * (grid.ndim - 2) + [(-down, down, 0), (-across, across, 0)]
-    return lax.pad(grid, jnp.array(fill, grid.dtype), edges)
 
 
 def after_move(state: Any, won: Array, full: Any) -> Step:

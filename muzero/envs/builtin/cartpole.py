@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from PIL import Image, ImageDraw
 
-from muzero.core.types import Env, Step
+from muzero.core.env import Env, Step
 
 GRAVITY = 9.8
 CART_MASS = 1.0

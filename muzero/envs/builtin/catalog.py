@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from muzero.core.env import Env
 from muzero.core.errors import UserError
 from muzero.core.settings import AnyCase, Seed, Settings
-from muzero.core.types import Env
 from muzero.envs.builtin.cartpole import CartPole, CartPoleWithoutVelocities
 from muzero.envs.builtin.connect_four import ConnectFour
 from muzero.envs.builtin.cue import Cue

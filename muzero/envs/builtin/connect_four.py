@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from muzero.core.env import Step
 from muzero.core.kernel import random_below, random_word
-from muzero.core.types import Step
 from muzero.envs.builtin.board import BoardGame, after_move, bit, word
 
 _CELLS = 42

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from muzero.core.types import Env, Step
+from muzero.core.env import Env, Step
 
 
 class Cue(Env):

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from muzero.core.types import Env, Step
+from muzero.core.env import Env, Step
 
 
 class DeepSea(Env):

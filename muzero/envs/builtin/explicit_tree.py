@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from muzero.core.env import Env, Step
 from muzero.core.errors import UserError
 from muzero.core.kernel import read
-from muzero.core.types import Env, Step
 
 MOST_NODES = 100_000
 MOST_BRANCHES = 256

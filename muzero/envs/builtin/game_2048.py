@@ -7,7 +7,7 @@ from jax import Array
 from PIL import Image, ImageDraw, ImageFont
 
 from muzero.core.chance import pick
-from muzero.core.types import Env, Step
+from muzero.core.env import Env, Step
 
 _NAMES = ("left", "up", "right", "down")
 _CELLS = np.arange(16).reshape(4, 4)

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from muzero.core.env import Step
 from muzero.core.errors import UserError
 from muzero.core.kernel import random_below, random_word, read, scramble, write
-from muzero.core.types import Step
 from muzero.envs.builtin.board import BoardGame, after_move, bit, word
 
 SIZES = range(2, 14)

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from jax import Array
 from PIL import Image, ImageDraw
 
-from muzero.core.types import Env, Step
+from muzero.core.env import Env, Step
 
 GRAVITY = 10.0
 TORQUE_LIMIT = 2.0

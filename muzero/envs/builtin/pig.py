@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 from PIL import Image, ImageDraw, ImageFont
 
+from muzero.core.env import Env, Step
 from muzero.core.errors import UserError
-from muzero.core.types import Env, Step
 
 ROLL, HOLD = range(2)
 _HIGHEST_GOAL = 1000

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from muzero.core.types import Step
+from muzero.core.env import Step
 from muzero.envs.builtin.board import BoardGame, after_move, bit, word
 
 _LINES = np.array([0o007, 0o070, 0o700, 0o111, 0o222, 0o444, 0o421, 0o124], np.uint32)

@@ -17,8 +17,9 @@ from jax import Array
 
 from muzero.core import turns
 from muzero.core.chance import pick
+from muzero.core.env import Env, Step
 from muzero.core.kernel import map_lanes, random_word, read, write
-from muzero.core.types import Edge, Env, Leaf, Position, Step
+from muzero.core.types import Edge, Leaf, Position
 from muzero.envs.host.callback import by_batch, by_lane, from_cpu
 
 _KEPT = 30_000  # objects in each of two generations

@@ -13,8 +13,9 @@ from gymnasium import spaces
 
 from muzero.core import turns
 from muzero.core.actions import from_space
+from muzero.core.env import Env
 from muzero.core.errors import UserError, cause_of
-from muzero.core.types import Env, Outcome, Position
+from muzero.core.types import Outcome, Position
 from muzero.envs.host.observations import Observations
 
 # For environments without a time limit, where a poor policy might never finish.

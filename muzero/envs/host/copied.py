@@ -16,8 +16,9 @@ from jax import Array
 
 from muzero.core import turns
 from muzero.core.chance import wide_hash
+from muzero.core.env import Env, Step
 from muzero.core.kernel import fused
-from muzero.core.types import Env, Position, Step
+from muzero.core.types import Position
 from muzero.envs.host.callback import by_lane
 from muzero.envs.host.contract import HostEnv, HostTask
 from muzero.envs.host.copying import Copier

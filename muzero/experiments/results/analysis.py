@@ -78,6 +78,10 @@ def normalised(results: Results) -> dict[str, list[list[float]]]:
         worst, best = results.plan.report.scale.get(measure.env, ends)
         for method, values in found.items():
             scores.setdefault(method, []).append(list((values - worst) / (best - worst or 1)))
+    scale = results.plan.report.scale
+    # Scaled by its own seeds, a lone method would score about a half, whatever it did.
+    if len(scores) == 1 and any(v.measure.env not in scale for v in results.plan.variants):
+        return {}
     return {method: found for method, found in scores.items() if len(found) == len(tasks) > 1}
 
 

@@ -103,7 +103,7 @@ def _method(results: Results) -> str:
     text = f"{centre} over the seeds {', '.join(map(str, plan.seeds))}, with 95% t intervals."
     if len(plan.seeds) < 2:
         return f"One run, with seed {plan.seeds[0]}."
-    text += " The best mean is bold." * (len(plan.variants) > 1)
+    text += " The best mean is bold." * any(len(x) > 1 for x in results.tasks().values())
     if report.baseline:
         names = [as_markdown(name) for name in report.baseline]
         source = " or ".join(names) if len(names) < 3 else "each environment's baseline"

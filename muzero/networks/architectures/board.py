@@ -50,17 +50,15 @@ class Depthwise(nn.Module):
             rows, columns = (d.clip(-reach, reach) + reach for d in (down, across))
             kernel = kernel[:, rows][:, :, columns]
         kernel /= np.float32(2 + 2 * (down[:, None] ** 2 + across**2))
-        matrix = jnp.einsum("cab,ija,klb->cikjl", kernel, *map(_offsets, (self.rows, self.columns)))
+        # In two steps, since one einsum ends in a transposition that XLA repeats at each use.
+        places = np.arange(self.columns)
+        apart = np.eye(len(across), dtype=np.float32)[places[:, None] - places + self.columns - 1]
+        by_row = jnp.einsum("cab,klb->ckal", kernel[:, ::-1], apart)
+        matrix = jnp.stack([by_row[:, :, i : i + self.rows] for i in range(self.rows)[::-1]], 1)
         matrix = matrix.reshape(len(x), x.shape[1], x.shape[1])
         if self.is_mutable_collection("prepared"):
             self.put_variable("prepared", "matrix", matrix)
         return matrix @ x
-
-
-def _offsets(size: int) -> np.ndarray:
-    """[size, size, 2 · size − 1] i − j, one-hot."""
-    places = np.arange(size)
-    return np.eye(2 * size - 1, dtype=np.float32)[places[:, None] - places + size - 1]
 
 
 class BoardTorso(nn.Module):

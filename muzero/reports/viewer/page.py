@@ -10,8 +10,9 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from muzero.core.env import Env
 from muzero.core.formatting import number
-from muzero.core.types import Env, Position, Task
+from muzero.core.types import Position, Task
 from muzero.envs.builtin.board import BoardGame
 from muzero.evaluation.episodes import Player, Turn, play_episode
 from muzero.planners.base import Decision, Planner

@@ -9,9 +9,10 @@ import jax
 import numpy as np
 from PIL import Image
 
+from muzero.core.env import Env, offers, paid
 from muzero.core.errors import UserError
 from muzero.core.turns import backed_up, movers
-from muzero.core.types import Env, Position, offers, paid
+from muzero.core.types import Position
 from muzero.diagnosis.outcomes import matched
 from muzero.envs.host.copied import CopiedEnv
 from muzero.envs.simulators import can_simulate, simulator_of

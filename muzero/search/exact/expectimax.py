@@ -14,8 +14,8 @@ import numpy as np
 from jax import Array
 from scipy import sparse
 
+from muzero.core.env import Env, count_outcomes, offers
 from muzero.core.errors import UserError
-from muzero.core.types import Env, count_outcomes, offers
 
 MOST_STATES = 1_000_000
 MOST_TRANSITIONS = 16_000_000

@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from muzero.core.env import Env, Step, offers
 from muzero.core.kernel import fused, read, write
-from muzero.core.types import Env, Step, offers
 from muzero.search import rowwise
 from muzero.search.exact import transposition
 from muzero.search.exact.transposition import Entry

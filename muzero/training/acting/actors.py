@@ -149,9 +149,7 @@ class SearchActor:
             noise, visited = jax.random.gumbel(visits_key, found.visits.shape), found.visits > 0
             drawn = draw_by_visits(found.visits, temperature[:, None], noise, visited)
             action = jnp.where(temperature > 0, drawn, action)
-        at_root = "value" in self.reads and self.targets.search_value == "root"
-        value, actions = found.value if at_root else found.policy_value, self.policy.network.actions
-        value = value if found.returns is None else found.averaged(found.returns)
+        value, actions = self.value_target(root, found), self.policy.network.actions
         target = self.policy_target(root, found) if "policy" in self.reads else found.weights
         move = Move(in_slot(root.state, action), target, value, jnp.zeros(len(value), bool))
         if not actions.num_discrete:
@@ -166,6 +164,15 @@ class SearchActor:
             return jnp.zeros(time.shape)
         now = s.temperature * (1 + progress * (s.final_temperature - 1))
         return jnp.where((s.temperature_moves == 0) | (time < s.temperature_moves), now, 0)
+
+    def value_target(self, root: Leaf, found: Result) -> Array:
+        """[B], or by seat [B, P]"""
+        if "value" not in self.reads or self.targets.search_value == "policy":
+            return found.averaged(found.q if found.returns is None else found.returns)
+        if found.returns is None:
+            return found.value
+        visits = found.visits[..., None]
+        return (root.value + (visits * found.returns).sum(1)) / (1 + visits.sum(1))
 
     def policy_target(self, root: Leaf, found: Result) -> Array:
         """[B, slots]"""

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from muzero.core.env import offers
 from muzero.core.settings import AnyCase, OneOrMore, Part, Settings, Share, part_name
-from muzero.core.types import offers
 from muzero.networks.settings import learns_memory
 from muzero.training.settings.conditions import (
     LEARNED,

@@ -7,8 +7,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from muzero.core.env import Env, Step
 from muzero.core.errors import UserError
-from muzero.core.types import Env, Step
 
 # The reward does not count moves, so only a discount makes a short solution worth more.
 DISCOUNT = 0.99
