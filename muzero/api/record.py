@@ -70,8 +70,7 @@ def _stacked(space: Any, steps: list[Any]) -> Any:
 
 
 def _played(episode: Episode, seats: list[Player], seed: int) -> dict[str, Any]:
-    """The fields of Minari's EpisodeBuffer."""
-    task, seen, turns = seats[0].planner.task, [], list[Turn]()
+    seen, turns = [], list[Turn]()
 
     def keep(episode: Episode) -> None:
         seen.append(
@@ -81,6 +80,11 @@ def _played(episode: Episode, seats: list[Player], seed: int) -> dict[str, Any]:
         )
 
     play_episode(episode, seats, seed, watch=keep, turns=turns)
+    return {"seed": seed, **fields_of(seats[0].planner.task, seen, turns)}
+
+
+def fields_of(task: Task, seen: list[Any], turns: list[Turn]) -> dict[str, Any]:
+    """An episode as Minari's EpisodeBuffer takes it. `seen` has one more item than `turns`."""
     before, actions, outcomes = zip(*turns, strict=True)
     infos, discounts = {}, [x.discount for x in outcomes]
     if task.actions.mask_size:
@@ -89,7 +93,6 @@ def _played(episode: Episode, seats: list[Player], seed: int) -> dict[str, Any]:
         infos[datasets.PLAYER] = np.array([*accumulate(discounts, next_seat, initial=0)])
     observation_space, action_space = _spaces(task)
     return {
-        "seed": seed,
         "observations": _stacked(observation_space, seen),
         "actions": _stacked(action_space, list(map(task.decode, actions))),
         "rewards": np.array([x.reward for x in outcomes]),
@@ -97,6 +100,16 @@ def _played(episode: Episode, seats: list[Player], seed: int) -> dict[str, Any]:
         "truncations": np.array([x.truncated for x in outcomes]),
         "infos": infos,
     }
+
+
+def writer_for(task: Task, out: Path, player: str) -> closing[DatasetWriter]:
+    metadata = {
+        "dataset_id": out.resolve().name,
+        "algorithm_name": player,
+        "description": f"Played on {task.name}",
+        datasets.PLAYERS: task.num_players,
+    }
+    return closing(DatasetWriter(out, _spaces(task), metadata))
 
 
 @takes_trust
@@ -123,17 +136,11 @@ def record(
         None, [opponent_for(task, opponent or (planner if task.num_players == 2 else None))]
     )
     seats = [Player(x.name, _Noisy(x.planner, plan.random_moves)) for x in seats]
-    metadata = {
-        "dataset_id": out.resolve().name,
-        "algorithm_name": str(planner),
-        "description": f"Played on {task.name}",
-        datasets.PLAYERS: task.num_players,
-    }
     with ExitStack() as stack:
         _require_empty(out)
         stack.enter_context(locked(out))
         _require_empty(out)
-        writer = stack.enter_context(closing(DatasetWriter(out, _spaces(task), metadata)))
+        writer = stack.enter_context(writer_for(task, out, str(planner)))
         episode = stack.enter_context(closing(task.open()))
         bar = stack.enter_context(progress_bar("record", plan.episodes))
         signals = stack.enter_context(deferred_signals())

@@ -4,14 +4,19 @@ import shutil
 import signal
 import subprocess
 from contextlib import nullcontext
+from pathlib import Path
 
+import gymnasium
+import numpy as np
 import pytest
 
 import muzero
 from muzero.config import loading
 from muzero.core.files import read_csv
+from muzero.envs.datasets import Dataset
 from muzero.experiments.execution.jobs import folder_name
-from muzero.experiments.spec.plan import read_plan
+from muzero.experiments.spec.datasets import make_missing
+from muzero.experiments.spec.plan import Recipe, read_plan
 from muzero.experiments.spec.source import load_plan
 from tests.helpers import ROOT, TINY, command, start, wait_for
 
@@ -201,6 +206,23 @@ def test_a_dry_run_makes_no_dataset(tmp_path, monkeypatch):
     rest = 'env = "cartpole"\ndatasets.logs.preset = "cartpole"'
     file = write(tmp_path, training("offline", rest, data="logs"))
     assert muzero.experiment(file, dry_run=True)["jobs"] and list(tmp_path.iterdir()) == [file]
+
+
+def test_a_dataset_can_hold_the_episodes_of_a_training_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    keys = {"steps": 600, "replay.warmup": 500, "learn.updates": 1, "monitor.times": 0}
+    make_missing({"logs": Recipe(preset="gym", set=keys, episodes="training")})
+    logged = list(Dataset("logs").trajectories())
+    muzero.train("gym", "run", overrides=keys)
+    row = json.loads(Path("run/metrics.jsonl").read_text().splitlines()[-1])
+    assert len(logged) == row["episodes"] > 10
+    env = gymnasium.make("CartPole-v1").unwrapped
+    for seen, actions, *_ in logged:
+        env.reset()
+        env.state = seen[0]
+        assert np.allclose([env.step(a)[0] for a in actions], seen[1:], atol=1e-3)
+    with pytest.raises(muzero.UserError, match="runs in Python"):
+        make_missing({"other": Recipe(preset="cartpole", episodes="training")})
 
 
 def test_a_key_must_apply_to_some_variant(tmp_path):

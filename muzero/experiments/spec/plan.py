@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, cast
 
 import tomli_w
-from pydantic import BeforeValidator, Field, PlainSerializer
+from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
 from muzero.config.loading import read_stored
 from muzero.config.schema import Config
@@ -170,10 +170,18 @@ class Recipe(Settings):
     """A built-in preset."""
     set: dict[str, Any] = Field(default_factory=dict)
     """Its config keys, such as `env` and `steps`."""
-    episodes: int = Field(default=100, ge=1, le=1_000_000)
-    """Episodes to record."""
+    episodes: (
+        Annotated[int, Field(ge=1, le=1_000_000)] | Annotated[Literal["training"], AnyCase]
+    ) = 100
+    """Episodes to record, or `training` for all those that the run finishes as it learns."""
     random_moves: Share = 0.0
-    """Share of their moves made at random."""
+    """Share of the recorded moves made at random."""
+
+    @model_validator(mode="after")
+    def _moves_are_recorded(self) -> "Recipe":
+        if self.episodes == "training" and self.random_moves:
+            raise ValueError("with episodes = 'training', random moves are collect.random_moves")
+        return self
 
 
 def _as_config(given: Any) -> Any:
