@@ -31,7 +31,8 @@ def highest(node: Node, gain: Array) -> Array:
 
 def from_children(node: Node, gain: Array) -> Array:
     """`mean` again, but worked out from the actions' Q as they are now."""
-    visits = node.child_visits
+    # Converted once: else, with 16 actions, XLA copies the tree's counts to read this row.
+    visits = node.child_visits.astype(float)
     return (node.raw_value + rowwise.total(visits * node.q)) / (1 + rowwise.total(visits))
 
 
