@@ -12,7 +12,7 @@ import muzero
 
 AGENTS = (
     "pretrained/connect-four:search=puct,simulations=600",
-    "pretrained/connect-four-muzero:simulations=64",
+    *(f"pretrained/connect-four-muzero:simulations={n}" for n in (16, 64, 256, 1000)),
 )
 
 
