@@ -18,7 +18,7 @@ from muzero.experiments.spec.plan import Plan, read_plan
 from muzero.experiments.spec.source import load_plan
 from muzero.experiments.tuning.space import Space
 from muzero.experiments.tuning.study import Study
-from muzero.networks.architectures.grid import GridModel
+from muzero.networks.architectures.binary import BinaryModel
 from muzero.runs.agents import with_options
 from muzero.runs.planner_names import join, resolved_options, spelled_out, trained_source
 from muzero.runs.storage import arrays
@@ -131,9 +131,9 @@ def test_version_1_comparisons_keep_their_fields(tmp_path):
 @pytest.mark.parametrize(
     "changes", [{"model": "simulator"}, {"network.layout": "vector", "env": "py:tests.toys:nim"}]
 )
-def test_choosing_another_part_drops_the_presets_keys_for_the_grid(changes):
+def test_choosing_another_part_drops_the_presets_keys_for_its_layout(changes):
     trainer = make_trainer(load_config("connect-four-muzero", changes))
-    assert not isinstance(trainer.policy.network.model, GridModel)
+    assert not isinstance(trainer.policy.network.model, BinaryModel)
 
 
 def test_a_later_format_is_refused_by_name(tmp_path):

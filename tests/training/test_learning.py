@@ -137,7 +137,7 @@ SWITCHES = {
         "targets.policy": "visits",
         "network.encoding": "signs",
     },
-    "connect-four-muzero": {"env": "hex:size=3,swap=true", "network.encoding": "mover"},
+    "connect-four-muzero": {"env": "hex:size=3,swap=true", "network.layout": "grid"},
     "hex": {
         "search.rollout_weight": 0.5,
         "search.first_expand_after": 1,
