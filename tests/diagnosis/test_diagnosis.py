@@ -117,7 +117,7 @@ def test_below_an_illegal_move_nothing_is_swapped():
 
 def test_all_swaps_together_are_alphazeros_search_and_none_is_muzeros():
     agent = muzero.load("pretrained/tictactoe:truth=all")
-    task, plain = agent.task, muzero.load("pretrained/tictactoe")
+    task, plain = agent.task, muzero.load("pretrained/tictactoe:fading=false")
     simulated = SimulatedDynamics(plain.policy.network, task.simulator, 1.0, 2.0)
     zero, unswapped = (
         muzero.Agent(task, replace(plain.policy, dynamics=dynamics), agent.weights)

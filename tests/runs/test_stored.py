@@ -129,7 +129,7 @@ def test_version_1_comparisons_keep_their_fields(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "changes", [{"model": "simulator"}, {"network.layout": "vector", "env": "py:tests.toys:nim"}]
+    "changes", [{"model": "simulator"}, {"network.layout": "vector"}]
 )
 def test_choosing_another_part_drops_the_presets_keys_for_its_layout(changes):
     trainer = make_trainer(load_config("connect-four-muzero", changes))
