@@ -84,9 +84,17 @@ class Windows(nn.Module):
         return ResidualMlp(self.width, self.blocks)(jnp.concatenate(found, -1))
 
 
+def with_border(x: Array, rows: tuple[int, int], columns: tuple[int, int]) -> Array:
+    """Zeros before and after axes 1 and 2. ONNX export cannot take `jnp.pad` of a batch."""
+    for axis, sizes in ((1, rows), (2, columns)):
+        before, after = (jnp.zeros((*x.shape[:axis], n, *x.shape[axis + 1 :])) for n in sizes)
+        x = jnp.concatenate([part for part in (before, x, after) if part.size], axis)
+    return x
+
+
 def patches(x: Array, side: int) -> Array:
     """[B, rows, columns, C] -> [B, rows / side, columns / side, side² · C], padded with zeros."""
-    x = jnp.pad(x, ((0, 0), (0, -x.shape[1] % side), (0, -x.shape[2] % side), (0, 0)))
+    x = with_border(x, (0, -x.shape[1] % side), (0, -x.shape[2] % side))
     rows, columns = x.shape[1] // side, x.shape[2] // side
     squares = x.reshape(len(x), rows, side, columns, -1).swapaxes(2, 3)
     return squares.reshape(len(x), rows, columns, -1)

@@ -1,5 +1,6 @@
 """The viewer and the diagnosis, in a real browser."""
 
+import itertools
 import json
 import re
 import shutil
@@ -10,11 +11,13 @@ import pytest
 
 import muzero
 from muzero.reports.viewer import page as viewer
+from tests.helpers import ROOT
 
 pytestmark = pytest.mark.long
 CHROMIUM = shutil.which("chromium")
 EPISODES = {
     "game": ("pretrained/connect-four-muzero:simulations=32", {"opponent": "uct:simulations=20"}),
+    "flawed": (f"{ROOT}/tests/fixtures/v1/grid:simulations=64", {}),
     "cube": ("pretrained/cube", {"seed": 1}),
     "cartpole": ("pretrained/cartpole:simulations=8", {}),
     "pendulum": ("pretrained/pendulum", {}),
@@ -177,12 +180,12 @@ def test_a_game_says_who_moves_and_ends_with_the_board_and_the_winner(page, open
 
 
 def test_play_after_the_real_end_is_marked(made):
-    rows = moves_of(made("game")[0])[-2]["nodes"]
-    after = [row.get("status") for row in rows[1:] if rows[row["parent"]].get("status")]
+    trees = [move["nodes"] for move in moves_of(made("flawed")[0])[:-1]]
+    after = [x.get("status") for rows in trees for x in rows[1:] if rows[x["parent"]].get("status")]
     assert set(after) == {"after the end"}
     assert all(
         row.get("is_wrong")
-        for row in rows
+        for row in itertools.chain(*trees)
         if row.get("status") == after[0] and abs(row["reward"]) > 0.5
     )
 
@@ -208,7 +211,7 @@ def test_overruled_moves_and_errors_are_counted_and_reached_by_a_key(page, opene
         page.keyboard.press("o")
         assert page.inner_text("#move-label").startswith(f"Move {number} ")
         assert len({q for *_, q in root_moves(page).values()}) == 2
-    opened("game")
+    opened("flawed")
     page.keyboard.press("w")
     assert "≠" in page.locator("[aria-selected=true]:focus").inner_text()
 

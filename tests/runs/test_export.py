@@ -7,6 +7,7 @@ import pytest
 
 import muzero
 from muzero.runs.agents import pretrained
+from tests.helpers import TINY
 
 QUICK = "pretrained/tictactoe"
 
@@ -48,3 +49,13 @@ def test_onnx_runtime_gives_a_shipped_agents_outputs(tmp_path, run):
         state, reward = agent.dynamics(state, action, key)
         assert_close(found, *agent.predict(state))
         np.testing.assert_allclose(found["reward"], reward, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("torso", ["cells", "resnet"])
+def test_torsos_that_pad_a_board_are_exported(tmp_path, torso):
+    muzero.train("hex", tmp_path / "run", overrides=TINY | {"network.torso": torso})
+    agent = muzero.load(tmp_path / "run")
+    seen = np.array(agent.task.open().reset(0).observation)[None]
+    (path,) = muzero.export(tmp_path / "run", tmp_path / "agent.onnx")
+    assert_close(outputs(path, observation=seen), *agent.predict(agent.represent(seen)))

@@ -128,9 +128,7 @@ def test_version_1_comparisons_keep_their_fields(tmp_path):
     assert old["planners"][0].keys() <= new["planners"][0].keys()
 
 
-@pytest.mark.parametrize(
-    "changes", [{"model": "simulator"}, {"network.layout": "vector"}]
-)
+@pytest.mark.parametrize("changes", [{"model": "simulator"}, {"network.layout": "vector"}])
 def test_choosing_another_part_drops_the_presets_keys_for_its_layout(changes):
     trainer = make_trainer(load_config("connect-four-muzero", changes))
     assert not isinstance(trainer.policy.network.model, BinaryModel)

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from muzero.networks.torsos import ResidualMlp
+from muzero.networks.torsos import ResidualMlp, with_border
 
 _REACH = 2
 # Offsets (down, across) from a cell: along its row and column, and with its diagonal neighbours.
@@ -17,7 +17,7 @@ _DIAMOND = (*CROSS, (-1, -1), (-1, 1), (1, -1), (1, 1))
 def neighbours(x: Array, offsets: Iterable[tuple[int, int]]) -> Array:
     """[B, rows, columns, planes] -> [B, cells, offsets · planes], with 0 beyond the edge."""
     batch, rows, columns = x.shape[:3]
-    padded = jnp.pad(x, ((0, 0), (_REACH, _REACH), (_REACH, _REACH), (0, 0)))
+    padded = with_border(x, (_REACH, _REACH), (_REACH, _REACH))
     near = [padded[:, _REACH + r :, _REACH + c :][:, :rows, :columns] for r, c in offsets]
     return jnp.concatenate(near, -1).reshape(batch, rows * columns, -1)
 
