@@ -85,6 +85,8 @@ def _played(episode: Episode, seats: list[Player], seed: int) -> dict[str, Any]:
 
 def fields_of(task: Task, seen: list[Any], turns: list[Turn]) -> dict[str, Any]:
     """An episode as Minari's EpisodeBuffer takes it. `seen` has one more item than `turns`."""
+    if isinstance(task, HostTask) and task.observations.loss:
+        raise UserError(task.observations.loss)
     before, actions, outcomes = zip(*turns, strict=True)
     infos, discounts = {}, [x.discount for x in outcomes]
     if task.actions.mask_size:
@@ -147,10 +149,7 @@ def record(
         for number in range(plan.episodes):
             order = seats[::-1] if number % 2 else seats
             try:
-                fields = _played(episode, order, derived_seed(plan.seed, number))
-                if isinstance(task, HostTask) and task.observations.loss:
-                    raise UserError(task.observations.loss)
-                writer.add(fields)
+                writer.add(_played(episode, order, derived_seed(plan.seed, number)))
             except UserError as error:
                 kept = f". {out} holds the {number:,} finished episodes" * bool(number)
                 raise UserError(f"{error}{kept}") from error

@@ -10,6 +10,8 @@ import muzero
 from muzero.assembly.build import make_trainer
 from muzero.config.loading import load_config
 from muzero.envs.datasets import Dataset
+from muzero.experiments.spec.datasets import make_missing
+from muzero.experiments.spec.plan import Recipe
 from tests.helpers import TINY, traced
 
 
@@ -118,3 +120,25 @@ def test_faulty_metadata_is_refused_before_any_episode_is_read(data, changes, me
 def test_spaces_that_do_not_match_the_environment_are_refused(data):
     with pytest.raises(muzero.UserError, match=r"shape \(2,\), and cartpole \(4,\)"):
         make_trainer(load_config("offline", {"data": data, "env": "cartpole"}))
+
+
+class Growing(Cue):
+    observation_space = gym.spaces.Dict(
+        cue=Cue.observation_space, said=gym.spaces.Sequence(Cue.action_space)
+    )
+
+    def reset(self, *, seed=None, options=None):
+        return {"cue": super().reset(seed=seed)[0], "said": (0,)}, {}
+
+    def step(self, action):
+        cue, *rest = super().step(action)
+        return {"cue": cue, "said": (0,) * len(self.cues)}, *rest
+
+
+def test_training_logs_refuse_the_observations_that_record_does(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    env = f"py:{__name__}:Growing"
+    with pytest.raises(muzero.UserError, match="said"):
+        muzero.record("random", env, out="recorded")
+    with pytest.raises(muzero.UserError, match="said"):
+        make_missing({"logs": Recipe(preset="gym", set=TINY | {"env": env}, episodes="training")})
