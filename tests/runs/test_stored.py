@@ -151,6 +151,7 @@ def test_every_result_opens_and_matches_its_experiment(folder, monkeypatch):
         variant.name for variant in source.variants
     ]
     assert stored.finding.split() == source.finding.split()
+    assert (folder / "README.md").read_text().startswith(f"# {folder.name}\n")
     # As a job gets it.
     job = Plan.parse(stored.model_dump(mode="json"))
     for variant in job.variants:
