@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from measuring import Row, save, seconds
 from search import search_case
-from training import operations, products_per_second
+from training import SIDE, operations, products_per_second
 
 from muzero.assembly.build import make_trainer
 from muzero.config.loading import load_config
@@ -54,14 +54,16 @@ def training_row(preset: str, rate: float) -> Row:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks"))
-    out, rate, kind = parser.parse_args().out, products_per_second(), jax.devices()[0].device_kind
+    out, device = parser.parse_args().out, jax.devices()[0]
+    # An accelerator finishes a small product before it can be given the next.
+    rate = products_per_second(SIDE if device.platform == "cpu" else 16 * SIDE)
     tables = {
-        f"Gumbel search on the device {kind}": [search_row(*case) for case in SEARCHES],
+        f"Gumbel search on the device {device.device_kind}": [search_row(*case) for case in SEARCHES],
         f"Training, against its rate of matrix products, {rate / 1e9:,.0f} GFLOP/s": [
             training_row(preset, rate) for preset in PRESETS
         ],
     }
-    save("device", tables, out, "device.py")
+    save(f"device-{device.platform}", tables, out, "device.py")
 
 
 if __name__ == "__main__":

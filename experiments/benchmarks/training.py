@@ -25,12 +25,12 @@ MODELS = {
 SIDE = 512
 
 
-def products_per_second() -> float:
+def products_per_second(side: int = SIDE) -> float:
     import jax
     import jax.numpy as jnp
 
-    x, product = jnp.ones((SIDE, SIDE)), jax.jit(jnp.dot)
-    return 2 * SIDE**3 / seconds(lambda: product(x, x).block_until_ready())
+    x, product = jax.random.normal(jax.random.key(0), (side, side)), jax.jit(jnp.dot)
+    return 2 * side**3 / seconds(lambda: product(x, x).block_until_ready())
 
 
 def operations(jaxpr: Any) -> int:
