@@ -26,11 +26,16 @@ def pytest_configure(config):
     # The older code generator compiles three times as fast. Later XLAs may not know the flag.
     if jax.__version__.startswith("0.10."):
         os.environ.setdefault("XLA_FLAGS", QUICK_FLAGS)
+    # The workers share any GPU, which each would otherwise reserve whole.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     # Much of the time goes into compiling, which a second run of the tests is spared.
     folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(config.cache.mkdir("jax")))
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
-    jax.devices()  # XLA reads its flags once, here.
+    # XLA reads its flags once, here.
+    if jax.default_backend() != "cpu":
+        # By default an accelerator multiplies matrices to about three digits.
+        jax.config.update("jax_default_matmul_precision", "highest")
     # Tracing makes so many objects that collecting them would take a tenth of the time.
     gc.set_threshold(100_000, 20, 100)
 

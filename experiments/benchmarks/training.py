@@ -30,6 +30,7 @@ def products_per_second(side: int = SIDE) -> float:
     import jax.numpy as jnp
 
     x, product = jax.random.normal(jax.random.key(0), (side, side)), jax.jit(jnp.dot)
+    product(x, x).block_until_ready()
     return 2 * side**3 / seconds(lambda: product(x, x).block_until_ready())
 
 

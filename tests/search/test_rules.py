@@ -207,6 +207,7 @@ def test_a_score_of_zero_over_zero_puts_unvisited_moves_first():
     assert found.visits.tolist() == [[1, 1]]
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="kernels are for the CPU")
 def test_a_rule_that_loses_the_fast_path_is_told_why_once(capsys):
     class Sorting(Ucb):
         def score(self, node, noise):
