@@ -10,6 +10,7 @@ from muzero.assembly.build import make_trainer
 from muzero.config.loading import load_config
 from muzero.envs.names import make_task
 from muzero.networks.heads import Ensemble
+from muzero.networks.moments import RewardSizes
 from muzero.training.targets.bonus import Counts
 from tests.helpers import TINY
 
@@ -66,6 +67,13 @@ def test_search_sees_the_exact_bonus_of_an_untried_move_and_only_in_training(mod
 
 
 @pytest.mark.long
+@pytest.mark.parametrize("env", ["deepsea:size=30", "gym:MiniGrid-Empty-5x5-v0"])
+def test_a_rare_reward_outweighs_the_bonus_of_explore(env):
+    config = load_config("explore", {"env": env})
+    unit = RewardSizes.of(jnp.array([1.0] + [-1e-4] * 9999)).unit(config.network.largest_reward)
+    assert config.targets.bonus_weight * unit < 1
+
+
 def test_explore_trains_with_an_ensemble_and_slow_targets(tmp_path):
     changes = {"env": "deepsea:size=4", "network.value_heads": 3, "learn.target_rate": 0.1}
     muzero.train("explore", tmp_path, overrides=TINY | changes)
