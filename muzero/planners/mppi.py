@@ -113,10 +113,12 @@ class Mppi:
         starts = actions.features(tried[0])
         times = starts.sum((0, 2))
         q = jnp.einsum("ibn,ibna->ba", tried[1], starts) / jnp.maximum(times, 1)
-        # A learned model's best return may be an error of it. A certain simulator's is real.
+        # A learned model's best return may be an error of it. A certain simulator's is real, and
+        # the move that starts most such sequences leaves the most room for later ones.
         is_exact = root.logits is None and not is_random
-        best = first[lanes, last.returns.argmax(1)] if is_exact else policy.argmax(1)
-        action = jnp.where(model.training, drawn, best)
+        is_best = last.returns == last.returns.max(1, keepdims=True)
+        votes = (is_best[..., None] * actions.features(first)).sum(1) if is_exact else policy
+        action = jnp.where(model.training, drawn, votes.argmax(1))
         return Plan(action, policy, value, None, (times * horizon * draws).astype(int), q)
 
     def _weights(self, found: _Tried) -> Array:

@@ -8,7 +8,9 @@ import muzero
 from muzero.core.actions import Choice
 from muzero.core.distributions import distribution_for
 from muzero.core.types import Edge, Leaf
+from muzero.envs.names import make_task
 from muzero.planners.mppi import Mppi
+from muzero.runs.planner_names import make_planner
 from tests.helpers import python
 
 
@@ -49,6 +51,27 @@ def test_it_finds_the_best_continuous_action():
     found = muzero.evaluate("mppi:horizon=3,simulations=3000", env=Target(), episodes=3)
     assert found["mean_return"] > -0.2  # Random play gets −11.75.
     assert found["nodes_per_move"] == 3000
+
+
+class Ledge(muzero.Env):
+    """After action 0 only one of three moves pays. After any other, all do."""
+
+    num_actions, max_steps = 3, 2
+
+    def reset(self, key):
+        return jnp.int32(-1)
+
+    def step(self, state, action, key):
+        pays = (state > 0) | ((state == 0) & (action == 0))
+        return muzero.Step(jnp.int32(action), jnp.float32(pays), jnp.float32(state < 0))
+
+    def observe(self, state):
+        return jnp.float32(state)[None]
+
+
+def test_among_equally_good_sequences_it_keeps_off_the_narrow_path():
+    planner = make_planner("mppi:horizon=2,simulations=256", task := make_task(Ledge()))
+    assert 0 not in set(planner.choose([task.open().reset(0)] * 50, seed=0))
 
 
 def test_it_plans_on_gymnasium_copies():
