@@ -1,6 +1,8 @@
 """Search against mctx, self-play and updates, on whatever device JAX finds, within ten minutes.
 
 python experiments/benchmarks/device.py
+
+On an accelerator it also times the `atari` preset, which needs the extra of that name.
 """
 
 import argparse
@@ -9,6 +11,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+from host import steps_per_second
 from measuring import Row, save, seconds
 from search import search_case
 from training import SIDE, operations, products_per_second
@@ -58,11 +61,14 @@ def main() -> None:
     # An accelerator finishes a small product before it can be given the next.
     rate = products_per_second(SIDE if device.platform == "cpu" else 16 * SIDE)
     tables = {
-        f"Gumbel search on the device {device.device_kind}": [search_row(*case) for case in SEARCHES],
+        f"Gumbel search on {device.device_kind}": [search_row(*case) for case in SEARCHES],
         f"Training, against its rate of matrix products, {rate / 1e9:,.0f} GFLOP/s": [
             training_row(preset, rate) for preset in PRESETS
         ],
     }
+    if device.platform != "cpu":
+        speed = steps_per_second({"preset": "atari", "replay.warmup": 0}, 5)
+        tables["The atari preset, training on Pong"] = [{"steps per second": speed}]
     save(f"device-{device.platform}", tables, out, "device.py")
 
 
