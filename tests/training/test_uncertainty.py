@@ -66,7 +66,6 @@ def test_search_sees_the_exact_bonus_of_an_untried_move_and_only_in_training(mod
     np.testing.assert_allclose(extra, [[8 / 4, 8], below], atol=1e-5)
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("env", ["deepsea:size=30", "gym:MiniGrid-Empty-5x5-v0"])
 def test_a_rare_reward_outweighs_the_bonus_of_explore(env):
     config = load_config("explore", {"env": env})
@@ -74,6 +73,7 @@ def test_a_rare_reward_outweighs_the_bonus_of_explore(env):
     assert config.targets.bonus_weight * unit < 1
 
 
+@pytest.mark.long
 def test_explore_trains_with_an_ensemble_and_slow_targets(tmp_path):
     changes = {"env": "deepsea:size=4", "network.value_heads": 3, "learn.target_rate": 0.1}
     muzero.train("explore", tmp_path, overrides=TINY | changes)
